@@ -1,0 +1,31 @@
+"""An oscilloscope for PyTorch models: `actiscope.watch(model)`."""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from actiscope.api.scope import Scope
+    from actiscope.api.watch import watch
+    from actiscope.capture.marks import tap
+    from actiscope.core.stats import Stats
+
+__all__ = ["Scope", "Stats", "tap", "watch"]
+
+# Loaded on first use, so that the renderer process and the command line never pay for torch.
+_HOMES = {
+    "Scope": "api.scope",
+    "Stats": "core.stats",
+    "tap": "capture.marks",
+    "watch": "api.watch",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'actiscope' has no attribute {name!r}")
+    value = globals()[name] = getattr(_importlib.import_module(f"actiscope.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Hooks, the time budget, and reading tensors without disturbing them."""

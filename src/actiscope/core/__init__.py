@@ -1,0 +1,1 @@
+"""Records and pure functions that every other layer shares. NumPy only."""

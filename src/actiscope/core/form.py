@@ -1,0 +1,148 @@
+"""Any shape seen as samples × tiles × rows × columns, and the parts of it that can be kept."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Span(NamedTuple):
+    """Indices start to stop on one axis. With a step above 1, each block stands as its peak."""
+
+    start: int
+    stop: int
+    step: int = 1
+
+    @property
+    def length(self) -> int:
+        return -((self.start - self.stop) // self.step)
+
+    def covers(self, other: "Span") -> bool:
+        return self.start <= other.start and other.stop <= self.stop
+
+    def within(self, other: "Span") -> "Span":
+        """The part of this span inside `other`; never empty."""
+        start = min(max(self.start, other.start), other.stop - 1)
+        return Span(start, max(min(self.stop, other.stop), start + 1))
+
+
+class Cut(NamedTuple):
+    """A part of a tensor, in the four axes of its Form."""
+
+    samples: Span
+    tiles: Span
+    rows: Span
+    columns: Span
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(span.length for span in self)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def exact(self) -> bool:
+        return all(span.step == 1 for span in self)
+
+    def covers(self, other: "Cut") -> bool:
+        return all(mine.covers(theirs) for mine, theirs in zip(self, other, strict=True))
+
+
+@dataclass(frozen=True)
+class Form:
+    """A shape split into four runs of neighbouring axes; any run may be empty."""
+
+    sample_axes: tuple[int, ...]
+    tile_axes: tuple[int, ...]
+    row_axes: tuple[int, ...]
+    column_axes: tuple[int, ...]
+
+    @functools.cached_property
+    def whole(self) -> Cut:
+        runs = (self.sample_axes, self.tile_axes, self.row_axes, self.column_axes)
+        return Cut(*(Span(0, math.prod(run)) for run in runs))
+
+    @property
+    def samples(self) -> int:
+        return self.whole.samples.stop
+
+    @property
+    def channels(self) -> int:
+        """The length of the first tile axis, which is the one a user picks from."""
+        return self.tile_axes[0] if self.tile_axes else 1
+
+    @property
+    def tiles_per_channel(self) -> int:
+        return math.prod(self.tile_axes[1:])
+
+    def select(self, sample: int, channel: int | None = None, region: Cut | None = None) -> Cut:
+        """What a pane asks for. Choices past the end of this tensor mean its last."""
+        _, tiles, rows, columns = self.whole
+        if channel is not None:
+            first = min(channel, self.channels - 1) * self.tiles_per_channel
+            tiles = Span(first, first + self.tiles_per_channel)
+        if region is not None:
+            tiles = region.tiles.within(tiles)
+            rows, columns = region.rows.within(rows), region.columns.within(columns)
+        return Cut(Span(sample, sample + 1).within(self.whole.samples), tiles, rows, columns)
+
+    def tile_index(self, tile: int) -> tuple[int, ...]:
+        return _unravel(tile, self.tile_axes)
+
+    def index(self, sample: int, tile: int, row: int, column: int) -> tuple[int, ...]:
+        """The element's index in the tensor itself."""
+        return (
+            *_unravel(sample, self.sample_axes),
+            *self.tile_index(tile),
+            *_unravel(row, self.row_axes),
+            *_unravel(column, self.column_axes),
+        )
+
+
+def _unravel(position: int, axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(position, axes))) if axes else ()
+
+
+@functools.lru_cache(maxsize=1024)
+def form_of(shape: tuple[int, ...], batched: bool) -> Form:
+    """The last two axes make a picture; a batch gives its first to samples; the rest are tiles."""
+    rank = len(shape)
+    # Pooled features and 1 × 1 kernels read better as a matrix than as a grid of single cells.
+    while rank > 2 and shape[rank - 1] == 1:
+        rank -= 1
+    if rank < 2:
+        return Form((), (), (), shape)
+    lead = 1 if batched and rank > 2 else 0
+    return Form(shape[:lead], shape[lead : rank - 2], (shape[rank - 2],), shape[rank - 1 :])
+
+
+def plan_cut(form: Form, wanted: Cut, limit: int) -> Cut:
+    """The most that `limit` elements can hold: all, one sample, `wanted`, or its peaks."""
+    for cut in (form.whole, form.whole._replace(samples=wanted.samples), wanted):
+        if cut.size <= limit:
+            return cut
+    tiles, rows, columns = wanted.shape[1:]
+    room = max(limit // tiles, 1)
+    # A short side stays exact as long as it can: 64 tokens by 50,000 logits keep all 64 rows.
+    short, long = sorted((rows, columns))
+    short = min(short, math.isqrt(room))
+    long = min(long, room // short)
+    kept_rows, kept_columns = (short, long) if rows <= columns else (long, short)
+    return Cut(
+        wanted.samples,
+        wanted.tiles._replace(step=math.ceil(tiles / limit)),
+        wanted.rows._replace(step=math.ceil(rows / kept_rows)),
+        wanted.columns._replace(step=math.ceil(columns / kept_columns)),
+    )
+
+
+def spread_stride(size: int, count: int) -> int:
+    """A stride that picks at most `count` of `size` values and lines up with no axis."""
+    stride = math.ceil(size / count)
+    while math.gcd(stride, size) != 1:
+        stride += 1
+    return stride

@@ -1,0 +1,29 @@
+"""The vocabulary of taps: kinds, phases, turns, and help with misspelt names."""
+
+import difflib
+from collections.abc import Iterable
+
+OUTPUT = "output"
+INPUT = "input"
+GRAD = "grad"
+# Any other kind is the name of one of the module's own parameters.
+ACTIVATION_KINDS = (OUTPUT, INPUT, GRAD)
+WEIGHT = "weight"
+
+TRAIN = "train"
+EVAL = "eval"
+
+# A turn is a pass's place within its step. Later passes than this share the last turn, so that
+# accumulating over 64 batches does not keep 64 copies of every layer.
+MAX_TURNS = 4
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence naming what `name` was probably meant to be."""
+    names = list(known)
+    if not names:
+        return "There are none yet."
+    parts = [each for each in names if each.endswith(f".{name}")]
+    close = difflib.get_close_matches(name, names, n=5, cutoff=0.3)
+    best = list(dict.fromkeys(parts + close))[:5] or names[:5]
+    return f"Nearest: {', '.join(map(repr, best))}."

@@ -1,0 +1,87 @@
+"""Which values get which end of the colour map."""
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actiscope.core.stats import Stats
+from actiscope.core.view import DECIBEL_STEP, Pane
+
+DECIBEL_FLOOR = 1e-7  # dB = 20 log10(|x| + this), so that zero has a place
+
+# The limit is half as far again as 99.5% of the values reach. A bell curve then stays unclipped
+# (4.2 sigma), while a transformer's outlier channel no longer turns all the rest one colour.
+_BULK, _HEADROOM = 0.995, 1.5
+# Round limits stand still while the values flicker.
+_ROUND = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """Limits in the tensor's own units, or in dB. A diverging scale has low == -high."""
+
+    low: float
+    high: float
+    diverging: bool = False
+    decibels: bool = False
+    gamma: float = 1.0
+
+
+def choose_scale(pane: Pane, stats: Stats, finite: NDArray[np.float64]) -> Scale:
+    """`finite` is a fair sample of the tensor's finite values."""
+    if pane.decibels:
+        low, high = pane.decibel_range
+        return Scale(low, max(high, low + DECIBEL_STEP), decibels=True, gamma=pane.gamma)
+    least, most = (0.0, 0.0) if math.isnan(stats.min) else (stats.min, stats.max)
+    signed = least < 0 < most
+    if pane.colours == "diverging" or (signed and pane.colours == "auto"):
+        reach = _reach(np.abs(finite), max(-least, most))
+        return Scale(-reach, reach, diverging=True, gamma=pane.gamma)
+    if signed:
+        low, high = -_reach(-finite, -least), _reach(finite, most)
+    elif least < 0:
+        near, far = _one_sided(-finite, -most, -least)
+        low, high = -far, 0.0 - near
+    else:
+        low, high = _one_sided(finite, least, most)
+    return Scale(low, high, gamma=pane.gamma)
+
+
+def _reach(values: NDArray[np.float64], most: float) -> float:
+    """A round limit above the bulk of the positive values; zeros say nothing about scale."""
+    positive = values[values > 0]
+    if positive.size:
+        most = min(most, _HEADROOM * float(np.quantile(positive, _BULK, method="higher")))
+    if most == 0:
+        return 1.0
+    digits, exponent = f"{most:.17e}".split("e")
+    rounded = (float(f"{step}e{exponent}") for step in _ROUND if step >= float(digits) - 1e-9)
+    return min(next(limit for limit in rounded if limit >= most), sys.float_info.max)
+
+
+def _one_sided(values: NDArray[np.float64], least: float, most: float) -> tuple[float, float]:
+    """From zero, unless the values huddle far from it, as a norm layer's weights do."""
+    if values.size:
+        bottom = float(np.quantile(values, 1 - _BULK, method="lower"))
+        top = float(np.quantile(values, _BULK, method="higher"))
+        spread = top - bottom
+        # Painters work in float32, which cannot resolve a narrower band than this.
+        if top * 1e-5 < spread < bottom:
+            margin = spread * (_HEADROOM - 1) / 2
+            return max(least, bottom - margin), min(most, top + margin)
+    return 0.0, _reach(values, most)
+
+
+def to_decibels(values: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(20 * np.log10(np.abs(values) + DECIBEL_FLOOR))
+
+
+def shade(position: NDArray[Any], *, diverging: bool, gamma: float) -> NDArray[Any]:
+    """The place on the colour map, 0 to 1, for positions from 0 (or -1 if diverging) to 1."""
+    if gamma != 1:
+        position = np.copysign(np.abs(position) ** gamma, position)
+    return 0.5 + 0.5 * position if diverging else position

@@ -1,0 +1,40 @@
+"""What a viewer needs from anything that has tensors to show."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from actiscope.core.sample import Sample
+from actiscope.core.view import Pane
+
+
+class Status(NamedTuple):
+    cost: float | None  # the share of the training thread's recent time spent in our hooks
+    on_credit: bool  # still surveying every pass, as at the start of a run
+    problem: str | None
+
+
+class Source(Protocol):
+    """Every method may be called from the viewer's thread while the source is being written."""
+
+    def taps(self) -> Sequence[str]: ...
+
+    def parameters(self, tap: str) -> Sequence[str]: ...
+
+    def phases(self) -> Sequence[str]: ...
+
+    def turns(self, pane: Pane) -> int:
+        """How many passes of one step can be told apart for this pane."""
+
+    def resolve(self, pane: Pane) -> Pane:
+        """The pane with its tap and phase filled in, as far as they are known."""
+
+    def samples(self, pane: Pane) -> Sequence[Sample] | str:
+        """What is remembered for a resolved pane, newest first, or the reason there is nothing."""
+
+    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
+        """Say what is selected, and whether anyone is there to see it move."""
+
+    def status(self) -> Status: ...
+
+    def on_change(self, wake: Callable[[], None]) -> None:
+        """`wake` is called from any thread when there may be news. It must not block."""

@@ -1,0 +1,26 @@
+"""The statistics of one tensor."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stats:
+    """Exact figures for a whole tensor, and when it was seen.
+
+    `min`, `max`, `mean` and `std` (population) are over the finite values, and NaN where there
+    are none. `nan`, `inf` and `zeros` are counts. A complex tensor is described by its magnitudes.
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    device: str
+    min: float
+    max: float
+    mean: float
+    std: float
+    nan: int
+    inf: int
+    zeros: int
+    step: int
+    pass_index: int
+    phase: str

@@ -1,0 +1,1 @@
+"""The source behind `watch`: joins capture, the kept values and the ring."""

@@ -1,0 +1,1 @@
+"""The Jupyter host: controls, the frame stream, and input while a cell runs."""

@@ -1,0 +1,1 @@
+"""The renderer process: values in, pictures out. It never imports torch."""

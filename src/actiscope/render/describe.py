@@ -1,0 +1,96 @@
+"""The text and the legend that belong to a picture, as js/src/protocol.ts declares them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actiscope.core.labels import labels_for
+from actiscope.core.layout import Layout
+from actiscope.core.scale import Scale, shade, to_decibels
+from actiscope.core.view import Screen
+from actiscope.render.jobs import PaneJob
+from actiscope.render.palette import SHADES, Mark
+
+_BINS = 64
+_GRADIENT_STOPS = 33
+
+
+def describe(job: PaneJob, layout: Layout, screen: Screen) -> dict[str, Any]:
+    stats = job.stats
+    figures = {name: getattr(stats, name) for name in ("min", "max", "mean", "std")}
+    return {
+        "slice": _slice_text(job, layout),
+        "shape": stats.shape,
+        "dtype": stats.dtype,
+        "device": stats.device,
+        **{name: value if math.isfinite(value) else None for name, value in figures.items()},
+        "nan": stats.nan,
+        "inf": stats.inf,
+        "zeros": stats.zeros,
+        "kept": _kept_text(job, layout),
+        "zoom": job.pane.zoom,
+        "labels": [
+            (label.role, round(label.x), round(label.y), label.text)
+            for label in labels_for(job.form, layout, screen.ratio)
+        ],
+    }
+
+
+def legend(
+    job: PaneJob, scale: Scale, table: NDArray[np.uint8], finite: NDArray[np.float64], drawn: int
+) -> dict[str, Any]:
+    """`finite` holds the finite ones of the `drawn` values that stand for the whole tensor."""
+    stats = job.stats
+    least, most = stats.min, stats.max
+    if scale.decibels:
+        finite = to_decibels(finite)
+        least, most = scale.low, float(to_decibels(np.array(max(-least, most))))
+    # Halved, since the width of the widest range is not a float.
+    shares = (finite / 2 - scale.low / 2) / (scale.high / 2 - scale.low / 2)
+    counts, _ = np.histogram(shares.clip(0, 1), _BINS, (0, 1))
+    stops = np.linspace(-1 if scale.diverging else 0, 1, _GRADIENT_STOPS)
+    levels = shade(stops, diverging=scale.diverging, gamma=scale.gamma)
+    marks = (
+        (Mark.UNDER, "clipped below", least < scale.low),
+        (Mark.OVER, "clipped above", most > scale.high),
+        (Mark.NAN, "NaN", stats.nan > 0),
+        (Mark.INF, "Inf", stats.inf > 0),
+    )
+    return {
+        "low": scale.low,
+        "high": scale.high,
+        "unit": "dB" if scale.decibels else "",
+        "counts": counts.tolist(),
+        "estimatedFrom": drawn if drawn < math.prod(stats.shape) else None,
+        "gradient": [_hex(table[round(level * (SHADES - 1))]) for level in levels],
+        "marks": [(_hex(table[mark]), text) for mark, text, present in marks if present],
+    }
+
+
+def _hex(colour: NDArray[np.uint8]) -> str:
+    return f"#{colour[:3].tobytes().hex()}"
+
+
+def _slice_text(job: PaneJob, layout: Layout) -> str:
+    """The part on show, as Python would index it."""
+    form, index = job.form, [":"] * len(job.stats.shape)
+    if form.sample_axes:
+        index[0] = str(layout.shown.samples.start)
+    if form.tile_axes and job.pane.channel is not None:
+        index[len(form.sample_axes)] = str(form.tile_index(layout.shown.tiles.start)[0])
+    text = f"[{', '.join(index)}]" if index else ""
+    return f"abs {text}" if job.stats.dtype.startswith("complex") else text
+
+
+def _kept_text(job: PaneJob, layout: Layout) -> str | None:
+    """How the values on screen fall short of the tensor's own, if they do."""
+    cut, notes = job.cut, []
+    if not cut.exact:
+        block = (cut.rows.step, cut.columns.step)
+        size = " × ".join(map(str, (cut.tiles.step, *block) if cut.tiles.step > 1 else block))
+        notes.append(f"each cell is the peak of a {size} block")
+    if not cut.covers(layout.shown):
+        notes.append("only part was kept")
+    return "; ".join(notes) or None

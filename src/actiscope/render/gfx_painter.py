@@ -1,0 +1,122 @@
+"""The painter of the `gpu` route: one pygfx material that runs shader.wgsl.
+
+pygfx's own Image and colour maps fail on OpenGL, some of them silently, so values and colours
+go in storage buffers. https://github.com/pygfx/pygfx/issues/868
+"""
+
+from importlib import resources
+from typing import Any, ClassVar
+
+import numpy as np
+import pygfx
+import wgpu
+from numpy.typing import NDArray
+from pygfx.renderers.wgpu import BaseShader, Binding, register_wgpu_render_function
+from rendercanvas.offscreen import RenderCanvas
+
+from actiscope.core.scale import DECIBEL_FLOOR
+from actiscope.render.palette import SHADES, Mark
+from actiscope.render.picture import Picture
+
+_INTEGERS = ("width", "planes", "rows", "columns", "first_tile", "tiles", "across")
+_FLAGS = ("diverging", "decibels")
+_FLOATS = ("origin", "slope", "clip_low", "clip_high", "gamma")
+_BUFFERS = {"values": np.uint32, "blocks": np.int32, "table": np.uint32}
+
+
+class _PictureMaterial(pygfx.Material):
+    uniform_type: ClassVar[dict[str, str]] = {
+        **pygfx.Material.uniform_type,
+        **dict.fromkeys(_INTEGERS + _FLAGS, "i4"),
+        **dict.fromkeys(_FLOATS, "f4"),
+    }
+
+
+class _PictureShader(BaseShader):
+    type = "render"
+
+    def get_bindings(self, quad: Any, shared: Any, scene: Any) -> dict[int, dict[int, Any]]:
+        self["SHADES"], self["DECIBEL_FLOOR"] = SHADES, DECIBEL_FLOOR
+        for mark in Mark:
+            self[mark.name] = mark.value
+        uniforms = {"stdinfo": shared, "wobject": quad, "material": quad.material}
+        bindings = [
+            Binding(f"u_{name}", "buffer/uniform", owner.uniform_buffer)
+            for name, owner in uniforms.items()
+        ] + [
+            Binding(f"s_{name}", "buffer/read_only_storage", getattr(quad.geometry, name), "FRAGMENT")
+            for name in _BUFFERS
+        ]
+        self.define_bindings(0, dict(enumerate(bindings)))
+        return {0: dict(enumerate(bindings))}
+
+    def get_pipeline_info(self, quad: Any, shared: Any) -> dict[str, str]:
+        return {"primitive_topology": "triangle-strip", "cull_mode": "none"}
+
+    def get_render_info(self, quad: Any, shared: Any) -> dict[str, tuple[int, int]]:
+        return {"indices": (4, 1)}
+
+    def get_code(self) -> str:
+        return resources.files("actiscope.render").joinpath("shader.wgsl").read_text()
+
+
+register_wgpu_render_function(pygfx.WorldObject, _PictureMaterial)(_PictureShader)
+
+
+class GfxPainter:
+    """A process can have only one, since pygfx keeps one device."""
+
+    def __init__(self, adapter: Any) -> None:
+        # pygfx asks for a feature that OpenGL lacks and this shader does not use.
+        wgpu.preconfigure_default_device(
+            "actiscope", adapter=adapter, required_features={"!float32-filterable"}
+        )
+        self._canvas = RenderCanvas()
+        # The defaults supersample and smooth, which blurs cells and costs thirty times as much.
+        self._renderer = pygfx.WgpuRenderer(
+            self._canvas, pixel_ratio=1, pixel_filter="nearest", ppaa="none"
+        )
+        geometry = pygfx.Geometry(**{name: np.zeros(1, kind) for name, kind in _BUFFERS.items()})
+        self._quad = pygfx.WorldObject(geometry, _PictureMaterial(alpha_mode="solid"))
+        self._camera = pygfx.NDCCamera()
+        self._failure: Exception | None = None
+        self._canvas.request_draw(self._draw)
+
+    def paint(self, picture: Picture) -> NDArray[np.uint8]:
+        self._upload("values", picture.planes.view(np.uint32))
+        self._upload("blocks", np.concatenate([picture.xs, picture.ys]))
+        self._upload("table", picture.table.view(np.uint32))
+        ramp = picture.ramp
+        settings = (
+            *(len(picture.xs), *picture.planes.shape),
+            *(picture.first_tile, picture.tiles, picture.across),
+            *(ramp.diverging, ramp.decibels),
+            *(ramp.origin, ramp.slope, ramp.floor, ramp.ceiling, ramp.gamma),
+        )
+        uniforms = self._quad.material.uniform_buffer
+        for name, value in zip(_INTEGERS + _FLAGS + _FLOATS, settings, strict=True):
+            uniforms.data[name] = value
+        uniforms.update_full()
+
+        self._canvas.set_physical_size(len(picture.xs), len(picture.ys))
+        self._failure = None
+        pixels = self._canvas.draw()
+        if self._failure is not None:
+            raise self._failure
+        return np.array(pixels, np.uint8)
+
+    def _draw(self) -> None:
+        # The canvas would log the error and hand back the previous frame.
+        try:
+            self._renderer.render(self._quad, self._camera)
+        except Exception as error:
+            self._failure = error
+
+    def _upload(self, name: str, array: NDArray[Any]) -> None:
+        buffer = getattr(self._quad.geometry, name)
+        if buffer.nitems < array.size:
+            # A new buffer rebuilds the bindings, so leave room to grow.
+            buffer = pygfx.Buffer(np.zeros(array.size * 3 // 2, _BUFFERS[name]))
+            setattr(self._quad.geometry, name, buffer)
+        buffer.data[: array.size] = array.ravel()
+        buffer.update_range(0, array.size)

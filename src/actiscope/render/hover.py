@@ -1,0 +1,51 @@
+"""The element under the pointer, in its own dtype."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actiscope.core.form import Cut, Form, Span
+from actiscope.core.layout import Layout
+from actiscope.render.picture import pixel_table, real_values
+
+
+def hover(
+    values: NDArray[Any], cut: Cut, form: Form, layout: Layout, x: float, y: float
+) -> dict[str, str] | None:
+    """The index and value of the element that gives the pixel its colour."""
+    ((across, left, right),) = pixel_table(layout.x, cut.columns, np.array([math.floor(x)]))
+    ((down, top, bottom),) = pixel_table(layout.y, cut.rows, np.array([math.floor(y)]))
+    shown = layout.shown
+    first_tile = shown.tiles.start + down * layout.x.count + across
+    if across < 0 or down < 0 or first_tile >= shown.tiles.stop:
+        return None
+    if left == right or top == bottom or not cut.tiles.start <= first_tile < cut.tiles.stop:
+        return {"index": "", "value": "not kept", "note": ""}
+
+    lines, rows = np.divmod(np.arange(top, bottom)[:, None], cut.rows.length)
+    places, columns = np.divmod(np.arange(left, right), cut.columns.length)
+    tiles = shown.tiles.start + lines * layout.x.count + places
+    inside = (tiles >= cut.tiles.start) & (tiles < min(cut.tiles.stop, shown.tiles.stop))
+    planes = (tiles - cut.tiles.start) // cut.tiles.step
+    cells = [each[inside] for each in np.broadcast_arrays(planes, rows, columns)]
+    block = values[shown.samples.start - cut.samples.start][tuple(cells)]
+
+    # As in the painters: NaN wins, then magnitude, then the negative one.
+    real = real_values(block).astype(np.float64)
+    peak = np.lexsort((np.signbit(real), np.abs(real)))[-1]
+    spans = [_source(span, int(each[peak])) for span, each in zip(cut[1:], cells, strict=True)]
+    first = form.index(shown.samples.start, *(span.start for span in spans))
+    last = form.index(shown.samples.start, *(span.stop - 1 for span in spans))
+    count = math.prod(span.length for span in spans)
+    if count > 1:
+        index, note = f"{list(first)} to {list(last)}", f"largest of these {count:,}"
+    else:
+        index, note = str(list(first)), f"largest of {len(block):,} here" if len(block) > 1 else ""
+    return {"index": index, "value": str(block[peak]), "note": note}
+
+
+def _source(span: Span, cell: int) -> Span:
+    start = span.start + cell * span.step
+    return Span(start, min(start + span.step, span.stop))

@@ -1,0 +1,50 @@
+"""The messages between the viewer and its own renderer process."""
+
+from typing import Literal, NamedTuple
+
+from actiscope.core.form import Cut, Form
+from actiscope.core.sample import Place
+from actiscope.core.stats import Stats
+from actiscope.core.view import Pane, Screen
+
+# "none" describes the picture without painting it; "snapshot" is a PNG with its text drawn in.
+Encoding = Literal["none", "fast", "best", "snapshot"]
+
+
+class PaneJob(NamedTuple):
+    pane: Pane
+    stats: Stats
+    form: Form
+    cut: Cut
+    values: Place
+    sketch: Place | None
+
+
+class Job(NamedTuple):
+    panes: tuple[PaneJob | None, ...]
+    screen: Screen
+    encoding: Encoding
+    max_bytes: int | None = None
+    pointer: tuple[float, float] | None = None
+
+
+class Image(NamedTuple):
+    data: bytes
+    mimetype: str
+    squeezed: bool = False  # made smaller or coarser than usual to meet max_bytes
+
+
+class Drawing(NamedTuple):
+    image: Image | None
+    description: bytes  # JSON: a PaneDescription (js/src/protocol.ts) or null for each pane
+
+
+class Failure(NamedTuple):
+    message: str
+
+
+class Verdict(NamedTuple):
+    """The outcome of the self-test."""
+
+    backend: str | None  # the wgpu backend that passed
+    reason: str

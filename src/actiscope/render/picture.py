@@ -1,0 +1,131 @@
+"""Prepare once, paint twice: turn kept values and a layout into tables that a painter follows."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actiscope.core.form import Cut, Span
+from actiscope.core.layout import Axis, Layout
+from actiscope.core.scale import DECIBEL_FLOOR, Scale
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True, slots=True)
+class Ramp:
+    """A Scale in the units of the planes: position = (value, or its dB, - origin) * slope."""
+
+    origin: float
+    slope: float
+    floor: float  # values, or magnitudes in dB, beyond these two are marked as clipped
+    ceiling: float
+    diverging: bool
+    decibels: bool
+    gamma: float
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """Everything a painter needs. A pixel takes the colour of its block's peak.
+
+    `xs` and `ys` hold a row per pixel: its tile (-1 in a gap), and the start and stop of its block
+    in the mosaic of `planes`. An empty block was not kept.
+    """
+
+    planes: NDArray[np.float32]  # tiles × rows × columns
+    first_tile: int  # the place of planes[0] in the mosaic; may be negative
+    tiles: int  # places from here on are bare
+    across: int
+    xs: NDArray[np.int32]
+    ys: NDArray[np.int32]
+    ramp: Ramp
+    table: NDArray[np.uint8]
+
+
+class Painter(Protocol):
+    def paint(self, picture: Picture) -> NDArray[np.uint8]:
+        """RGBA rows of len(picture.ys) × len(picture.xs)."""
+
+
+def prepare(
+    values: NDArray[Any],
+    cut: Cut,
+    layout: Layout,
+    size: tuple[int, int],
+    scale: Scale,
+    table: NDArray[np.uint8],
+    shrink: float = 1.0,
+) -> Picture:
+    """`values` are those of `cut`, which holds the sample on show. `size` is width, height."""
+    planes, gain = _as_float32(values[layout.shown.samples.start - cut.samples.start], scale)
+    if cut.tiles.step > 1:
+        planes = np.repeat(planes, cut.tiles.step, axis=0)[: cut.tiles.stop - cut.tiles.start]
+    width, height = (max(round(side * shrink), 1) for side in size)
+    return Picture(
+        planes=planes,
+        first_tile=cut.tiles.start - layout.shown.tiles.start,
+        tiles=layout.shown.tiles.length,
+        across=layout.x.count,
+        xs=pixel_table(layout.x.scaled(width / size[0]), cut.columns, np.arange(width)),
+        ys=pixel_table(layout.y.scaled(height / size[1]), cut.rows, np.arange(height)),
+        ramp=_ramp(scale, gain),
+        table=table,
+    )
+
+
+def pixel_table(axis: Axis, kept: Span, pixels: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Each pixel's block, moved from the tensor's own cells to the cells that were kept."""
+    start, stop = axis.blocks(pixels)
+    tile, first = np.divmod(start, axis.length)
+    last_tile, last = np.divmod(stop - 1, axis.length)
+
+    def kept_cell(element: NDArray[np.int64], end: int) -> NDArray[np.int64]:
+        inside = np.maximum((element - kept.start) // kept.step + end, 0)
+        return np.where(element < kept.stop, inside, kept.length)
+
+    columns = (
+        np.where(stop > start, tile, -1),
+        tile * kept.length + kept_cell(first, 0),
+        last_tile * kept.length + kept_cell(last, 1),
+    )
+    return np.stack(columns, axis=1).astype(np.int32)
+
+
+def peak_keys(values: NDArray[np.float32]) -> NDArray[np.uint32]:
+    """Integers that order floats by magnitude, then Inf, then NaN: the sign bit rotated last."""
+    bits = values.view(np.uint32)
+    return (bits << 1) | (bits >> 31)
+
+
+def from_peak_keys(keys: NDArray[np.uint32]) -> NDArray[np.float32]:
+    return ((keys >> 1) | (keys << 31)).view(np.float32)
+
+
+def real_values(values: NDArray[Any]) -> NDArray[Any]:
+    return np.abs(values) if values.dtype.kind == "c" else values
+
+
+def _as_float32(values: NDArray[Any], scale: Scale) -> tuple[NDArray[np.float32], float]:
+    """Values near either end of float32's range are moved by a power of two, which is exact."""
+    values = real_values(values)
+    _, exponent = math.frexp(max(abs(scale.low), abs(scale.high)))
+    gain = 1.0 if abs(exponent) < 60 else math.ldexp(1, min(max(-exponent, -1020), 1020))
+    if gain != 1 or values.dtype == np.float64:
+        wide = values.astype(np.float64)
+        # A finite value must not come out marked as Inf.
+        values = np.where(np.isinf(wide), wide, np.clip(wide * gain, -_FLOAT32_MAX, _FLOAT32_MAX))
+    return np.ascontiguousarray(values, np.float32), gain
+
+
+def _ramp(scale: Scale, gain: float) -> Ramp:
+    low, high = scale.low * gain, scale.high * gain
+    origin = 0.0 if scale.diverging else low
+    floor, ceiling = low, high
+    if scale.decibels:
+        # Silence is what the bottom of a dB range is for, so it carries no mark.
+        floor, ceiling = 0.0, 10 ** (high / 20) - DECIBEL_FLOOR
+    slope = 1 / (high - origin)
+    return Ramp(origin, slope, floor, ceiling, scale.diverging, scale.decibels, scale.gamma)

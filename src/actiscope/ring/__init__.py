@@ -1,0 +1,1 @@
+"""Shared memory that carries values from the training process to the renderer."""
