@@ -1,6 +1,6 @@
 """What is remembered of one tensor from one pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -49,3 +49,6 @@ class Sample:
     stepped: bool  # whether an optimizer or set_step stands behind stats.step
     taken_at: float  # time.perf_counter()
     kept: Kept | None
+
+    def without_values(self) -> "Sample":
+        return replace(self, kept=None)

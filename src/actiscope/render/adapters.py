@@ -23,7 +23,9 @@ def best_adapter(backend: str) -> Any:
     import wgpu
 
     found = [a for a in wgpu.gpu.enumerate_adapters_sync() if a.info["backend_type"] == backend]
-    return min(found, key=lambda a: _TYPES_BY_PREFERENCE.index(a.info["adapter_type"]), default=None)
+    return min(
+        found, key=lambda a: _TYPES_BY_PREFERENCE.index(a.info["adapter_type"]), default=None
+    )
 
 
 def gfx_painter(adapter: Any) -> Painter:

@@ -45,7 +45,9 @@ class _PaneDrawing:
     def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
         size = (self._screen.width, self._screen.height)
         return painter.paint(
-            prepare(self._values, self.job.cut, self._layout, size, self._scale, self._table, shrink)
+            prepare(
+                self._values, self.job.cut, self._layout, size, self._scale, self._table, shrink
+            )
         )
 
 

@@ -44,7 +44,9 @@ class _PictureShader(BaseShader):
             Binding(f"u_{name}", "buffer/uniform", owner.uniform_buffer)
             for name, owner in uniforms.items()
         ] + [
-            Binding(f"s_{name}", "buffer/read_only_storage", getattr(quad.geometry, name), "FRAGMENT")
+            Binding(
+                f"s_{name}", "buffer/read_only_storage", getattr(quad.geometry, name), "FRAGMENT"
+            )
             for name in _BUFFERS
         ]
         self.define_bindings(0, dict(enumerate(bindings)))

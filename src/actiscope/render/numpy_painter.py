@@ -82,7 +82,7 @@ def _colour(values: NDArray[np.float32], ramp: Ramp) -> NDArray[np.int16]:
     position = ((to_decibels(values) if ramp.decibels else values) - ramp.origin) * ramp.slope
     position = position.clip(-1 if ramp.diverging else 0, 1)
     level = shade(position, diverging=ramp.diverging, gamma=ramp.gamma)
-    entries = (level * (SHADES - 1) + 0.5).astype(np.int16)
+    entries: NDArray[np.int16] = (level * (SHADES - 1) + 0.5).astype(np.int16)
     entries[values < np.float32(ramp.floor)] = Mark.UNDER
     entries[values > np.float32(ramp.ceiling)] = Mark.OVER
     entries[np.isinf(values)] = Mark.INF

@@ -97,7 +97,7 @@ def pixel_table(axis: Axis, kept: Span, pixels: NDArray[np.int64]) -> NDArray[np
 def peak_keys(values: NDArray[np.float32]) -> NDArray[np.uint32]:
     """Integers that order floats by magnitude, then Inf, then NaN: the sign bit rotated last."""
     bits = values.view(np.uint32)
-    return (bits << 1) | (bits >> 31)
+    return np.asarray((bits << 1) | (bits >> 31), np.uint32)
 
 
 def from_peak_keys(keys: NDArray[np.uint32]) -> NDArray[np.float32]:

@@ -1,0 +1,66 @@
+/** What the marks mean, where the picture falls short, and what it costs. */
+
+import { add, whenChanged, write } from "./dom";
+import { figure, percent } from "./format";
+import type { Frame } from "./protocol";
+
+const RATE_WINDOW = 2000;
+
+export class Footer {
+  private readonly notes: HTMLElement;
+  private readonly rate: HTMLElement;
+  private readonly cost: HTMLElement;
+  private readonly route: HTMLElement;
+  private readonly problem: HTMLElement;
+  private readonly showMarks: (marks: [string, string][]) => void;
+  private lastPass: number | undefined;
+  private arrivals: number[] = [];
+
+  constructor(parent: HTMLElement) {
+    const root = add(parent, "footer");
+    const marks = add(root, "marks");
+    this.notes = add(root, "notes");
+    const meters = add(root, "meters");
+    this.rate = add(meters, "rate");
+    this.rate.title = "New passes shown each second";
+    this.cost = add(meters, "cost");
+    this.cost.title = "The share of the training thread's time spent in actiscope's hooks";
+    this.route = add(meters, "route");
+    this.problem = add(parent, "problem");
+    this.showMarks = whenChanged((list) => {
+      marks.replaceChildren();
+      for (const [colour, text] of list)
+        add(marks, "mark", text).style.setProperty("--mark", colour);
+    });
+  }
+
+  show({ update, pane }: Frame): void {
+    const pass = update.panes[0]?.moment?.pass;
+    if (pass !== this.lastPass) this.arrivals.push(performance.now());
+    this.lastPass = pass;
+
+    this.showMarks(pane?.legend.marks ?? []);
+    const notes = [
+      pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
+      pane?.kept,
+      pane && update.squeezed && "coarser to suit the connection",
+    ];
+    write(this.notes, notes.filter(Boolean).join(" · "));
+    const starting = update.onCredit ? " (starting)" : "";
+    write(this.cost, update.cost === null ? "" : `cost ${percent(update.cost)}${starting}`);
+    write(this.route, `${update.route[0]} route`);
+    this.route.title = update.route[1];
+    this.warn(update.problem ?? "");
+  }
+
+  warn(problem: string): void {
+    write(this.problem, problem);
+  }
+
+  tick(): void {
+    const now = performance.now();
+    this.arrivals = this.arrivals.filter((time) => time > now - RATE_WINDOW);
+    const rate = (1000 * this.arrivals.length) / RATE_WINDOW;
+    write(this.rate, `${rate < 5 ? rate : Math.round(rate)} fps`);
+  }
+}

@@ -1,0 +1,28 @@
+const COUNT = new Intl.NumberFormat("en-US");
+
+export function count(value: number): string {
+  return COUNT.format(value);
+}
+
+/** Four significant digits. */
+export function figure(value: number | null): string {
+  if (value === null) return "–";
+  const size = Math.abs(value);
+  const rounded = Number(value.toPrecision(4));
+  if (Number.isInteger(value) && size < 1e6) return String(value);
+  return size < 1e-3 || size >= 1e5 ? rounded.toExponential() : String(rounded);
+}
+
+/** Never rounds some to none, or nearly all to all. */
+export function percent(share: number): string {
+  if (share > 0 && share < 0.001) return "<0.1%";
+  if (share < 1 && share > 0.999) return ">99.9%";
+  return `${Number((100 * share).toFixed(1))}%`;
+}
+
+export function age(seconds: number): string {
+  if (seconds < 10) return `${seconds.toFixed(1)} s ago`;
+  if (seconds < 120) return `${Math.round(seconds)} s ago`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min ago`;
+  return `${Math.round(seconds / 3600)} h ago`;
+}

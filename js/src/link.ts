@@ -1,0 +1,56 @@
+/** One view's conversation with the kernel. */
+
+import type { Frame, Model, PaneDescription, Request, RollCall, Update } from "./protocol";
+
+/** Seconds a second by which the two machines' clocks are allowed to drift apart. */
+const DRIFT = 0.001;
+
+export class Link {
+  private readonly name = Math.random().toString(36).slice(2);
+  /** The least that arrival time minus sending time has been: clock offset plus latency. */
+  private quickest = Number.POSITIVE_INFINITY;
+  private heardAt = 0;
+
+  constructor(
+    private readonly model: Model,
+    private readonly onFrame: (frame: Frame, image: DataView | undefined) => void,
+    private readonly onRollCall: (index: number) => void,
+  ) {
+    model.on("msg:custom", this.receive);
+  }
+
+  send(request: Request): void {
+    if (this.model.get("closed")) return;
+    try {
+      this.model.send({ ...request, view: this.name });
+    } catch {
+      // The kernel has gone; the picture's growing age says so.
+    }
+  }
+
+  close(): void {
+    this.model.off("msg:custom", this.receive);
+    this.send({ type: "gone" });
+  }
+
+  private readonly receive = (message: Update | RollCall, buffers: DataView[]): void => {
+    if (message.type === "roll call") {
+      this.onRollCall(message.index);
+    } else if (message.view === this.name || message.view === "*") {
+      const text = new TextDecoder().decode(buffers.at(-1));
+      const pane = (JSON.parse(text) as (PaneDescription | null)[])[0] ?? null;
+      const delay = this.delayOf(message);
+      const age = (message.panes[0]?.moment?.age ?? 0) + delay;
+      const frame = { update: message, pane, delay, takenAt: performance.now() - 1000 * age };
+      this.onFrame(frame, message.type === "framebufferdata" ? buffers[0] : undefined);
+    }
+  };
+
+  private delayOf(update: Update): number {
+    const now = Date.now() / 1000;
+    const transit = now - update.timestamp;
+    this.quickest = Math.min(this.quickest + DRIFT * (now - this.heardAt), transit);
+    this.heardAt = now;
+    return transit - this.quickest;
+  }
+}

@@ -1,0 +1,55 @@
+"""Checking what users pass, with errors that say what was probably meant."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from actiscope.capture.catalogue import name_matches
+from actiscope.core.names import ACTIVATION_KINDS, MAX_TURNS, nearest
+from actiscope.live.source import LiveSource
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_LEAST, _MOST = 10**6, 10**12
+
+
+def parse_memory(memory: str | int) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg]i?)b?|b?)", str(memory).strip().lower())
+    if match is None:
+        raise ValueError(f"memory must be a size such as '256MB' or '1GB', not {memory!r}.")
+    size = int(float(match[1]) * _UNITS[match[2] or ""])
+    if not _LEAST <= size <= _MOST:
+        raise ValueError(f"memory must be from 1MB to 1000GB; {memory!r} is {size:,} bytes.")
+    return size
+
+
+def check_address(source: LiveSource, name: str, kind: str, turn: int | None) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"A tap is named by a string, not by a {type(name).__name__}.")
+    if name not in (names := source.names()):
+        if name in source.catalogue.names:
+            raise KeyError(f"{name!r} was left out by include= or exclude=.")
+        later = "" if source.taps_run() else " Other taps are known after the first pass."
+        raise KeyError(f"There is no tap named {name!r}. {nearest(name, names)}{later}")
+    check_kind(source, [name], kind)
+    if turn is not None and turn not in range(MAX_TURNS):
+        raise ValueError(f"turn must be from 0 to {MAX_TURNS - 1}, not {turn!r}.")
+
+
+def check_kind(source: LiveSource, names: Sequence[str], kind: str) -> None:
+    parameters = (each for name in names for each in source.parameters(name))
+    kinds = list(dict.fromkeys([*ACTIVATION_KINDS, *parameters]))
+    if kind not in kinds:
+        owner = f"{names[0]!r} has" if len(names) == 1 else "This model has"
+        raise KeyError(f"{owner} no kind {kind!r}, only {', '.join(map(repr, kinds))}.")
+
+
+def check_phase(source: LiveSource, phase: str | None) -> None:
+    if phase is not None and source.phases() and phase not in source.phases():
+        hint = nearest(str(phase), source.phases())
+        raise KeyError(f"No pass has run in a phase named {phase!r}. {hint}")
+
+
+def check_globs(source: LiveSource, globs: Iterable[str]) -> None:
+    names = source.names()
+    for glob in globs:
+        if not any(name_matches(name, glob) for name in names):
+            raise ValueError(f"include={glob!r} matches no tap. {nearest(glob.strip('*'), names)}")

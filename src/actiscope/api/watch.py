@@ -1,0 +1,63 @@
+"""The one line."""
+
+import numbers
+import os
+from typing import Literal
+
+from actiscope.api.checks import parse_memory
+from actiscope.api.scope import Scope, make_way_for
+from actiscope.capture.budget import Budget
+from actiscope.capture.catalogue import Catalogue, Models, Selectors
+from actiscope.notebook.cells import kernel_shell
+from actiscope.viewer.renderer import check_choice
+
+
+def watch(
+    model: Models,
+    include: Selectors = None,
+    exclude: Selectors = None,
+    *,
+    gradients: bool = True,
+    budget: float = 0.01,
+    every: int | None = None,
+    memory: str | int = "256MB",
+    renderer: str = "auto",
+    show: Literal["auto", "notebook", False] = "auto",
+) -> Scope:
+    """Watch a model's activations, gradients and weights while your own loop trains it.
+
+    It replaces any scope on the same model, and any from an earlier run of the same cell.
+
+    Args:
+        model: A module, or a dict of them by name, such as `{"G": generator, "D": critic}`.
+        include: Globs on module names, module types, or modules (with all that is in them).
+            By default, every module.
+        exclude: The same, to leave out.
+        gradients: Whether to capture the gradient of each output.
+        budget: The share of the training thread's time for surveying all layers. The layer on
+            screen may take three times as much again, while someone is looking.
+        every: Survey every nth step instead, whatever it costs.
+        memory: A limit on all the values that are kept.
+        renderer: "auto", "gpu" or "cpu". Under "auto", ACTISCOPE_RENDERER has the same effect.
+        show: "notebook" displays the widget now, and False does not. "auto" does so in a notebook.
+    """
+    if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not 0 < budget <= 1:
+        raise ValueError(f"budget is a share of the time, above 0 and up to 1, not {budget!r}.")
+    if every is not None and (not isinstance(every, numbers.Integral) or every < 1):
+        raise ValueError(f"every is a whole number of steps, from 1 up, not {every!r}.")
+    check_choice(renderer, "renderer")
+    if renderer == "auto":
+        renderer = os.environ.get("ACTISCOPE_RENDERER") or "auto"
+        check_choice(renderer, "ACTISCOPE_RENDERER")
+    if show not in ("auto", "notebook", False):
+        raise ValueError(f"show must be 'auto', 'notebook' or False, not {show!r}.")
+    if show == "notebook" and kernel_shell() is None:
+        raise RuntimeError("show='notebook' needs a Jupyter kernel, and this is not one.")
+
+    catalogue = Catalogue(model, include, exclude)
+    scope = Scope(catalogue, Budget(budget, every), parse_memory(memory), renderer, gradients)
+    # Only now: a mistake in the arguments must not cost the user the scope they have.
+    make_way_for(scope)
+    if show and kernel_shell() is not None:
+        scope.widget.show_now()
+    return scope

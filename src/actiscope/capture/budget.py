@@ -1,0 +1,128 @@
+"""When a pass may be sampled, and what watching has cost. All times are in seconds."""
+
+import math
+from dataclasses import dataclass, field
+
+from actiscope.capture.steps import Moment
+from actiscope.core.names import TRAIN
+
+# Runs go wrong early and fast, so every pass is surveyed until this much has been spent.
+_TRAIN_CREDIT, _OTHER_CREDIT = 1.0, 0.25
+_FOCUS_INTERVAL = 1 / 30
+_FOCUS_FACTOR = 3
+_FOCUS_CREDIT = 0.01
+# A pause is a gap of over a second and over ten times the usual one.
+_PAUSE, _PAUSE_RATIO = 1.0, 10
+_ALARM_INTERVAL = 1.0
+_METER_WINDOW = 5.0
+
+
+@dataclass(slots=True)
+class _Account:
+    """One phase's survey time. It is spent in rounds that visit every kind of pass once.
+
+    Taking whichever pass came when there was credit could land on a GAN's generator every time.
+    """
+
+    credit: float
+    most: float
+    round: int = 0
+    visited: dict[tuple[str, int], int] = field(default_factory=dict)
+    ran_dry: bool = False
+
+
+class Budget:
+    def __init__(self, share: float, every: int | None) -> None:
+        self._share, self._every = share, every
+        self._accounts: dict[str, _Account] = {}
+        self._running: _Account | None = None
+        self._last_pass, self._usual_gap = 0.0, math.inf
+        self._last_alarm = -math.inf
+        self._focus_credit, self._focus_due = _FOCUS_CREDIT, 0.0
+        # Time spent and time run, in the window being filled and the one before it.
+        self._spent, self._elapsed = [0.0, 0.0], [0.0, 0.0]
+        self._resting = False
+
+    def survey_due(self, moment: Moment, now: float) -> bool:
+        """Called once for every pass."""
+        self._advance(now)
+        account = self._accounts.get(moment.phase)
+        if account is None:
+            credit = _TRAIN_CREDIT if moment.phase == TRAIN else _OTHER_CREDIT
+            account = self._accounts[moment.phase] = _Account(credit, credit)
+        self._running = account
+
+        lane = (moment.entry, moment.turn)
+        if account.visited.get(lane) == account.round:
+            if self._every is not None:
+                return (moment.step if moment.stepped else moment.pass_index) % self._every == 0
+            if account.credit <= 0:
+                account.ran_dry = True
+                return False
+            account.round += 1
+        account.visited[lane] = account.round
+        return True
+
+    def focus_due(self, now: float) -> bool:
+        if now < self._focus_due or self._focus_credit <= 0:
+            return False
+        # Keeping to a grid gives 30 a second even where no whole number of steps makes 33 ms.
+        self._focus_due = max(self._focus_due, now - _FOCUS_INTERVAL) + _FOCUS_INTERVAL
+        return True
+
+    def hurry_focus(self) -> None:
+        """The user picked something else, and should not wait for the last choice's debt."""
+        self._focus_credit, self._focus_due = _FOCUS_CREDIT, 0.0
+
+    def rest(self) -> None:
+        """The user's program has stopped, so its next pass is affordable."""
+        self._resting = True
+
+    def alarm(self, phase: str, now: float) -> None:
+        """NaN or Inf has appeared: survey next, whatever it costs."""
+        if now > self._last_alarm + _ALARM_INTERVAL and phase in self._accounts:
+            self._last_alarm = now
+            self._accounts[phase].round += 1
+
+    def charge_survey(self, phase: str, seconds: float) -> None:
+        self._accounts[phase].credit -= seconds
+
+    def charge_focus(self, seconds: float) -> None:
+        self._focus_credit -= seconds
+
+    def meter(self, seconds: float) -> None:
+        """Count time spent in any hook, sampled or not."""
+        self._spent[0] += seconds
+
+    @property
+    def cost(self) -> float | None:
+        elapsed = sum(self._elapsed)
+        return min(sum(self._spent) / elapsed, 1.0) if elapsed > 0.2 else None
+
+    @property
+    def on_credit(self) -> bool:
+        return self._every is None and self._running is not None and not self._running.ran_dry
+
+    def _advance(self, now: float) -> None:
+        gap, self._last_pass = now - self._last_pass, now
+        if self._running is None:
+            return
+        if self._resting or gap > max(_PAUSE, _PAUSE_RATIO * self._usual_gap):
+            if self._every is None:
+                for account in list(self._accounts.values()):
+                    account.round += 1
+            self.hurry_focus()
+            # Idle time is not training time: counting it would flatter the cost.
+            self._usual_gap, gap = max(gap, self._usual_gap), 0.0
+            self._resting = False
+        else:
+            # Slow to forget, so that a long step between quick passes is not taken for a pause.
+            usual = 0.0 if math.isinf(self._usual_gap) else self._usual_gap
+            self._usual_gap = max(gap, 0.98 * usual)
+        running = self._running
+        running.credit = min(running.credit + gap * self._share, running.most)
+        refill = gap * self._share * _FOCUS_FACTOR
+        self._focus_credit = min(self._focus_credit + refill, _FOCUS_CREDIT)
+        self._elapsed[0] += gap
+        if self._elapsed[0] > _METER_WINDOW:
+            self._spent, self._elapsed = [0.0, self._spent[0]], [0.0, self._elapsed[0]]

@@ -1,0 +1,55 @@
+"""Whole tensors from every pass in a `with scope.capture()` block."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from torch import Tensor
+
+from actiscope.capture.catalogue import name_matches
+from actiscope.capture.recording import Tap
+from actiscope.core.names import nearest
+
+
+class Run(Mapping[str, list[Tensor]]):
+    """`run[name]` is the list of that tap's tensors, detached and on the CPU, oldest first."""
+
+    def __init__(self, lists: dict[str, list[Tensor]]) -> None:
+        self._lists = lists
+
+    def __getitem__(self, name: str) -> list[Tensor]:
+        if name not in self._lists:
+            raise KeyError(f"Nothing was captured for {name!r}. {nearest(name, self._lists)}")
+        return self._lists[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._lists)
+
+    def __len__(self) -> int:
+        return len(self._lists)
+
+    def __repr__(self) -> str:
+        return f"Run({ {name: len(tensors) for name, tensors in self._lists.items()} })"
+
+
+class Collector:
+    """Fills a Run. With neither modules nor globs, it takes every tap."""
+
+    def __init__(self, modules: Collection[str], globs: Sequence[str], kind: str, limit: int):
+        self._modules, self._globs, self._kind, self._room = modules, globs, kind, limit
+        self._lists: dict[str, list[Tensor]] = {}
+        self.run = Run(self._lists)
+        self.overflowed_at: int | None = None  # the pass
+        self.open = True
+
+    def wants(self, tap: Tap, kind: str) -> bool:
+        if kind != self._kind or not self.open or self.overflowed_at is not None:
+            return False
+        if tap.origin in self._modules or not (self._modules or self._globs):
+            return True
+        return any(name_matches(tap.name, glob) for glob in self._globs)
+
+    def add(self, tap: Tap, tensor: Tensor, pass_index: int) -> None:
+        self._room -= tensor.nbytes
+        if self._room < 0:
+            self.overflowed_at = pass_index
+        else:
+            self._lists.setdefault(tap.name, []).append(tensor.to("cpu", copy=True))

@@ -1,0 +1,166 @@
+"""A model in training, as a Source."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from actiscope.capture.budget import Budget
+from actiscope.capture.catalogue import Catalogue
+from actiscope.capture.recording import Sink
+from actiscope.capture.steps import Moment
+from actiscope.capture.torch_internals import own_parameters
+from actiscope.capture.watcher import Watcher
+from actiscope.core.names import ACTIVATION_KINDS, GRAD, MAX_TURNS, OUTPUT, TRAIN, WEIGHT
+from actiscope.core.sample import Sample
+from actiscope.core.source import Status
+from actiscope.core.view import Pane
+from actiscope.live.reader import Outlets, PassReader
+from actiscope.live.run import Collector
+from actiscope.live.store import Store
+from actiscope.ring.host import HostRing
+
+
+def _nothing() -> None:
+    pass
+
+
+class LiveSource:
+    def __init__(
+        self, catalogue: Catalogue, budget: Budget, ring: HostRing, size: int, *, gradients: bool
+    ) -> None:
+        """`size` is the memory for surveyed values, besides the ring."""
+        self.catalogue, self._budget, self._gradients = catalogue, budget, gradients
+        self._modules = {
+            node.name: tuple(own_parameters(module))
+            for node in catalogue
+            if node.tapped and (module := node.module()) is not None
+        }
+        expected = sum(1 + gradients + len(each) for each in self._modules.values())
+        self._store = Store(size, expected)
+        self._outlets = Outlets(self._store, ring, budget, gradients, lambda: self._wake())
+        self._wake: Callable[[], None] = _nothing
+        self._panes: Sequence[Pane] = ()
+        self._live = False
+        self._collectors: list[Collector] = []
+        self._problem: str | None = None
+        # A host that can only hear its user when the training thread lets it sets this.
+        self.between_modules: Callable[[], None] = _nothing
+        self.watcher = Watcher(catalogue, budget, self)
+
+    def close(self) -> None:
+        self.watcher.close()
+        self._wake = self.between_modules = _nothing
+        self._store.drop_values()
+
+    @contextlib.contextmanager
+    def collecting(self, collector: Collector) -> Iterator[None]:
+        self._collectors.append(collector)
+        try:
+            yield
+        finally:
+            collector.open = False
+            self._collectors.remove(collector)
+
+    def taps_run(self) -> list[str]:
+        return list(self._store.taps)
+
+    def names(self) -> list[str]:
+        """Every name that may be asked for, whether or not it has run."""
+        return list({**self._store.taps, **self._modules})
+
+    # The watcher's Listener.
+
+    def begin(self, moment: Moment, now: float) -> Sink | None:
+        survey = self._budget.survey_due(moment, now)
+        focus = self._in_focus(moment) if self._live else []
+        if focus and not self._budget.focus_due(now):
+            focus = []
+        if not (survey or focus or self._collectors):
+            return None
+        sample = (self._panes[0].sample if self._panes else 0) if survey else None
+        return PassReader(self._outlets, moment, sample, focus, tuple(self._collectors))
+
+    def tick(self) -> None:
+        self.between_modules()
+
+    def failed(self, error: Exception) -> None:
+        self._problem = f"Training goes on, but a hook failed: {type(error).__name__}: {error}"
+        self._wake()
+
+    def _in_focus(self, moment: Moment) -> list[Pane]:
+        reached = self._store.reached[moment.entry]
+        return [
+            pane
+            for pane in self._panes
+            if pane.phase == moment.phase and pane.turn in (None, moment.turn)
+            if pane.tap in reached
+        ]
+
+    # The viewer's Source.
+
+    def taps(self) -> Sequence[str]:
+        return self.taps_run() or list(self._modules)
+
+    def parameters(self, tap: str) -> Sequence[str]:
+        known = self._store.taps.get(tap)
+        return known.parameters if known else self._modules.get(tap, ())
+
+    def phases(self) -> Sequence[str]:
+        return self._store.phases
+
+    def turns(self, pane: Pane) -> int:
+        found = [self.samples(replace(pane, turn=turn)) for turn in range(MAX_TURNS)]
+        samples = [each[0] for each in found if not isinstance(each, str)]
+        # Turns left over from before the first update, or from no optimizer, mean nothing.
+        if not any(sample.stepped for sample in samples):
+            return 1
+        return max(sample.turn for sample in samples if sample.stepped) + 1
+
+    def resolve(self, pane: Pane) -> Pane:
+        tap = pane.tap if pane.tap is not None else next(iter(self.taps_run()), None)
+        if tap is None:
+            return pane
+        kind, parameters = pane.kind, self.parameters(tap)
+        # "Weights" follows the user from layer to layer, whatever each one calls them.
+        if kind not in ACTIVATION_KINDS and kind not in parameters:
+            kind = WEIGHT if WEIGHT in parameters or not parameters else parameters[0]
+        phase = pane.phase or self._usual_phase(tap)
+        return replace(pane, tap=tap, kind=kind, phase=phase)
+
+    def _usual_phase(self, tap: str) -> str | None:
+        phases = sorted(self.phases(), key=lambda phase: phase != TRAIN)
+        # A target network never runs in training.
+        seen = (each for each in phases if self._store.find(tap, OUTPUT, each, None))
+        return next(seen, phases[0] if phases else None)
+
+    def samples(self, pane: Pane) -> Sequence[Sample] | str:
+        if pane.tap is None or pane.phase is None or not self._store.taps:
+            return "No forward pass yet."
+        if pane.kind not in ACTIVATION_KINDS and not self.parameters(pane.tap):
+            return "It has no weights of its own."
+        if pane.kind == GRAD and not self._gradients:
+            return "Gradients are not watched: watch() was given gradients=False."
+        if found := self._store.find(pane.tap, pane.kind, pane.phase, pane.turn):
+            return found
+        if pane.tap not in self._store.taps:
+            return "It has not run yet."
+        if not self._store.find(pane.tap, OUTPUT, pane.phase, None):
+            return f"It has not run in the {pane.phase} phase yet."
+        if pane.turn and not self._store.find(pane.tap, OUTPUT, pane.phase, pane.turn):
+            return "It has not run that many times in one step."
+        return "No backward pass has reached it yet." if pane.kind == GRAD else "Not sampled yet."
+
+    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
+        if list(map(_subject, panes)) != list(map(_subject, self._panes)):
+            self._budget.hurry_focus()
+        self._panes, self._live = panes, live
+
+    def status(self) -> Status:
+        return Status(self._budget.cost, self._budget.on_credit, self._problem)
+
+    def on_change(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+
+
+def _subject(pane: Pane) -> tuple[object, ...]:
+    return pane.tap, pane.kind, pane.phase, pane.turn, pane.sample, pane.channel

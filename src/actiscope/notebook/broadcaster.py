@@ -1,0 +1,170 @@
+"""The kernel's end of js/src/protocol.ts: a stream of frames to each view of the widget."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+from actiscope.core.events import Drag, Event, Fit, Key, Zoom
+from actiscope.core.view import Screen
+from actiscope.notebook.stream import Plan, Stream, Wanted
+from actiscope.render.jobs import Drawing
+from actiscope.viewer.renderer import RenderError
+from actiscope.viewer.showing import Showing
+from actiscope.viewer.viewer import Viewer
+
+Send = Callable[[dict[str, Any], list[bytes]], None]
+
+_EVERY_VIEW = "*"
+_MOST_VIEWS = 16
+_LONGEST_SIDE = 4096  # device pixels; a larger view is drawn at a lower density
+_ROLL_CALL_INTERVALS = (1.0, 10.0)  # from the first, growing to the second
+_DEAF = (
+    "This kernel cannot take input while a cell runs, so the picture moves twice a second "
+    "and the controls answer when the cell ends."
+)
+
+
+class Broadcaster:
+    """Runs on the viewer's thread."""
+
+    def __init__(self, viewer: Viewer, send: Send, is_deaf: Callable[[], bool]) -> None:
+        self._viewer, self._send, self._is_deaf = viewer, send, is_deaf
+        self._streams: dict[str, Stream] = {}
+        self._indices = itertools.count(1)
+        self._called_at, self._call_interval = -math.inf, _ROLL_CALL_INTERVALS[0]
+
+    @property
+    def watching(self) -> bool:
+        now, deaf = perf_counter(), self._is_deaf()
+        return any(s.visible and (deaf or not s.stalled(now)) for s in self._streams.values())
+
+    def receive(self, message: dict[str, Any]) -> None:
+        name, now = message["view"], perf_counter()
+        if message["type"] == "screen":
+            self._describe(name, message, now)
+        elif message["type"] == "gone":
+            self._streams.pop(name, None)
+        elif (stream := self._streams.get(name)) is None:
+            self._call_roll(now)
+        elif message["type"] == "seen":
+            stream.confirm(message["index"], message["delay"], now)
+        elif message["type"] == "pointer":
+            at = message["at"]
+            stream.pointer = at and (at[0] * stream.screen.ratio, at[1] * stream.screen.ratio)
+        else:
+            self._viewer.handle(_event(message, stream.screen.ratio), stream.screen)
+
+    def refresh(self, showing: Sequence[Showing]) -> float | None:
+        deaf = self._is_deaf()
+        if deaf and not self._streams:
+            self._streams[_EVERY_VIEW] = Stream(Screen(960, 400))
+        delays = []
+        for name, stream in self._streams.items():
+            wanted = self._wanted(stream, showing)
+            plan = stream.plan(wanted, perf_counter(), timed=deaf)
+            if isinstance(plan, Plan):
+                self._transmit(name, stream, showing, plan)
+                plan = stream.plan(wanted, perf_counter(), timed=deaf)
+            delays.append(0.0 if isinstance(plan, Plan) else plan)
+            if not deaf and stream.visible and stream.stalled(perf_counter()):
+                delays.append(self._call_roll(perf_counter()))
+        return min((delay for delay in delays if delay is not None), default=None)
+
+    def finish(self, showing: Sequence[Showing]) -> None:
+        """Leave each view with the last picture there is, at its best."""
+        for name, stream in self._streams.items():
+            self._transmit(name, stream, showing, Plan("best", 1_000_000))
+        self._streams.clear()
+
+    def _describe(self, name: str, message: dict[str, Any], now: float) -> None:
+        width, height = max(message["width"], 1), max(message["height"], 1)
+        ratio = min(message["ratio"], _LONGEST_SIDE / max(width, height))
+        red, green, blue = message["background"]
+        screen = Screen(round(width * ratio), round(height * ratio), ratio, (red, green, blue))
+        self._streams.pop(_EVERY_VIEW, None)
+        # Last in the dict is last heard from. A page that was reloaded never says goodbye.
+        stream = self._streams[name] = self._streams.pop(name, Stream(screen))
+        if len(self._streams) > _MOST_VIEWS:
+            del self._streams[next(iter(self._streams))]
+        stream.screen, stream.visible = screen, message["visible"]
+        if message["answers"] is not None:
+            stream.write_off(message["answers"], now)
+
+    def _call_roll(self, now: float) -> float | None:
+        """Ask who is still there: a dropped connection loses frames and confirmations."""
+        least, most = _ROLL_CALL_INTERVALS
+        if now > self._called_at + 2 * most:
+            self._call_interval = least
+        if now >= self._called_at + self._call_interval:
+            self._called_at, self._call_interval = now, min(self._call_interval * 1.2, most)
+            self._send({"type": "roll call", "index": next(self._indices)}, [])
+        # After a while only news prompts a call, so that a closed tab leaves the kernel quiet.
+        return self._called_at + self._call_interval - now if self._call_interval < most else None
+
+    def _wanted(self, stream: Stream, showing: Sequence[Showing]) -> Wanted:
+        viewer = self._viewer
+        return Wanted(
+            choice=([each.pane for each in showing], stream.screen),
+            picture=[each.signature for each in showing],
+            text=(stream.pointer, viewer.view.frozen, viewer.renderer.route, self._problem()),
+        )
+
+    def _problem(self) -> str | None:
+        problem = self._viewer.source.status().problem or self._viewer.problem
+        return problem or (_DEAF if self._is_deaf() else None)
+
+    def _transmit(self, name: str, stream: Stream, showing: Sequence[Showing], plan: Plan) -> None:
+        viewer, wanted, began = self._viewer, self._wanted(stream, showing), perf_counter()
+        drawing = Drawing(None, b"[]")
+        if any(each.sample for each in showing):
+            try:
+                drawing = viewer.draw(showing, stream.screen, *plan, stream.pointer)
+            except RenderError as error:
+                showing = [each._replace(sample=None, message=str(error)) for each in showing]
+        index, image, status = next(self._indices), drawing.image, viewer.source.status()
+        stream.record(index, wanted, plan, image, began)
+        content = {
+            "type": "framebufferdata" if image else "caption",
+            "view": name,
+            "index": index,
+            "timestamp": time.time(),
+            "mimetype": image and image.mimetype,
+            "size": stream.screen[:2],
+            "panes": [_heading(each) for each in showing],
+            "frozen": viewer.view.frozen,
+            "squeezed": stream.squeezed,
+            "cost": status.cost,
+            "onCredit": status.on_credit,
+            "route": viewer.renderer.route[:2],
+            "problem": self._problem(),
+        }
+        self._send(content, [image.data, drawing.description] if image else [drawing.description])
+
+
+def _heading(shown: Showing) -> dict[str, Any]:
+    sample = shown.sample
+    moment = sample and {
+        "phase": sample.stats.phase,
+        "step": sample.stats.step if sample.stepped else None,
+        "pass": sample.stats.pass_index,
+        "age": perf_counter() - sample.taken_at,
+    }
+    pane = shown.pane
+    return {"tap": pane.tap, "kind": pane.kind, "message": shown.message, "moment": moment}
+
+
+def _event(message: dict[str, Any], ratio: float) -> Event:
+    """The browser speaks in CSS pixels."""
+    match message["type"]:
+        case "key":
+            return Key(message["key"])
+        case "zoom":
+            return Zoom(message["factor"], message["x"] * ratio, message["y"] * ratio)
+        case "drag":
+            return Drag(message["dx"] * ratio, message["dy"] * ratio)
+        case "fit":
+            return Fit()
+    raise ValueError(f"the browser sent a message of unknown type {message['type']!r}")

@@ -1,0 +1,24 @@
+"""The notebook that this code is running in, if any."""
+
+import sys
+from typing import Any, NamedTuple
+
+
+class Execution(NamedTuple):
+    cell: str | None  # not every front end says
+    request: str | None
+
+
+def kernel_shell() -> Any:
+    """IPython's shell inside a Jupyter kernel; None in a script or a terminal."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    return shell if hasattr(shell, "kernel") else None
+
+
+def current_execution() -> Execution:
+    shell = kernel_shell()
+    request = shell.kernel.get_parent() if shell else {}
+    return Execution(
+        request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
+    )

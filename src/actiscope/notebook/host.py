@@ -1,0 +1,86 @@
+"""The notebook as a host of the viewer."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+from actiscope.notebook.box import Box, family
+from actiscope.notebook.broadcaster import Broadcaster
+from actiscope.notebook.cells import kernel_shell
+from actiscope.notebook.controls import Controls
+from actiscope.notebook.framebuffer import FrameBuffer
+from actiscope.notebook.inbox import inbox_of
+from actiscope.viewer.showing import Showing
+from actiscope.viewer.viewer import Viewer
+
+# The lists in the dropdowns change rarely, and checking them takes the GIL from training.
+_CONTROLS_INTERVAL = 0.5
+
+
+class NotebookHost:
+    def __init__(self, viewer: Viewer) -> None:
+        self._viewer = viewer
+        shell = kernel_shell()
+        self._inbox = inbox = inbox_of(shell) if shell else None
+        self.pump: Callable[[], None] = inbox.pump if inbox else lambda: None
+
+        self._frames = FrameBuffer(self._receive)
+        self._broadcaster = Broadcaster(
+            viewer, self._frames.send, lambda: bool(inbox and inbox.deaf)
+        )
+        self._controls = Controls(viewer)
+        self._controls_showed: object = None
+        self._controls_at = -math.inf
+        self.box = Box([*self._controls.rows, self._frames])
+        self.box.add_class("actiscope")
+        viewer.worker.call(self._join)
+
+        self._comms = [widget.model_id for widget in family(self.box)]
+        if inbox:
+            inbox.adopt(self._comms, viewer.worker.post)
+            viewer.worker.post(viewer.renderer.start)
+
+    @property
+    def watching(self) -> bool:
+        return self._broadcaster.watching
+
+    def refresh(self, showing: Sequence[Showing]) -> float | None:
+        delays = [self._broadcaster.refresh(showing), self._refresh_controls(showing[0])]
+        return min((delay for delay in delays if delay is not None), default=None)
+
+    def close(self, reason: str) -> None:
+        """The last picture stays, with the reason."""
+        if self._inbox:
+            self._inbox.release(self._comms)
+        self._viewer.worker.call(functools.partial(self._leave, reason))
+
+    def discard(self) -> None:
+        """After close, for a widget that is no longer on any page."""
+        for widget in list(family(self.box)):
+            widget.close()
+
+    def _join(self) -> None:
+        self._viewer.hosts.append(self)
+        self._refresh_controls(self._viewer.showing()[0])
+
+    def _leave(self, reason: str) -> None:
+        self._viewer.hosts.remove(self)
+        showing = self._viewer.showing()
+        self._broadcaster.finish(showing)
+        self._controls.show(showing[0])
+        self._controls.disable()
+        self._frames.closed, self._frames.receive = reason, lambda _message: None
+
+    def _receive(self, message: dict[str, Any]) -> None:
+        self._viewer.worker.run(functools.partial(self._broadcaster.receive, message))
+
+    def _refresh_controls(self, shown: Showing) -> float | None:
+        choice = (shown.pane, self._viewer.view.frozen, shown.message)
+        wait = self._controls_at + _CONTROLS_INTERVAL - perf_counter()
+        if choice == self._controls_showed and wait > 0:
+            return wait
+        self._controls_showed, self._controls_at = choice, perf_counter()
+        self._controls.show(shown)
+        return None

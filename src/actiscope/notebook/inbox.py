@@ -1,0 +1,140 @@
+"""Hearing our widgets while the kernel is busy. Every private ipykernel name is in this file.
+
+A kernel reads no widget message until the running cell ends. So a filter on its shell socket takes
+out the messages for our own comms and hands them to the scope's thread; all others go on untouched.
+ipykernel 7 reads that socket on a thread of its own. ipykernel 6 does not, so there the training
+thread calls `pump` from its hooks.
+
+The front end waits for an `idle` status after each message, and takes any `idle` to mean that
+the kernel is free. So each is followed by `busy` again, and those that nothing waits for (frame
+confirmations, pointer moves) are sent together every few seconds.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from typing import Any, cast
+
+import zmq
+
+Message = dict[str, Any]
+Post = Callable[[Callable[[], object]], None]
+
+# A reloaded page asks on this comm for the state of every widget.
+_CONTROL_TARGET = "jupyter.widget.control"
+_PUMP_INTERVAL, _STATUS_INTERVAL = 0.01, 5.0
+
+
+class Inbox:
+    """One for each kernel, for its life. With no comms adopted it passes everything on."""
+
+    def __init__(self, shell: Any) -> None:
+        self._kernel = kernel = shell.kernel
+        self._posts: dict[str, Post] = {}
+        self._control_comms: set[str] = set()
+        self._unanswered: list[Message] = []
+        self._answered_at = self._pumped_at = 0.0
+        self._status_lock = threading.Lock()
+        self._cell: Message | None = None
+
+        self._stream = cast(Any, getattr(kernel, "shell_stream", None))
+        self._forward: Any = getattr(self._stream, "_recv_callback", None)
+        self.works = self._forward is not None and hasattr(kernel, "_publish_status")
+        self._needs_pump = self.works and not getattr(kernel, "shell_channel_thread", None)
+        if self._needs_pump:
+            self._stream.on_recv(self._filter, copy=False)
+        elif self.works:
+            self._stream.io_loop.add_callback(self._stream.on_recv, self._filter, copy=False)
+
+        if threading.current_thread() is threading.main_thread():
+            self._cell_began()
+        shell.events.register("pre_run_cell", self._cell_began)
+        shell.events.register("post_run_cell", self._cell_ended)
+
+    @property
+    def deaf(self) -> bool:
+        """Whether messages from the browser are stuck behind a cell."""
+        return not self.works and self._cell is not None
+
+    def adopt(self, comms: Iterable[str], post: Post) -> None:
+        self._posts.update(dict.fromkeys(comms, post))
+
+    def release(self, comms: Iterable[str]) -> None:
+        for comm in comms:
+            self._posts.pop(comm, None)
+
+    def pump(self) -> None:
+        if self._needs_pump and perf_counter() > self._pumped_at + _PUMP_INTERVAL:
+            self._pumped_at = perf_counter()
+            if threading.current_thread() is threading.main_thread():
+                self._stream.flush(zmq.POLLIN)
+
+    def _filter(self, frames: list[Any]) -> Any:
+        try:
+            handler = self._handler_for(frames) if self._posts else None
+        except Exception:
+            handler = None  # a fault of ours must not cost the user a cell
+        return handler() if handler else self._forward(frames)
+
+    def _handler_for(self, frames: list[Any]) -> Callable[[], None] | None:
+        session = self._kernel.session
+        _, parts = session.feed_identities(frames, copy=False)
+        kind = session.unpack(parts[1].bytes)["msg_type"]
+        if kind not in ("comm_open", "comm_msg", "comm_close"):
+            return None
+        content = session.unpack(parts[4].bytes)
+        comm = content["comm_id"]
+        if kind == "comm_open" and content["target_name"] == _CONTROL_TARGET:
+            self._control_comms.add(comm)
+        post = self._posts.get(comm) if kind == "comm_msg" else None
+        if post is None and comm not in self._control_comms:
+            return None
+        if kind == "comm_close":
+            self._control_comms.discard(comm)
+        # This checks the signature.
+        deliver = functools.partial(self._deliver, session.deserialize(parts, copy=False))
+        return functools.partial(post, deliver) if post else deliver
+
+    def _deliver(self, message: Message) -> None:
+        kind, content, comms = message["msg_type"], message["content"], self._kernel.comm_manager
+        try:
+            if kind != "comm_msg":
+                getattr(comms, kind)(None, None, message)
+            elif (comm := comms.get_comm(content["comm_id"])) and comm._msg_callback:
+                # Not handle_msg: that runs IPython's pre- and post-execute hooks, in mid-cell.
+                comm._msg_callback(message)
+        finally:
+            self._answer(message, can_wait=content.get("data", {}).get("method") == "custom")
+
+    def _answer(self, message: Message, *, can_wait: bool) -> None:
+        with self._status_lock:
+            self._unanswered.append(message["header"])
+            due = perf_counter() > self._answered_at + _STATUS_INTERVAL
+            if due or not can_wait or self._cell is None:
+                self._publish_statuses()
+
+    def _publish_statuses(self) -> None:
+        self._answered_at = perf_counter()
+        while self._unanswered:
+            self._kernel._publish_status("idle", "shell", self._unanswered.pop(0))
+        if self._cell is not None:
+            self._kernel._publish_status("busy", "shell", self._cell)
+
+    def _cell_began(self, _info: object = None) -> None:
+        request = self._kernel.get_parent()
+        if request.get("header", {}).get("msg_type") == "execute_request":
+            with self._status_lock:
+                self._cell = request["header"]
+                # One of our idles may have just overtaken the kernel's own busy.
+                if self.works and self._posts:
+                    self._publish_statuses()
+
+    def _cell_ended(self, _result: object = None) -> None:
+        with self._status_lock:
+            if self._unanswered:
+                self._publish_statuses()
+            self._cell = None
+
+
+inbox_of = functools.cache(Inbox)

@@ -1,0 +1,545 @@
+// src/dom.ts
+function add(parent, name, text = "") {
+  const child = document.createElement("div");
+  child.className = `actiscope-${name}`;
+  child.textContent = text;
+  parent.append(child);
+  return child;
+}
+function write(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+function whenChanged(rebuild) {
+  let last;
+  return (value) => {
+    const now = JSON.stringify(value);
+    if (now !== last) rebuild(value);
+    last = now;
+  };
+}
+
+// src/format.ts
+var COUNT = new Intl.NumberFormat("en-US");
+function count(value) {
+  return COUNT.format(value);
+}
+function figure(value) {
+  if (value === null) return "–";
+  const size = Math.abs(value);
+  const rounded = Number(value.toPrecision(4));
+  if (Number.isInteger(value) && size < 1e6) return String(value);
+  return size < 1e-3 || size >= 1e5 ? rounded.toExponential() : String(rounded);
+}
+function percent(share) {
+  if (share > 0 && share < 1e-3) return "<0.1%";
+  if (share < 1 && share > 0.999) return ">99.9%";
+  return `${Number((100 * share).toFixed(1))}%`;
+}
+function age(seconds) {
+  if (seconds < 10) return `${seconds.toFixed(1)} s ago`;
+  if (seconds < 120) return `${Math.round(seconds)} s ago`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min ago`;
+  return `${Math.round(seconds / 3600)} h ago`;
+}
+
+// src/figures.ts
+var FIGURES = {
+  shape: (pane) => pane.shape.join(" × ") || "scalar",
+  dtype: (pane) => pane.dtype,
+  device: (pane) => pane.device,
+  min: (pane) => figure(pane.min),
+  max: (pane) => figure(pane.max),
+  mean: (pane) => figure(pane.mean),
+  std: (pane) => figure(pane.std),
+  zeros: (pane) => percent(pane.zeros / pane.shape.reduce((a, b) => a * b, 1)),
+  NaN: (pane) => count(pane.nan),
+  Inf: (pane) => count(pane.inf)
+};
+var Figures = class {
+  cells = /* @__PURE__ */ new Map();
+  constructor(parent) {
+    const root = add(parent, "figures");
+    for (const name of Object.keys(FIGURES)) {
+      const cell = add(root, "figure");
+      cell.dataset.name = name;
+      add(cell, "caption", name);
+      this.cells.set(name, add(cell, "number", "–"));
+    }
+  }
+  show(pane) {
+    for (const [name, cell] of this.cells) write(cell, (pane && FIGURES[name]?.(pane)) ?? "–");
+    this.cells.get("NaN")?.classList.toggle("actiscope-alarm", Boolean(pane?.nan));
+    this.cells.get("Inf")?.classList.toggle("actiscope-alarm", Boolean(pane?.inf));
+  }
+};
+
+// src/footer.ts
+var RATE_WINDOW = 2e3;
+var Footer = class {
+  notes;
+  rate;
+  cost;
+  route;
+  problem;
+  showMarks;
+  lastPass;
+  arrivals = [];
+  constructor(parent) {
+    const root = add(parent, "footer");
+    const marks = add(root, "marks");
+    this.notes = add(root, "notes");
+    const meters = add(root, "meters");
+    this.rate = add(meters, "rate");
+    this.rate.title = "New passes shown each second";
+    this.cost = add(meters, "cost");
+    this.cost.title = "The share of the training thread's time spent in actiscope's hooks";
+    this.route = add(meters, "route");
+    this.problem = add(parent, "problem");
+    this.showMarks = whenChanged((list) => {
+      marks.replaceChildren();
+      for (const [colour, text] of list)
+        add(marks, "mark", text).style.setProperty("--mark", colour);
+    });
+  }
+  show({ update, pane }) {
+    const pass = update.panes[0]?.moment?.pass;
+    if (pass !== this.lastPass) this.arrivals.push(performance.now());
+    this.lastPass = pass;
+    this.showMarks(pane?.legend.marks ?? []);
+    const notes = [
+      pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
+      pane?.kept,
+      pane && update.squeezed && "coarser to suit the connection"
+    ];
+    write(this.notes, notes.filter(Boolean).join(" · "));
+    const starting = update.onCredit ? " (starting)" : "";
+    write(this.cost, update.cost === null ? "" : `cost ${percent(update.cost)}${starting}`);
+    write(this.route, `${update.route[0]} route`);
+    this.route.title = update.route[1];
+    this.warn(update.problem ?? "");
+  }
+  warn(problem) {
+    write(this.problem, problem);
+  }
+  tick() {
+    const now = performance.now();
+    this.arrivals = this.arrivals.filter((time) => time > now - RATE_WINDOW);
+    const rate = 1e3 * this.arrivals.length / RATE_WINDOW;
+    write(this.rate, `${rate < 5 ? rate : Math.round(rate)} fps`);
+  }
+};
+
+// src/framebuffer.ts
+var FrameBuffer = class {
+  /** `onShown` is called as each image appears, so that the text never runs ahead of it. */
+  constructor(parent, model, onEvent, onShown) {
+    this.onShown = onShown;
+    const theirs = createFrameBuffer();
+    this.close = theirs.initialize({
+      model: {
+        get: (name) => model.get(name),
+        on: (event, listener) => {
+          if (event === "msg:custom") this.feed = listener;
+        },
+        set: (name, value) => {
+          if (name === "_frame_feedback") this.loading = value.index;
+        },
+        save_changes: () => {
+        },
+        send: onEvent
+      }
+    });
+    theirs.render({ el: parent });
+    this.wrapper = parent.querySelector(".renderview-wrapper");
+    this.image = parent.querySelector("img");
+    this.image.addEventListener("load", () => this.loaded());
+  }
+  onShown;
+  wrapper;
+  image;
+  close;
+  feed = () => {
+  };
+  /** By the index of the image that each is waiting for. */
+  waiting = /* @__PURE__ */ new Map();
+  loading = 0;
+  show(frame, image) {
+    const last = [...this.waiting.keys()].at(-1);
+    if (image) {
+      this.waiting.set(frame.update.index, frame);
+      const own = image.buffer.slice(image.byteOffset, image.byteOffset + image.byteLength);
+      this.feed(frame.update, [new DataView(own)]);
+    } else if (last !== void 0) {
+      this.waiting.set(last, frame);
+    } else {
+      this.onShown(frame);
+    }
+  }
+  loaded() {
+    if (!this.image.complete) return;
+    const frame = this.waiting.get(this.loading);
+    for (const index of this.waiting.keys()) {
+      if (index <= this.loading) this.waiting.delete(index);
+    }
+    if (frame) this.onShown(frame);
+  }
+};
+
+// src/header.ts
+var KINDS = { grad: "gradient", weight: "weights" };
+var LIVE_SECONDS = 2;
+var Header = class {
+  tap;
+  subject;
+  moment;
+  age;
+  lamp;
+  constructor(parent) {
+    const root = add(parent, "header");
+    this.tap = add(root, "name");
+    this.subject = add(root, "subject");
+    this.moment = add(root, "moment");
+    this.age = add(root, "age");
+    this.lamp = add(root, "lamp");
+  }
+  show(frame, closed) {
+    const heading = frame?.update.panes[0];
+    const moment = heading?.moment;
+    write(this.tap, heading?.tap ?? "");
+    const kind = heading?.tap ? KINDS[heading.kind] ?? heading.kind : "";
+    write(this.subject, `${kind} ${frame?.pane?.slice ?? ""}`.trim());
+    const step = moment?.step == null ? [] : [`step ${count(moment.step)}`];
+    const parts = moment ? [moment.phase, ...step, `pass ${count(moment.pass)}`] : [];
+    write(this.moment, parts.join(" · "));
+    const seconds = frame && moment ? (performance.now() - frame.takenAt) / 1e3 : null;
+    write(this.age, seconds === null ? "" : age(seconds));
+    const moving = seconds !== null && seconds < LIVE_SECONDS ? "live" : "waiting";
+    const state = closed ? "closed" : frame?.update.frozen ? "frozen" : moving;
+    write(this.lamp, state);
+    this.lamp.dataset.state = state;
+  }
+};
+
+// src/legend.ts
+var SVG = "http://www.w3.org/2000/svg";
+var Legend = class {
+  root;
+  chart = document.createElementNS(SVG, "svg");
+  bars = document.createElementNS(SVG, "path");
+  low;
+  basis;
+  high;
+  showGradient;
+  constructor(parent) {
+    this.root = add(parent, "legend");
+    this.root.title = "Bar heights are the square roots of the counts; the ends hold what is clipped";
+    this.chart.setAttribute("preserveAspectRatio", "none");
+    this.chart.append(this.bars);
+    this.root.append(this.chart);
+    const bar = add(this.root, "bar");
+    const limits = add(this.root, "limits");
+    this.low = add(limits, "low");
+    this.basis = add(limits, "basis");
+    this.high = add(limits, "high");
+    this.showGradient = whenChanged((stops) => {
+      bar.style.background = `linear-gradient(to right, ${stops.join()})`;
+    });
+    this.show(void 0);
+  }
+  show(legend) {
+    this.root.style.visibility = legend ? "" : "hidden";
+    if (!legend) return;
+    const most = Math.max(...legend.counts, 1);
+    const heights = legend.counts.map((n) => n ? Math.max(Math.sqrt(n / most), 0.04) : 0);
+    const outline = heights.map((height) => `V${(1 - height).toFixed(3)}h1`).join("");
+    this.chart.setAttribute("viewBox", `0 0 ${heights.length} 1`);
+    this.bars.setAttribute("d", `M0 1${outline}V1z`);
+    this.showGradient(legend.gradient);
+    write(this.low, `${figure(legend.low)} ${legend.unit}`.trim());
+    write(this.high, `${figure(legend.high)} ${legend.unit}`.trim());
+    const from = legend.estimatedFrom;
+    write(this.basis, from ? `estimated from ${count(from)} values` : "");
+  }
+};
+
+// src/link.ts
+var DRIFT = 1e-3;
+var Link = class {
+  constructor(model, onFrame, onRollCall) {
+    this.model = model;
+    this.onFrame = onFrame;
+    this.onRollCall = onRollCall;
+    model.on("msg:custom", this.receive);
+  }
+  model;
+  onFrame;
+  onRollCall;
+  name = Math.random().toString(36).slice(2);
+  /** The least that arrival time minus sending time has been: clock offset plus latency. */
+  quickest = Number.POSITIVE_INFINITY;
+  heardAt = 0;
+  send(request) {
+    if (this.model.get("closed")) return;
+    try {
+      this.model.send({ ...request, view: this.name });
+    } catch {
+    }
+  }
+  close() {
+    this.model.off("msg:custom", this.receive);
+    this.send({ type: "gone" });
+  }
+  receive = (message, buffers) => {
+    if (message.type === "roll call") {
+      this.onRollCall(message.index);
+    } else if (message.view === this.name || message.view === "*") {
+      const text = new TextDecoder().decode(buffers.at(-1));
+      const pane = JSON.parse(text)[0] ?? null;
+      const delay = this.delayOf(message);
+      const age2 = (message.panes[0]?.moment?.age ?? 0) + delay;
+      const frame = { update: message, pane, delay, takenAt: performance.now() - 1e3 * age2 };
+      this.onFrame(frame, message.type === "framebufferdata" ? buffers[0] : void 0);
+    }
+  };
+  delayOf(update) {
+    const now = Date.now() / 1e3;
+    const transit = now - update.timestamp;
+    this.quickest = Math.min(this.quickest + DRIFT * (now - this.heardAt), transit);
+    this.heardAt = now;
+    return transit - this.quickest;
+  }
+};
+
+// src/overlay.ts
+var GAP = 14;
+var Overlay = class {
+  root;
+  message;
+  tip;
+  value;
+  index;
+  note;
+  showLabels;
+  pointer = null;
+  hovering = false;
+  constructor(parent) {
+    this.root = add(parent, "overlay");
+    const labels = add(this.root, "labels");
+    this.message = add(this.root, "message");
+    this.tip = add(this.root, "tip");
+    this.value = add(this.tip, "value");
+    this.index = add(this.tip, "index");
+    this.note = add(this.tip, "note");
+    this.tip.hidden = true;
+    this.showLabels = whenChanged(([list, [width, height]]) => {
+      labels.replaceChildren();
+      for (const [role, x, y, text] of list) {
+        const { style } = add(labels, role, text);
+        style.left = `${100 * x / width}%`;
+        style.top = `${100 * y / height}%`;
+      }
+    });
+  }
+  say(message) {
+    write(this.message, message);
+    this.message.hidden = !message;
+  }
+  show({ update, pane }) {
+    this.say(update.panes[0]?.message ?? "");
+    this.showLabels([pane?.labels ?? [], update.size]);
+    this.hovering = Boolean(pane?.hover);
+    if (pane?.hover) {
+      write(this.value, pane.hover.value);
+      write(this.index, pane.hover.index);
+      write(this.note, pane.hover.note);
+    }
+    this.point(this.pointer);
+  }
+  point(at) {
+    this.pointer = at;
+    this.tip.hidden = !(at && this.hovering);
+    if (!at || !this.hovering) return;
+    const [x, y] = at;
+    const shift = (flip) => flip ? `calc(-100% - ${GAP}px)` : `${GAP}px`;
+    const across = shift(x > this.root.clientWidth / 2);
+    const down = shift(y > this.root.clientHeight - 80);
+    this.tip.style.transform = `translate(${x}px, ${y}px) translate(${across}, ${down})`;
+  }
+};
+
+// src/wheel.ts
+var PIXELS_PER_DOUBLING = 240;
+var PIXELS_PER_UNIT = [1, 16, 400];
+var GESTURE_MS = 400;
+function zoomOnWheel(image, isZoomed, send, signal) {
+  let scrolledAt = Number.NEGATIVE_INFINITY;
+  let zoomedAt = Number.NEGATIVE_INFINITY;
+  const onWheel = (event) => {
+    const now = event.timeStamp;
+    const zooms = event.deltaY < 0 || isZoomed() || now < zoomedAt + GESTURE_MS;
+    if (event.target !== image || now < scrolledAt + GESTURE_MS || !zooms) scrolledAt = now;
+  };
+  window.addEventListener("wheel", onWheel, { capture: true, passive: true, signal });
+  image.addEventListener(
+    "wheel",
+    (event) => {
+      if (scrolledAt === event.timeStamp) return;
+      event.preventDefault();
+      zoomedAt = event.timeStamp;
+      const pixels = event.deltaY * (PIXELS_PER_UNIT[event.deltaMode] ?? 1);
+      const factor = 2 ** (-pixels / PIXELS_PER_DOUBLING);
+      send({ type: "zoom", factor, x: event.offsetX, y: event.offsetY });
+    },
+    { passive: false, signal }
+  );
+}
+
+// src/view.ts
+var TICK_MS = 250;
+var View = class {
+  constructor(parent, model) {
+    this.model = model;
+    this.root = add(parent, "view");
+    this.link = new Link(
+      model,
+      (frame, image) => this.frames.show(frame, image),
+      (index) => this.describeScreen(index)
+    );
+    this.header = new Header(this.root);
+    this.frames = new FrameBuffer(
+      add(this.root, "picture"),
+      model,
+      (event) => this.handle(event),
+      (frame) => this.show(frame)
+    );
+    this.overlay = new Overlay(this.frames.wrapper);
+    const readings = add(this.root, "readings");
+    this.legend = new Legend(readings);
+    this.figures = new Figures(readings);
+    this.footer = new Footer(this.root);
+    this.overlay.say("Waiting for the kernel…");
+    this.listen();
+    this.tick();
+  }
+  model;
+  root;
+  link;
+  header;
+  frames;
+  overlay;
+  legend;
+  figures;
+  footer;
+  ending = new AbortController();
+  frame = null;
+  size = null;
+  inSight = false;
+  dragFrom = null;
+  close() {
+    this.ending.abort();
+    this.frames.close();
+    this.link.close();
+  }
+  listen() {
+    const { signal } = this.ending;
+    const describe = () => this.describeScreen();
+    document.addEventListener("visibilitychange", describe, { signal });
+    window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
+    const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
+    zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
+    const theme = new MutationObserver(describe);
+    theme.observe(document.body, {
+      attributeFilter: ["data-jp-theme-name", "data-vscode-theme-id"]
+    });
+    const handle = new MutationObserver(() => {
+      const box = this.root.closest(".actiscope");
+      const { width } = this.frames.wrapper.style;
+      if (box && width.endsWith("px")) box.style.setProperty("--actiscope-width", width);
+    });
+    handle.observe(this.frames.wrapper, { attributeFilter: ["style"] });
+    const timer = setInterval(() => this.tick(), TICK_MS);
+    signal.addEventListener("abort", () => {
+      theme.disconnect();
+      handle.disconnect();
+      clearInterval(timer);
+    });
+  }
+  show(frame) {
+    this.frame = frame;
+    this.link.send({ type: "seen", index: frame.update.index, delay: frame.delay });
+    this.header.show(frame, Boolean(this.model.get("closed")));
+    this.overlay.show(frame);
+    this.legend.show(frame.pane?.legend);
+    this.figures.show(frame.pane);
+    this.footer.show(frame);
+  }
+  tick() {
+    const closed = this.model.get("closed");
+    this.header.show(this.frame, Boolean(closed));
+    this.footer.tick();
+    if (closed && this.frame?.pane) this.footer.warn(closed);
+    else if (closed) this.overlay.say(closed);
+  }
+  describeScreen(answers = null) {
+    if (!this.size) return;
+    const colour = getComputedStyle(this.root).backgroundColor.match(/[\d.]+/g) ?? [];
+    const background = [0, 1, 2].map((part) => Math.round(Number(colour[part] ?? 255)));
+    const visible = this.inSight && !document.hidden;
+    this.link.send({ type: "screen", ...this.size, background, visible, answers });
+  }
+  handle(event) {
+    switch (event.type) {
+      case "resize":
+        this.size = { width: event.width, height: event.height, ratio: event.ratio };
+        this.describeScreen();
+        break;
+      case "show":
+      case "hide":
+        this.inSight = event.type === "show";
+        this.describeScreen();
+        break;
+      case "pointer_down":
+        this.dragFrom = [event.x, event.y];
+        break;
+      case "pointer_up":
+        this.dragFrom = null;
+        break;
+      case "pointer_move":
+        this.move(event.x, event.y);
+        break;
+      case "pointer_leave":
+        this.point(null);
+        break;
+      case "double_click":
+        this.link.send({ type: "fit" });
+        break;
+      case "key_down":
+        if (event.modifiers.every((key) => key === "Shift")) {
+          this.link.send({ type: "key", key: event.key });
+        }
+        break;
+    }
+  }
+  move(x, y) {
+    if (this.dragFrom) {
+      this.link.send({ type: "drag", dx: x - this.dragFrom[0], dy: y - this.dragFrom[1] });
+      this.dragFrom = [x, y];
+    }
+    this.point(this.frames.image.matches(":hover") ? [x, y] : null);
+  }
+  point(at) {
+    this.overlay.point(this.model.get("closed") ? null : at);
+    this.link.send({ type: "pointer", at });
+  }
+};
+
+// src/widget.ts
+var widget_default = {
+  render({ model, el }) {
+    const view = new View(el, model);
+    return () => view.close();
+  }
+};
+export {
+  widget_default as default
+};

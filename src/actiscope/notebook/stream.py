@@ -1,0 +1,101 @@
+"""What to send to one view in one browser, and when. All times are in seconds."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+from actiscope.core.view import Screen
+from actiscope.render.jobs import Encoding, Image
+
+_WINDOW = 2  # unconfirmed messages; the user's own change may go ahead of one more
+_LEAST_INTERVAL, _TIMED_INTERVAL = 1 / 45, 0.5
+_STALLED_AFTER = 2.0
+# A frame may take this long on the link, so that a new choice never queues for long.
+_LINK_TIME = 0.13
+_FIRST_BYTES, _LEAST_BYTES, _MEASURABLE_BYTES = 150_000, 12_000, 3_000
+# A picture that stands still is sent again: after this long, at up to so many times the size.
+_REFINEMENTS = ((0.3, 3), (2.0, 15))
+
+
+class Wanted(NamedTuple):
+    """Signatures that differ whenever that part of the display does."""
+
+    choice: object
+    picture: object
+    text: object
+
+
+class Plan(NamedTuple):
+    encoding: Encoding
+    max_bytes: int
+
+
+class Stream:
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+        self.visible = True
+        self.pointer: tuple[float, float] | None = None
+        self.squeezed = False
+        self._sent: Wanted | None = None
+        self._sent_at = self._painted_at = self._waiting_since = -math.inf
+        self._refinements = len(_REFINEMENTS)
+        self._unconfirmed: dict[int, int] = {}  # bytes, by index
+        self._rates: deque[float] = deque(maxlen=4)
+
+    def stalled(self, now: float) -> bool:
+        return bool(self._unconfirmed) and now > self._waiting_since + _STALLED_AFTER
+
+    def plan(self, wanted: Wanted, now: float, *, timed: bool = False) -> Plan | float | None:
+        """What to send now, or how long until there may be something. `timed`: expect no reply."""
+        sent = self._sent
+        chosen = sent is None or sent.choice != wanted.choice
+        if not self.visible:
+            return None
+        if not timed and len(self._unconfirmed) >= _WINDOW + chosen:
+            return _STALLED_AFTER if not self.stalled(now) else None
+        # The best of the last few, since a busy page makes single frames late.
+        size = (
+            max(int(max(self._rates) * _LINK_TIME), _LEAST_BYTES) if self._rates else _FIRST_BYTES
+        )
+
+        due = self._sent_at + (_TIMED_INTERVAL if timed else _LEAST_INTERVAL)
+        if sent is None or chosen or sent.picture != wanted.picture:
+            plan = Plan("fast", size)
+        elif sent.text != wanted.text:
+            plan = Plan("none", size)
+        elif self._refinements < len(_REFINEMENTS):
+            wait, factor = _REFINEMENTS[self._refinements]
+            plan, due = Plan("best", size * factor), self._painted_at + wait
+        else:
+            return None
+        return plan if now >= due else due - now
+
+    def record(
+        self, index: int, wanted: Wanted, plan: Plan, image: Image | None, now: float
+    ) -> None:
+        if not self._unconfirmed:
+            self._waiting_since = now
+        self._unconfirmed[index] = len(image.data) if image else 0
+        self._sent, self._sent_at = wanted, now
+        if plan.encoding != "none":
+            self.squeezed = image is not None and image.squeezed
+            self._painted_at = now
+            self._refinements = self._refinements + 1 if plan.encoding == "best" else 0
+            if image is None or image.mimetype == "image/png":
+                self._refinements = len(_REFINEMENTS)
+
+    def confirm(self, index: int, delay: float, now: float) -> None:
+        """`delay` is how much longer the message took than the quickest one did."""
+        if (size := self._unconfirmed.get(index, 0)) >= _MEASURABLE_BYTES:
+            self._rates.append(size / max(delay, 0.002))
+        self._forget(index)
+        self._waiting_since = now
+
+    def write_off(self, index: int, now: float) -> None:
+        """The view has answered roll call `index`, so whatever went before it is lost or shown."""
+        if self.stalled(now):
+            self._forget(index)
+            self._sent, self._waiting_since = None, now
+
+    def _forget(self, index: int) -> None:
+        self._unconfirmed = {key: size for key, size in self._unconfirmed.items() if key > index}

@@ -1,0 +1,72 @@
+"""One renderer process, from the parent's side."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+_COMMAND = (sys.executable, "-P", "-m", "actiscope.render")
+
+
+class ChildError(Exception):
+    """The process died or did not answer. It has been ended."""
+
+
+class Child:
+    """Messages are pickled, over a socket pair that only the two processes hold."""
+
+    def __init__(self, descriptors: Sequence[int] = ()) -> None:
+        ours, theirs = socket.socketpair()
+        # Drivers write to stderr, which a notebook would show in the user's cell.
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with ours, theirs:
+            ours.setblocking(True)  # whatever socket.setdefaulttimeout says
+            theirs.setblocking(True)
+            self._process = subprocess.Popen(
+                [*_COMMAND, str(theirs.fileno()), str(os.getpid())],
+                pass_fds=[theirs.fileno(), *descriptors],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=self._log,
+                # Jupyter interrupts the kernel's whole process group.
+                start_new_session=True,
+                env=os.environ | _environment(),
+            )
+            self._link: Connection[Any, Any] = Connection(ours.detach())
+
+    def ask(self, message: object, timeout: float) -> Any:
+        try:
+            self._link.send(message)
+            if self._link.poll(timeout):
+                return self._link.recv()
+            problem = f"did not answer within {timeout:g} s"
+        except (EOFError, OSError):
+            problem = f"died{self._last_words()}"
+        self.close()
+        raise ChildError(problem)
+
+    def kill(self) -> None:
+        """Safe from any thread: whoever is waiting in `ask` gets a ChildError."""
+        self._process.kill()
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        self._link.close()
+        self._log.close()
+
+    def _last_words(self) -> str:
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return f" ({lines[-1][:200]})" if lines else ""
+
+
+def _environment() -> dict[str, str]:
+    """The child finds its packages where this process does, however they came to be there."""
+    path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
+    return {"PYTHONPATH": os.pathsep.join(map(str, path)), "OPENBLAS_NUM_THREADS": "1"}

@@ -1,0 +1,129 @@
+"""The View, and pictures of it, for any source and any host."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from actiscope.core.events import Event, apply
+from actiscope.core.layout import lay_out
+from actiscope.core.sample import Block, Kept, Place
+from actiscope.core.source import Source
+from actiscope.core.view import Screen, View
+from actiscope.render.jobs import Drawing, Encoding, Job, PaneJob
+from actiscope.ring.host import HostRing, Lease
+from actiscope.viewer.renderer import Renderer, RenderError
+from actiscope.viewer.showing import Showing, choose
+from actiscope.viewer.worker import Worker
+
+
+class Host(Protocol):
+    @property
+    def watching(self) -> bool:
+        """Whether anyone can see this host's picture now."""
+
+    def refresh(self, showing: Sequence[Showing]) -> float | None:
+        """Bring the picture up to date. Returns the seconds after which to be called again."""
+
+
+class Viewer:
+    """Threads: everything here belongs to `worker`. Other threads go through its post and call."""
+
+    def __init__(self, source: Source, ring: HostRing, route: str) -> None:
+        self.source, self._ring = source, ring
+        self.view = View()
+        self.hosts: list[Host] = []
+        self.problem: str | None = None
+        # These two pin what is on screen, for hover and freeze.
+        self._drawn: Sequence[Showing] = ()
+        self._staged: dict[Kept, Kept] = {}
+        self.renderer = Renderer(ring.handle, route, lambda: self.worker.wake())
+        self.worker: Worker = Worker(self._refresh, self._failed)
+        source.on_change(self.worker.wake)
+
+    def close(self) -> None:
+        """May be called from any thread."""
+        self.worker.stop()
+        self.renderer.close()
+        self._drawn, self._staged, self.hosts = (), {}, []
+
+    def change(self, position: int, /, **changes: Any) -> None:
+        self.view = self.view.with_pane(position, self.view.panes[position].changed(**changes))
+        # At once, so that the very next pass is cut for the new choice.
+        self._look_at(self.showing())
+
+    def freeze(self, frozen: bool) -> None:
+        self.view = replace(self.view, frozen=frozen)
+
+    def handle(self, event: Event, screen: Screen, position: int = 0) -> None:
+        """`screen` is the pane's own part of the surface that the event came from."""
+        shown, before = self.showing()[position], self.view.panes[position]
+        form = shown.sample.form if shown.sample else None
+        pane = replace(before, tap=shown.pane.tap)
+        pane = apply(pane, event, taps=self.source.taps(), form=form, screen=screen)
+        if form is not None and pane.zoom > 1:
+            pane = replace(pane, region=lay_out(form, pane, screen).region())
+        self.view = self.view.with_pane(position, pane)
+
+    def showing(self) -> list[Showing]:
+        held = {each.subject: each.candidates for each in self._drawn if self.view.frozen}
+        showing = []
+        for pane in map(self.source.resolve, self.view.panes):
+            subject = Showing(pane, (), None).subject
+            showing.append(choose(pane, held.get(subject) or self.source.samples(pane)))
+        return showing
+
+    def draw(
+        self,
+        showing: Sequence[Showing],
+        screen: Screen,
+        encoding: Encoding,
+        max_bytes: int | None = None,
+        pointer: tuple[float, float] | None = None,
+    ) -> Drawing:
+        self._drawn = showing
+        needed = [each.sample.kept for each in showing if each.sample]
+        self._staged = {kept: copy for kept, copy in self._staged.items() if kept in needed}
+        panes = tuple(self._pane_job(each) for each in showing)
+        return self.renderer.draw(Job(panes, screen, encoding, max_bytes, pointer))
+
+    def _pane_job(self, shown: Showing) -> PaneJob | None:
+        if (sample := shown.sample) is None or (kept := sample.kept) is None:
+            return None
+        if kept.values.place is None:
+            if kept not in self._staged:
+                self._staged[kept] = self._copy_to_ring(kept)
+            kept = self._staged[kept]
+        values, sketch = _place(kept.values), _place(kept.sketch) if kept.sketch else None
+        return PaneJob(shown.pane, sample.stats, sample.form, kept.cut, values, sketch)
+
+    def _copy_to_ring(self, kept: Kept) -> Kept:
+        if (lease := self._ring.claim()) is None:
+            raise RenderError("Every slot of the ring is in use.")
+        return Kept(kept.cut, _copy(kept.values, lease), kept.sketch and _copy(kept.sketch, lease))
+
+    def _look_at(self, showing: Sequence[Showing]) -> None:
+        live = not self.view.frozen and any(host.watching for host in self.hosts)
+        self.source.look_at([each.pane for each in showing], live=live)
+
+    def _refresh(self) -> float | None:
+        showing = self.showing()
+        delays = [host.refresh(showing) for host in self.hosts]
+        self._look_at(showing)
+        return min((delay for delay in delays if delay is not None), default=None)
+
+    def _failed(self, error: Exception) -> None:
+        problem = f"Training goes on, but the viewer failed: {type(error).__name__}: {error}"
+        if problem != self.problem:
+            self.problem = problem
+            self.worker.wake()
+
+
+def _copy(block: Block, lease: Lease) -> Block:
+    copy = lease.allocate(block.array.shape, block.array.dtype)
+    copy.array[...] = block.array
+    return copy
+
+
+def _place(block: Block) -> Place:
+    assert block.place is not None
+    return block.place
