@@ -8,13 +8,13 @@ const FIGURES: Record<string, (pane: PaneDescription) => string> = {
   shape: (pane) => pane.shape.join(" × ") || "scalar",
   dtype: (pane) => pane.dtype,
   device: (pane) => pane.device,
+  NaN: (pane) => count(pane.nan),
+  Inf: (pane) => count(pane.inf),
   min: (pane) => figure(pane.min),
   max: (pane) => figure(pane.max),
   mean: (pane) => figure(pane.mean),
   std: (pane) => figure(pane.std),
   zeros: (pane) => percent(pane.zeros / pane.shape.reduce((a, b) => a * b, 1)),
-  NaN: (pane) => count(pane.nan),
-  Inf: (pane) => count(pane.inf),
 };
 
 export class Figures {

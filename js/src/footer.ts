@@ -42,7 +42,7 @@ export class Footer {
     this.showMarks(pane?.legend.marks ?? []);
     const notes = [
       pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
-      pane?.kept,
+      ...(pane?.notes ?? []),
       pane && update.squeezed && "coarser to suit the connection",
     ];
     write(this.notes, notes.filter(Boolean).join(" · "));

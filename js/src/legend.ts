@@ -45,6 +45,6 @@ export class Legend {
     write(this.low, `${figure(legend.low)} ${legend.unit}`.trim());
     write(this.high, `${figure(legend.high)} ${legend.unit}`.trim());
     const from = legend.estimatedFrom;
-    write(this.basis, from ? `estimated from ${count(from)} values` : "");
+    write(this.basis, from ? `estimate, n = ${count(from)}` : "");
   }
 }

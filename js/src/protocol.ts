@@ -70,7 +70,8 @@ export interface PaneDescription {
   nan: number;
   inf: number;
   zeros: number;
-  kept: string | null;
+  /** Where the picture falls short of the tensor, or departs from the usual scale. */
+  notes: string[];
   zoom: number;
   labels: Label[];
   legend: Legend;

@@ -57,6 +57,9 @@ class Budget:
             if self._every is not None:
                 return (moment.step if moment.stepped else moment.pass_index) % self._every == 0
             if account.credit <= 0:
+                if not account.ran_dry and moment.phase == TRAIN:
+                    # What the start cost says nothing about the rest of the run.
+                    self._spent, self._elapsed = [0.0, 0.0], [0.0, 0.0]
                 account.ran_dry = True
                 return False
             account.round += 1
@@ -101,7 +104,8 @@ class Budget:
 
     @property
     def on_credit(self) -> bool:
-        return self._every is None and self._running is not None and not self._running.ran_dry
+        account = self._accounts.get(TRAIN, self._running)
+        return self._every is None and account is not None and not account.ran_dry
 
     def _advance(self, now: float) -> None:
         gap, self._last_pass = now - self._last_pass, now

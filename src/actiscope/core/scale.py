@@ -30,6 +30,10 @@ class Scale:
     decibels: bool = False
     gamma: float = 1.0
 
+    @property
+    def reach(self) -> float:
+        return max(abs(self.low), abs(self.high))
+
 
 def choose_scale(pane: Pane, stats: Stats, finite: NDArray[np.float64]) -> Scale:
     """`finite` is a fair sample of the tensor's finite values."""

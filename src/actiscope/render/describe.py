@@ -29,7 +29,7 @@ def describe(job: PaneJob, layout: Layout, screen: Screen) -> dict[str, Any]:
         "nan": stats.nan,
         "inf": stats.inf,
         "zeros": stats.zeros,
-        "kept": _kept_text(job, layout),
+        "notes": _shortfalls(job, layout),
         "zoom": job.pane.zoom,
         "labels": [
             (label.role, round(label.x), round(label.y), label.text)
@@ -84,7 +84,7 @@ def _slice_text(job: PaneJob, layout: Layout) -> str:
     return f"abs {text}" if job.stats.dtype.startswith("complex") else text
 
 
-def _kept_text(job: PaneJob, layout: Layout) -> str | None:
+def _shortfalls(job: PaneJob, layout: Layout) -> list[str]:
     """How the values on screen fall short of the tensor's own, if they do."""
     cut, notes = job.cut, []
     if not cut.exact:
@@ -93,4 +93,4 @@ def _kept_text(job: PaneJob, layout: Layout) -> str | None:
         notes.append(f"each cell is the peak of a {size} block")
     if not cut.covers(layout.shown):
         notes.append("only part was kept")
-    return "; ".join(notes) or None
+    return notes

@@ -23,6 +23,13 @@ from actiscope.ring.host import RingReader
 
 # The histogram and the colour limits come from at most this many values.
 _HISTOGRAM_VALUES = 16_384
+_FAINT = 4
+
+
+def _spread(values: NDArray[Any]) -> tuple[NDArray[np.float64], int]:
+    """The finite ones of some values from all over the array, and how many were drawn."""
+    drawn = real_values(values.reshape(-1)[:: spread_stride(values.size, _HISTOGRAM_VALUES)])
+    return drawn[np.isfinite(drawn)].astype(np.float64), drawn.size
 
 
 class _PaneDrawing:
@@ -30,13 +37,22 @@ class _PaneDrawing:
         self.job, self._screen = job, screen
         self._values = ring.view(job.values)
         self._layout = lay_out(job.form, job.pane, screen)
-        spread = (ring.view(job.sketch) if job.sketch else self._values).reshape(-1)
-        spread = real_values(spread[:: spread_stride(spread.size, _HISTOGRAM_VALUES)])
-        finite = spread[np.isfinite(spread)].astype(np.float64)
-        self._scale = choose_scale(job.pane, job.stats, finite)
-        self._table = colour_table(job.pane.colours, diverging=self._scale.diverging, screen=screen)
         self.description = describe(job, self._layout, screen)
-        self.description["legend"] = legend(job, self._scale, self._table, finite, spread.size)
+        finite, drawn = _spread(ring.view(job.sketch) if job.sketch else self._values)
+        self._scale = choose_scale(job.pane, job.stats, finite)
+        self._favour_faint_sample()
+        self._table = colour_table(job.pane.colours, diverging=self._scale.diverging, screen=screen)
+        self.description["legend"] = legend(job, self._scale, self._table, finite, drawn)
+
+    def _favour_faint_sample(self) -> None:
+        """Samples share a scale, unless this one would be blank on it, as a gradient often is."""
+        job, sample = self.job, self._layout.shown.samples
+        if job.form.samples > 1 and job.cut.covers(job.form.whole._replace(samples=sample)):
+            finite, _ = _spread(self._values[sample.start - job.cut.samples.start])
+            own, shared = choose_scale(job.pane, job.stats, finite), self._scale
+            if _FAINT * own.reach <= shared.reach:
+                self._scale = own
+                self.description["notes"].append("colours fit this faint sample")
 
     def point_at(self, x: float, y: float) -> None:
         job = self.job

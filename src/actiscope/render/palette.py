@@ -12,6 +12,8 @@ from actiscope.core.view import Screen
 # So many that neighbours differ by at most 1/255: painters may round to either.
 SHADES = 2048
 
+Colour = tuple[int, int, int]
+
 
 class Mark(IntEnum):
     UNDER = SHADES
@@ -25,10 +27,13 @@ class Mark(IntEnum):
 _NAN, _INF = (255, 0, 255), (0, 255, 0)
 _CYAN, _AMBER, _RED, _WHITE = (0, 235, 255), (255, 200, 0), (255, 40, 20), (255, 255, 255)
 
-# Name: cmap's name, the mark for values clipped below, and for those clipped above.
-_MAPS = {
+# The published maps with a dark centre tint zero, and stay nearly black for a long way around it.
+_ICE_AND_EMBER = ["#d3e6ff", "#66a9f2", "#2a5fa6", "#111111", "#a63c2c", "#f27d5e", "#ffdccf"]
+
+# Name: what cmap takes, the mark for values clipped below, and for those clipped above.
+_MAPS: dict[str, tuple[str | list[str], Colour, Colour]] = {
     "diverging on light": ("colorbrewer:RdBu_r", _CYAN, _AMBER),
-    "diverging on dark": ("crameri:berlin", _CYAN, _AMBER),
+    "diverging on dark": (_ICE_AND_EMBER, _CYAN, _AMBER),
     "viridis": ("bids:viridis", _WHITE, _RED),
     "inferno": ("bids:inferno", (40, 110, 255), _CYAN),
     "gray": ("matlab:gray", (40, 110, 255), _RED),
@@ -45,10 +50,10 @@ def colour_table(colours: str, *, diverging: bool, screen: Screen) -> NDArray[np
 
 
 @functools.lru_cache(maxsize=16)
-def _table(name: str, background: tuple[int, int, int]) -> NDArray[np.uint8]:
-    cmap_name, under, over = _MAPS[name]
+def _table(name: str, background: Colour) -> NDArray[np.uint8]:
+    colours, under, over = _MAPS[name]
     not_kept = (np.array(background) * 3 + 2 * 128) // 5
     table = np.full((len(Mark) + SHADES, 4), 255, np.uint8)
-    table[:SHADES, :3] = np.round(cmap.Colormap(cmap_name).lut(SHADES)[:, :3] * 255)
+    table[:SHADES, :3] = np.round(cmap.Colormap(colours).lut(SHADES)[:, :3] * 255)
     table[SHADES:, :3] = np.array([under, over, _NAN, _INF, not_kept, background])
     return table

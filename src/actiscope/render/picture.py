@@ -111,7 +111,7 @@ def real_values(values: NDArray[Any]) -> NDArray[Any]:
 def _as_float32(values: NDArray[Any], scale: Scale) -> tuple[NDArray[np.float32], float]:
     """Values near either end of float32's range are moved by a power of two, which is exact."""
     values = real_values(values)
-    _, exponent = math.frexp(max(abs(scale.low), abs(scale.high)))
+    _, exponent = math.frexp(scale.reach)
     gain = 1.0 if abs(exponent) < 60 else math.ldexp(1, min(max(-exponent, -1020), 1020))
     if gain != 1 or values.dtype == np.float64:
         wide = values.astype(np.float64)

@@ -56,5 +56,5 @@ def annotate(
         pen.text((left + 14, top + 18), text, ink, small)
         left += 26 + pen.textlength(text, small)
     # The built-in font has no multiplication sign.
-    pen.text((left, top + 18), (description["kept"] or "").replace("×", "x"), ink, small)
+    pen.text((left, top + 18), "; ".join(description["notes"]).replace("×", "x"), ink, small)
     return page

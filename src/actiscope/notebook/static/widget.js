@@ -47,13 +47,13 @@ var FIGURES = {
   shape: (pane) => pane.shape.join(" × ") || "scalar",
   dtype: (pane) => pane.dtype,
   device: (pane) => pane.device,
+  NaN: (pane) => count(pane.nan),
+  Inf: (pane) => count(pane.inf),
   min: (pane) => figure(pane.min),
   max: (pane) => figure(pane.max),
   mean: (pane) => figure(pane.mean),
   std: (pane) => figure(pane.std),
-  zeros: (pane) => percent(pane.zeros / pane.shape.reduce((a, b) => a * b, 1)),
-  NaN: (pane) => count(pane.nan),
-  Inf: (pane) => count(pane.inf)
+  zeros: (pane) => percent(pane.zeros / pane.shape.reduce((a, b) => a * b, 1))
 };
 var Figures = class {
   cells = /* @__PURE__ */ new Map();
@@ -108,7 +108,7 @@ var Footer = class {
     this.showMarks(pane?.legend.marks ?? []);
     const notes = [
       pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
-      pane?.kept,
+      ...pane?.notes ?? [],
       pane && update.squeezed && "coarser to suit the connection"
     ];
     write(this.notes, notes.filter(Boolean).join(" · "));
@@ -258,7 +258,7 @@ var Legend = class {
     write(this.low, `${figure(legend.low)} ${legend.unit}`.trim());
     write(this.high, `${figure(legend.high)} ${legend.unit}`.trim());
     const from = legend.estimatedFrom;
-    write(this.basis, from ? `estimated from ${count(from)} values` : "");
+    write(this.basis, from ? `estimate, n = ${count(from)}` : "");
   }
 };
 

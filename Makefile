@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench bundle environment
+
+demo: .venv/demo.stamp
+	$(BIN)/actiscope demo $(ARGS)
+
+test: environment
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: environment
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: environment js/node_modules
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd js && npm run --silent check
+	fresh=$$(mktemp -d) && (cd js && npm run --silent build -- --outdir=$$fresh) && \
+	  diff -rq $$fresh src/actiscope/notebook/static || \
+	  { echo "The bundle is out of date: run make bundle"; exit 1; }
+
+bundle: js/node_modules
+	cd js && npm run --silent format && npm run --silent build
+
+environment: .venv/test.stamp
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing actiscope, PyTorch and JupyterLab into .venv; this takes a few minutes."
+	$(INSTALL) --editable '.[demo]'
+	touch $@
+
+# The browser tests also run on ipykernel 6, from a folder of its own.
+.venv/test.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[test]'
+	$(INSTALL) --upgrade --no-deps --target .venv/ipykernel6 'ipykernel<7' nest_asyncio
+	touch $@
+
+js/node_modules: js/package-lock.json
+	cd js && npm ci --no-audit --no-fund
+	touch $@

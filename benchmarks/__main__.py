@@ -1,0 +1,20 @@
+"""python -m benchmarks [cost] [widget]: prints the table in docs/performance.md."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import cost, widget
+from tests.browser.jupyter import Server
+
+PARTS = {"cost": cost.measure, "widget": widget.measure}
+
+with tempfile.TemporaryDirectory() as home:
+    server = Server(Path(home))
+    try:
+        print("| Measure | Result |\n|---|---|")
+        for part in sys.argv[1:] or PARTS:
+            for measure, result in PARTS[part](server):
+                print(f"| {measure} | {result} |", flush=True)
+    finally:
+        server.close()

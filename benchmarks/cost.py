@@ -1,0 +1,42 @@
+"""What watching costs the training thread, in a real kernel."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.client import Client
+from tests.support import renderers
+
+SECONDS = 60
+
+
+def measure(server):
+    shutil.copy(Path(__file__).with_name("training.py"), server.folder)
+    for name, model in (("Digits CNN", "digits_cnn"), ("Small GPT", "small_gpt")):
+        client = Client(server)
+        start = f"import os, training; c = training.Comparison(training.{model})"
+        kernel = int(client.execute(f"{start}; print(os.getpid())"))
+        for state, visible in (("hidden", False), ("streaming", True)):
+            client.look(visible)
+            result = json.loads(client.execute(f"c.run_in_turns({SECONDS})"))
+            twin, watched = np.array(result["turns"]).transpose(1, 2, 0)
+            step = 1000 * twin[1].mean() / result["steps"]
+            cpu, wall = map(ratio, watched, twin)
+            yield f"{name} ({step:.0f} ms step), {state}", f"{cpu} CPU, {wall} wall"
+
+        client.frames.clear()
+        client.execute("c.run_alone(10)")
+        rate = (len(client.frames) - 1) / (client.frames[-1] - client.frames[0])
+        yield f"{name}, new passes shown at 960 × 540", f"{rate:.1f} a second"
+        (renderer,) = renderers(kernel)
+        yield f"{name}, `cpu` renderer, resident", f"{renderer.memory_info().rss / 1e6:.0f} MB"
+        server.end_kernels()
+
+
+def ratio(watched, twin):
+    """Of the totals, with its standard error over the turns."""
+    value = watched.sum() / twin.sum()
+    error = (watched - value * twin).std() / twin.mean() / len(twin) ** 0.5
+    return f"{value:.3f} ± {error:.3f}"

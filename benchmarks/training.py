@@ -1,0 +1,99 @@
+"""What runs in the kernel: a watched model, and an unwatched twin, in turns."""
+
+import copy
+import json
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import actiscope
+from actiscope.cli.quickstart import code_cells
+
+TURN_SECONDS = 0.25
+
+
+def digits_cnn():
+    """The quick start's model and data."""
+    names = {}
+    exec(code_cells()[0], names)
+
+    def batch():
+        rows = torch.randint(len(names["labels"]), (32,))
+        return names["images"][rows], names["labels"][rows]
+
+    return names["model"], batch, "conv2"
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        layers = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        self.mlp = nn.Sequential(*layers, nn.Dropout(0.1))
+
+    def forward(self, x):
+        heads = self.qkv(self.norm1(x)).unflatten(-1, (3, 4, -1)).permute(2, 0, 3, 1, 4)
+        attended = nn.functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = x + self.merge(attended.transpose(1, 2).flatten(2))
+        return x + self.mlp(self.norm2(x))
+
+
+def small_gpt():
+    """Four blocks of width 128, predicting the next byte of this file."""
+    blocks = [Block(128) for _ in range(4)]
+    model = nn.Sequential(nn.Embedding(256, 128), *blocks, nn.Linear(128, 256), nn.Flatten(0, 1))
+    windows = torch.tensor(list(Path(__file__).read_bytes())).unfold(0, 65, 1)
+
+    def batch():
+        rows = windows[torch.randint(len(windows), (8,))]
+        return rows[:, :-1], rows[:, 1:].flatten()
+
+    return model, batch, "2.mlp.1"
+
+
+class Trainer:
+    def __init__(self, model, batch):
+        self._model, self._batch = model, batch
+        self._optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def run(self, steps):
+        """The thread's CPU time, and the wall time."""
+        cpu, wall = time.thread_time(), time.perf_counter()
+        for _ in range(steps):
+            inputs, targets = self._batch()
+            self._optimizer.zero_grad()
+            nn.functional.cross_entropy(self._model(inputs), targets).backward()
+            self._optimizer.step()
+        return time.thread_time() - cpu, time.perf_counter() - wall
+
+
+class Comparison:
+    def __init__(self, make):
+        torch.set_num_threads(1)
+        model, batch, layer = make()
+        self.twin, self.watched = Trainer(copy.deepcopy(model), batch), Trainer(model, batch)
+        self.twin.run(10)
+        self.steps = max(round(TURN_SECONDS * 10 / self.twin.run(10)[1]), 1)
+        self.scope = actiscope.watch(model, renderer="cpu")
+        self.scope.select(layer)
+
+    def spend_credit(self):
+        while self.scope._source.status().on_credit or not self.scope.taps:
+            self.watched.run(self.steps)
+
+    def run_alone(self, seconds):
+        self.watched.run(round(self.steps * seconds / TURN_SECONDS))
+
+    def run_in_turns(self, seconds):
+        self.spend_credit()
+        self.watched.run(self.steps)  # a new cell gets one free survey
+        turns = []
+        for _ in range(round(seconds / TURN_SECONDS / 2)):
+            twin = self.twin.run(self.steps)
+            # The budget must not earn anything from the twin's turn.
+            self.scope._source._budget._last_pass += twin[1]
+            turns.append([twin, self.watched.run(self.steps)])
+        print(json.dumps({"steps": self.steps, "turns": turns}))

@@ -1,0 +1,41 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.browser.jupyter import CHROMIUM_ARGUMENTS, IPYKERNEL_6, Notebook, Server
+
+
+@pytest.fixture(scope="package")
+def browser():
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("no Chromium: apt-get install chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_ARGUMENTS)
+
+
+@pytest.fixture(scope="package")
+def server(browser, tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("jupyter"))
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def open_notebook(browser, server):
+    notebooks = []
+
+    def open_notebook(*cells, kernel="ipykernel7", **options):
+        if kernel == "ipykernel6" and not IPYKERNEL_6.exists():
+            pytest.skip("no ipykernel 6: make environment")
+        page = browser.new_page(viewport={"width": 1300, "height": 1700})
+        notebooks.append(Notebook(page, server, server.write_notebook(cells, kernel), **options))
+        return notebooks[-1]
+
+    yield open_notebook
+    for notebook in notebooks:
+        notebook.page.close()
+    server.end_kernels()
+    for name in ("stop", "conv2.pt"):
+        (server.folder / name).unlink(missing_ok=True)
+    assert not [error for each in notebooks for error in each.errors if "blob:" in error]

@@ -1,0 +1,48 @@
+import contextlib
+import os
+
+import hypothesis
+import pytest
+import torch
+
+import actiscope
+
+pytest.register_assert_rewrite("tests.support")
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail any skip but for want of a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips") and "gpu" not in item.path.parts[-2:]:
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _same_start():
+    os.environ.pop("ACTISCOPE_RENDERER", None)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def watch():
+    """actiscope.watch, surveying every step. The test fails if one of our hooks did."""
+    scopes = []
+    with contextlib.ExitStack() as stack:
+
+        def watch(*args, **options):
+            options = {"every": 1, "renderer": "cpu"} | options
+            scopes.append(stack.enter_context(actiscope.watch(*args, **options)))
+            return scopes[-1]
+
+        yield watch
+    for scope in scopes:
+        assert scope._source.status().problem is None
+        assert scope._viewer.problem is None

@@ -1,0 +1,91 @@
+import multiprocessing
+
+import numpy as np
+import pytest
+
+from actiscope.core.form import form_of
+from actiscope.core.stats import Stats
+from actiscope.core.view import Pane, Screen
+from actiscope.render.draw import draw
+from actiscope.render.jobs import Job, PaneJob
+from actiscope.render.numpy_painter import NumpyPainter
+from actiscope.ring.host import SLOTS, HostRing, RingReader, TornSlotError
+
+SHAPE = (256, 256)
+
+
+@pytest.fixture
+def ring():
+    ring = HostRing(2_000_000)
+    yield ring
+    ring.close()
+
+
+def test_a_held_block_is_never_overwritten(ring):
+    held = ring.claim().allocate((100,), "float32")
+    held.array[:] = 7
+    for _ in range(3 * SLOTS):
+        ring.claim().allocate((100,), "float32").array[:] = 0
+    reader = RingReader(ring.handle)
+    assert (reader.view(held.place) == 7).all()
+    reader.check(held.place)
+
+
+def test_a_full_ring_refuses_at_once_and_recovers(ring):
+    leases = [ring.claim() for _ in range(SLOTS)]
+    assert ring.claim() is None
+    leases.pop()
+    assert ring.claim() is not None
+
+
+def test_a_slot_does_not_spill_into_the_next(ring):
+    with pytest.raises(ValueError, match="do not fit"):
+        ring.claim().allocate((ring.slot_bytes + 1,), "uint8")
+
+
+def write_for_ever(ring, link):
+    """Fills slots with one number each and pins none, as fast as it can or a lap on request."""
+    number, racing = 0, True
+    while True:
+        number += 1
+        block = ring.claim().allocate(SHAPE, "float32")
+        block.array[:] = number
+        if not racing or link.poll():
+            racing = link.recv()
+            link.send((block.place, number))
+
+
+class Witness(NumpyPainter):
+    def paint(self, picture):
+        self.values = np.unique(picture.planes)
+        return super().paint(picture)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_reader_racing_a_writer_never_draws_a_torn_slot(ring):
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    writer = context.Process(target=write_for_ever, args=(ring, theirs))
+    writer.start()
+    reader, painter, form = RingReader(ring.handle), Witness(), form_of(SHAPE, False)
+    counts = dict.fromkeys(["min", "max", "mean", "std", "nan", "inf", "zeros"], 0)
+    stats = Stats(shape=SHAPE, dtype="", device="", step=0, pass_index=0, phase="", **counts)
+    drawn = torn = 0
+    try:
+        for attempt in range(5000):
+            ours.send(attempt % 4 != 0)
+            place, number = ours.recv()
+            pane = PaneJob(Pane(), stats, form, form.whole, place, None)
+            try:
+                draw(Job((pane,), Screen(120, 90), "fast"), reader, painter)
+            except TornSlotError:
+                torn += 1
+            else:
+                drawn += 1
+                assert painter.values.tolist() == [number]
+            if min(drawn, torn) >= 100:
+                break
+    finally:
+        writer.kill()
+        writer.join()
+    assert min(drawn, torn) >= 100, "the race must be both won and lost to mean anything"

@@ -1,0 +1,119 @@
+"""What many tests share."""
+
+import contextlib
+import functools
+import importlib
+import subprocess
+import sys
+import time
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from torch import nn
+
+# torch.optim deletes its own attribute for this module.
+optimizer_module = importlib.import_module("torch.optim.optimizer")
+
+
+def eventually(condition, timeout=30.0):
+    """The condition's first true value. The timeout only ends a test that has already failed."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def as_float64(tensor):
+    tensor = tensor.detach()
+    if tensor.is_complex():
+        return np.abs(tensor.to(torch.complex128).numpy())
+    return tensor.to(torch.float64).numpy()
+
+
+def assert_describes(stats, tensor):
+    """Against float64 NumPy."""
+    values = as_float64(tensor)
+    finite = values[np.isfinite(values)]
+    counts = (np.isnan(values).sum(), np.isinf(values).sum(), (values == 0).sum())
+    assert (stats.nan, stats.inf, stats.zeros) == counts
+    if not finite.size:
+        assert np.isnan([stats.min, stats.max, stats.mean, stats.std]).all()
+        return
+    slack = 1e-14 * np.abs(finite).max()
+    ends = (finite.min(), finite.max())
+    assert (stats.min, stats.max) == (
+        pytest.approx(ends, rel=1e-15) if tensor.is_complex() else ends
+    )
+    assert stats.mean == pytest.approx(finite.mean(), rel=1e-11, abs=slack)
+    assert stats.std == pytest.approx(finite.std(), rel=1e-11, abs=slack)
+
+
+def mlp(width=8):
+    layers = {"first": nn.Linear(4, width), "act": nn.ReLU(), "last": nn.Linear(width, 2)}
+    return nn.Sequential(OrderedDict(layers))
+
+
+def train(model, steps=1, optimizer=None):
+    optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(torch.randn(3, 4)).square().mean().backward()
+        optimizer.step()
+
+
+def hook_count(model):
+    """On the model, on every module, and on every optimizer."""
+    own = sum(len(m._forward_hooks) + len(m._forward_pre_hooks) for m in model.modules())
+    shared = (
+        nn.modules.module._global_forward_hooks,
+        nn.modules.module._global_forward_pre_hooks,
+        optimizer_module._global_optimizer_pre_hooks,
+        optimizer_module._global_optimizer_post_hooks,
+    )
+    return own + sum(map(len, shared))
+
+
+def renderers(pid=None):
+    """The renderer processes, self-tests included, that a process has started."""
+    found = []
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.Error):
+            found += [child] if "actiscope.render" in child.cmdline() else []
+    return found
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def rings(pid="self"):
+    """Every mapping and descriptor of a ring that a process holds."""
+    process = Path(f"/proc/{pid}")
+    names = (process / "maps").read_text().splitlines()
+    for descriptor in (process / "fd").iterdir():
+        with contextlib.suppress(OSError):
+            names.append(str(descriptor.readlink()))
+    return [name for name in names if "actiscope-ring" in name]
+
+
+def require_backend(backend):
+    probe = (
+        "import wgpu; print([a.info['backend_type'] for a in wgpu.gpu.enumerate_adapters_sync()])"
+    )
+    if backend not in _output_of(probe):
+        pytest.skip(
+            f"no {backend} driver: apt-get install libegl1 libgl1-mesa-dri mesa-vulkan-drivers"
+        )
+
+
+@functools.cache
+def _output_of(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
