@@ -30,6 +30,7 @@ class Client:
             binary = isinstance(data, bytes)
             message = deserialize_binary_message(data) if binary else json.loads(data)
             kind, content = message["header"]["msg_type"], message["content"]
+            answers = message["parent_header"].get("msg_id")
             if kind == "stream":
                 printed += content["text"]
             elif kind == "error":
@@ -38,9 +39,8 @@ class Client:
                 self._comm = content["comm_id"]
             elif kind == "comm_msg" and content["data"]["method"] == "custom":
                 self._confirm(content["data"]["content"])
-            elif content.get("execution_state") == "idle":
-                if message["parent_header"]["msg_id"] == request:
-                    return printed
+            elif content.get("execution_state") == "idle" and answers == request:
+                return printed
 
     def look(self, visible, answers=None):
         size = {"width": 960, "height": 540, "ratio": 1, "background": [255, 255, 255]}

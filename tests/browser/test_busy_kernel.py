@@ -30,8 +30,8 @@ def explore(notebook, scope):
 
     seventh = tiles.nth(7).bounding_box()
     notebook.page.mouse.move(seventh["x"] + 40, seventh["y"] + 50)
-    notebook.page.mouse.wheel(0, -480)
-    expect(scope.part("notes")).to_contain_text("zoom 4×")
+    notebook.page.mouse.wheel(0, -240)
+    expect(scope.part("notes")).to_contain_text("zoom 2×")
     assert tiles.count() < 12
     hovered = scope.hovered()
     assert hovered[1][:2] == [0, 7]

@@ -61,11 +61,11 @@ def test_controls(open_notebook):
     scope.point_at(0.5, 0.3)
     page.mouse.wheel(0, -720)
     expect(scope.part("notes")).to_contain_text("zoom")
-    labels = scope.part("labels").inner_text()
+    labels = scope.part("labels").inner_html()
     page.mouse.down()
     scope.point_at(0.05, 0.95)
     page.mouse.up()
-    expect(scope.part("labels")).not_to_have_text(labels, use_inner_text=True)
+    eventually(lambda: scope.part("labels").inner_html() != labels)
     scope.image.dblclick()
     expect(scope.part("notes")).not_to_contain_text("zoom")
     assert scope.part("moment").inner_text() == frozen_at

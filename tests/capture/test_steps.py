@@ -118,6 +118,6 @@ def test_nan_at_the_root_forces_the_next_survey(watch):
     model = mlp()
     scope = watch(model, every=1000)
     with torch.no_grad():
-        for value in [1, 1, 1, torch.nan, torch.nan, torch.nan]:
+        for value in [1.0, 1.0, 1.0, torch.nan, torch.nan, torch.nan]:
             model(torch.full((4,), value))
     assert (scope.stats("first").pass_index, scope.stats("first").nan) == (4, 8)

@@ -156,3 +156,10 @@ def test_two_panes_stand_side_by_side(render):
     left, right = normal(5, 6), normal(7, 8)
     both, _ = render(left, right, screen=Screen(800, 300))
     np.testing.assert_array_equal(both, np.hstack([render(left)[0], render(right)[0]]))
+
+
+def test_many_kernels_form_a_table_of_outputs_by_inputs(render):
+    _, described = render(normal(1, 64, 32, 3, 3), screen=Screen())
+    last = {role: int(text) for role, _, _, text in described["labels"]}
+    assert 55 < last["row"] < 64
+    assert 28 < last["column"] < 32

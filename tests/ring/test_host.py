@@ -48,7 +48,7 @@ def write_for_ever(ring, link):
     number, racing = 0, True
     while True:
         number += 1
-        block = ring.claim().allocate(SHAPE, "float32")
+        block = ring.claim().allocate((1, 1, *SHAPE), "float32")
         block.array[:] = number
         if not racing or link.poll():
             racing = link.recv()

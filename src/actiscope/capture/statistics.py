@@ -9,8 +9,9 @@ from torch import Tensor
 
 from actiscope.capture.tensors import in_memory_order
 
-# On the CPU a chunk stays in cache. Each chunk on a GPU costs a few syncs.
-_CPU_CHUNK, _DEVICE_CHUNK = 1 << 16, 1 << 22
+# On the CPU a chunk stays in cache, and is too small for torch to share between threads, which
+# stall at every operation on a busy machine. Each chunk on a GPU costs a few syncs.
+_CPU_CHUNK, _DEVICE_CHUNK = (1 << 15) - 64, 1 << 22
 # Raw moments lose digits when the mean dwarfs the spread; past this ratio, centre first.
 _MOST_CANCELLATION = 1e3
 
@@ -72,10 +73,15 @@ def _widen(chunk: Tensor) -> Tensor:
 
 def _moments(values: Tensor) -> tuple[float, float]:
     """The mean, and the sum of squares about it."""
-    total, raw = float(values.sum()), float(values.dot(values))
+    total, raw = float(values.sum()), _sum_of_squares(values)
     mean = total / values.numel()
     squares = raw - total * mean
     if not raw < squares * _MOST_CANCELLATION:
-        centred = values - mean
-        squares = float(centred.dot(centred))
+        squares = _sum_of_squares(values - mean)
     return mean, squares
+
+
+def _sum_of_squares(values: Tensor) -> float:
+    # Not dot, which is quicker but goes to BLAS and its threads.
+    length = float(torch.linalg.vector_norm(values))
+    return length * length

@@ -8,7 +8,7 @@ from actiscope.core.form import Form
 from actiscope.core.layout import Axis, Layout
 
 # In CSS pixels.
-_ROW_SPACING, _COLUMN_SPACING, _LINE_HEIGHT = 22, 44, 13
+_ROW_SPACING, _COLUMN_SPACING, _LINE_HEIGHT, _DIGIT_WIDTH = 22, 44, 13, 7
 
 
 class Label(NamedTuple):
@@ -42,7 +42,9 @@ def labels_for(form: Form, layout: Layout, ratio: float) -> list[Label]:
             for at, column in _tile_ticks(x, _COLUMN_SPACING * ratio)
         ]
     return [Label("row", left, at, text) for at, text in down] + [
-        Label("column", at, top, text) for at, text in across
+        Label("column", at, top, text)
+        for at, text in across
+        if at + (len(text) / 2 - 1) * _DIGIT_WIDTH * ratio <= x.high
     ]
 
 

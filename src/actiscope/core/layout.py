@@ -21,6 +21,7 @@ _MARGIN_LEFT, _MARGIN_TOP, _MARGIN_END = 40, 20, 8
 _STRETCHED_CELL = 56  # a matrix fills the screen, but a cell is not stretched past this
 _LARGEST_CELL = 96  # zoom stops here
 _WIDEST_TILE = 4  # a thinner tile than 4:1 is stretched
+_TABLE_SIDE = 16  # tiles
 
 
 class _Spacing(NamedTuple):
@@ -125,7 +126,7 @@ def lay_out(form: Form, pane: Pane, screen: Screen) -> Layout:
 
     if tiles == 1 and not form.tile_axes:
         across, spacing = 1, _SPACINGS[-1]
-        fit_x, fit_y = _fit_matrix(rows, columns, width, height, _STRETCHED_CELL * ratio)
+        fit_x, fit_y = _fit_matrix(rows, columns, width, height, ratio)
     else:
         group = form.tiles_per_channel if pane.channel is None else 1
         across, spacing, fit_x, fit_y = _fit_grid(tiles, group, rows, columns, width, height, ratio)
@@ -148,9 +149,10 @@ def lay_out(form: Form, pane: Pane, screen: Screen) -> Layout:
 
 
 def _fit_matrix(
-    rows: int, columns: int, width: int, height: int, stretch: float
+    rows: int, columns: int, width: int, height: int, ratio: float
 ) -> tuple[float, float]:
-    cell_x, cell_y = width / columns, height / rows
+    cell_x, cell_y = (min(cell, _LARGEST_CELL * ratio) for cell in (width / columns, height / rows))
+    stretch = _STRETCHED_CELL * ratio
     return min(cell_x, max(cell_y, stretch)), min(cell_y, max(cell_x, stretch))
 
 
@@ -174,11 +176,17 @@ def _fit_grid(
         tile_width = float(widths[best])
         if min(tile_width, 2 * tile_width / aspect) > spacing.smallest_tile * ratio:
             break
+    if spacing is not _LABELLED and min(group, tiles // group) >= _TABLE_SIDE:
+        # A convolution's kernels read best as what they are: a table of outputs by inputs.
+        cell_x, cell_y = _fit_matrix(tiles // group * rows, group * columns, width, height, ratio)
+        spacing = _spacing_for(min(cell_x * columns, cell_y * rows) / ratio, _SPACINGS[1:])
+        gap_x, gap_y = round(spacing.gap_x * ratio), round(spacing.gap_y * ratio)
+        return group, spacing, cell_x - gap_x / columns, cell_y - gap_y / rows
     return int(across[best]), spacing, tile_width / columns, tile_width / aspect / rows
 
 
-def _spacing_for(tile_size: float) -> _Spacing:
-    return next(spacing for spacing in _SPACINGS if tile_size > spacing.smallest_tile)
+def _spacing_for(tile_size: float, among: tuple[_Spacing, ...] = _SPACINGS) -> _Spacing:
+    return next(spacing for spacing in among if tile_size > spacing.smallest_tile)
 
 
 def _crisp(cell: float, length: int) -> float:

@@ -141,6 +141,8 @@ class PassReader:
         for address in addresses:
             if (pane := self._focus.get((address.tap, kind))) is not None:
                 self._stage(address, pane, sample, tensor)
+        if self._moment.pass_index == 0:
+            self._outlets.changed()  # a large model's first survey can take seconds
 
     def _describe(self, kind: str, original: Tensor, tensor: Tensor) -> Sample:
         moment, shape = self._moment, tuple(tensor.shape)
