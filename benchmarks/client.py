@@ -21,6 +21,7 @@ class Client:
         self._comm = None
         self.frames = []  # the time at which each new pass arrived
         self._last_pass = None
+        self._confirmed_at = 0.0
 
     def execute(self, code):
         """What the code printed. Frames are confirmed meanwhile."""
@@ -48,12 +49,15 @@ class Client:
 
     def _confirm(self, update):
         if update["type"] == "roll call":
-            return self.look(True, update["index"])
+            self.look(True, update["index"])
+            return
         moment = update["panes"][0]["moment"]
         if moment and moment["pass"] != self._last_pass:
             self._last_pass = moment["pass"]
             self.frames.append(time.monotonic())
-        return self._tell(type="seen", index=update["index"], delay=0)
+        if time.monotonic() > self._confirmed_at + 0.09:  # as js/src/link.ts does
+            self._confirmed_at = time.monotonic()
+            self._tell(type="seen", index=update["index"], delay=0)
 
     def _tell(self, **request):
         data = {"method": "custom", "content": {"view": "benchmark", **request}}

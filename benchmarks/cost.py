@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.client import Client
 from tests.support import renderers
 
-SECONDS = 60
+SECONDS = 40
 
 
 def measure(server):

@@ -95,5 +95,6 @@ class Comparison:
             twin = self.twin.run(self.steps)
             # The budget must not earn anything from the twin's turn.
             self.scope._source._budget._last_pass += twin[1]
+            self.scope._source._budget._focus_due += twin[1]
             turns.append([twin, self.watched.run(self.steps)])
         print(json.dumps({"steps": self.steps, "turns": turns}))

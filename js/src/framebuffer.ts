@@ -14,14 +14,19 @@ declare const createFrameBuffer: () => {
   render(context: { el: HTMLElement }): void;
 };
 
+interface Picture {
+  frame: Frame;
+  image: DataView;
+  mimetype: string | null;
+}
+
 export class FrameBuffer {
   readonly wrapper: HTMLElement;
   readonly image: HTMLImageElement;
   readonly close: () => void;
   private feed: (message: unknown, buffers: DataView[]) => void = () => {};
-  /** By the index of the image that each is waiting for. */
-  private readonly waiting = new Map<number, Frame>();
-  private loading = 0;
+  private loading: Picture | null = null;
+  private next: Picture | null = null;
 
   /** `onShown` is called as each image appears, so that the text never runs ahead of it. */
   constructor(
@@ -38,9 +43,7 @@ export class FrameBuffer {
         on: (event: string, listener: FrameBuffer["feed"]) => {
           if (event === "msg:custom") this.feed = listener;
         },
-        set: (name: string, value: { index: number }) => {
-          if (name === "_frame_feedback") this.loading = value.index;
-        },
+        set: () => {},
         save_changes: () => {},
         send: onEvent,
       },
@@ -49,28 +52,36 @@ export class FrameBuffer {
     this.wrapper = parent.querySelector(".renderview-wrapper") as HTMLElement;
     this.image = parent.querySelector("img") as HTMLImageElement;
     this.image.addEventListener("load", () => this.loaded());
+    this.image.addEventListener("error", () => this.loaded());
   }
 
   show(frame: Frame, image: DataView | undefined): void {
-    const last = [...this.waiting.keys()].at(-1);
-    if (image) {
-      this.waiting.set(frame.update.index, frame);
-      // jupyter_rfb takes the whole of the underlying buffer.
-      const own = image.buffer.slice(image.byteOffset, image.byteOffset + image.byteLength);
-      this.feed(frame.update, [new DataView(own)]);
-    } else if (last !== undefined) {
-      this.waiting.set(last, frame);
+    if (!image) {
+      const latest = this.next ?? this.loading;
+      if (latest) latest.frame = frame;
+      else this.onShown(frame);
+    } else if (this.loading) {
+      // A page that has fallen behind skips to the newest.
+      this.next = { frame, image, mimetype: frame.update.mimetype };
     } else {
-      this.onShown(frame);
+      this.load({ frame, image, mimetype: frame.update.mimetype });
     }
   }
 
+  private load(picture: Picture): void {
+    this.loading = picture;
+    const { buffer, byteOffset, byteLength } = picture.image;
+    // jupyter_rfb takes the whole of the underlying buffer.
+    const own = new DataView(buffer.slice(byteOffset, byteOffset + byteLength));
+    this.feed({ type: "framebufferdata", mimetype: picture.mimetype }, [own]);
+  }
+
   private loaded(): void {
-    if (!this.image.complete) return;
-    const frame = this.waiting.get(this.loading);
-    for (const index of this.waiting.keys()) {
-      if (index <= this.loading) this.waiting.delete(index);
-    }
-    if (frame) this.onShown(frame);
+    // The first image is jupyter_rfb's own placeholder.
+    if (!this.loading || !this.image.src.startsWith("blob:")) return;
+    const [shown, next] = [this.loading, this.next];
+    this.loading = this.next = null;
+    this.onShown(shown.frame);
+    if (next) this.load(next);
   }
 }

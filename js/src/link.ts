@@ -4,12 +4,16 @@ import type { Frame, Model, PaneDescription, Request, RollCall, Update } from ".
 
 /** Seconds a second by which the two machines' clocks are allowed to drift apart. */
 const DRIFT = 0.001;
+/** Each confirmation takes the kernel some time with the GIL, so one stands for several frames. */
+const CONFIRM_MS = 90;
 
 export class Link {
   private readonly name = Math.random().toString(36).slice(2);
   /** The least that arrival time minus sending time has been: clock offset plus latency. */
   private quickest = Number.POSITIVE_INFINITY;
   private heardAt = 0;
+  private unconfirmed: Frame | null = null;
+  private resting = false;
 
   constructor(
     private readonly model: Model,
@@ -26,6 +30,18 @@ export class Link {
     } catch {
       // The kernel has gone; the picture's growing age says so.
     }
+  }
+
+  confirm(frame: Frame | null): void {
+    this.unconfirmed = frame;
+    if (!frame || this.resting) return;
+    this.send({ type: "seen", index: frame.update.index, delay: frame.delay });
+    this.unconfirmed = null;
+    this.resting = true;
+    setTimeout(() => {
+      this.resting = false;
+      this.confirm(this.unconfirmed);
+    }, CONFIRM_MS);
   }
 
   close(): void {

@@ -31,6 +31,7 @@ export interface Update {
   view: string;
   index: number;
   timestamp: number;
+  mimetype: string | null;
   /** The picture's size, in the device pixels that labels are placed in. */
   size: [number, number];
   panes: PaneHeading[];

@@ -90,7 +90,7 @@ export class View {
 
   private show(frame: Frame): void {
     this.frame = frame;
-    this.link.send({ type: "seen", index: frame.update.index, delay: frame.delay });
+    this.link.confirm(frame);
     this.header.show(frame, Boolean(this.model.get("closed")));
     this.overlay.show(frame);
     this.legend.show(frame.pane?.legend);

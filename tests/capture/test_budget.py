@@ -23,13 +23,13 @@ class Clock:
 
 
 @pytest.mark.parametrize("share", [0.01, 0.1])
-def test_a_second_of_credit_and_then_the_share(share):
+def test_a_second_of_credit_and_then_half_the_share(share):
     clock = Clock(share)
     assert all(clock.run(0.01, 0.02) for _ in range(50))
     for _ in range(30_000):
         clock.run(0.01, 0.02)
-    assert 0.02 * clock.surveys.total() == pytest.approx(1 + share * clock.now, abs=0.03)
-    assert clock.budget.cost == pytest.approx(share, rel=0.3)
+    assert 0.02 * clock.surveys.total() == pytest.approx(1 + share / 2 * clock.now, abs=0.03)
+    assert clock.budget.cost == pytest.approx(share / 2, rel=0.3)
     assert not clock.budget.on_credit
 
 

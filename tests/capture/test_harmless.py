@@ -159,7 +159,7 @@ def test_torch_func_gives_the_same_and_the_tap_says_why_it_is_empty(watch):
 def test_a_failing_hook_is_reported_and_training_goes_on(monkeypatch):
     model = mlp()
     before = model.first.weight.clone()
-    monkeypatch.setattr("actiscope.live.reader.measure", lambda _: 1 / 0)
+    monkeypatch.setattr("actiscope.live.reader.keep", lambda *_: 1 / 0)
     with actiscope.watch(model) as scope:
         train(model, 3)
         assert "ZeroDivisionError" in scope._source.status().problem

@@ -77,7 +77,7 @@ def test_between_samples_only_the_root_has_hooks_until_training_goes_around_it(w
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     scope = watch(model)
     train(model, 2, optimizer)
-    assert hook_count(model) == 2 + 2  # on the root, and on optimizers
+    assert hook_count(model) == 2 + 1  # on the root, and on optimizers
 
     train(model.forward, 3, optimizer)
     assert scope.stats("last").step == 4
@@ -114,7 +114,8 @@ def test_every_counts_steps_or_with_no_optimizer_passes(watch):
     assert scope.stats("last").step == 20
 
 
-def test_nan_at_the_root_forces_the_next_survey(watch):
+def test_nan_at_the_root_forces_the_next_survey(watch, monkeypatch):
+    monkeypatch.setattr("actiscope.capture.watcher._CHECK_INTERVAL", 0)
     model = mlp()
     scope = watch(model, every=1000)
     with torch.no_grad():

@@ -7,7 +7,7 @@ from actiscope.notebook.stream import Plan, Stream, Wanted
 from actiscope.render.jobs import Image
 
 
-def offer(stream, now, picture, choice="a", text=None, size=50_000, **options):
+def offer(stream, now, picture, choice="a", text=None, size=140_000, **options):
     """The plan, if something was sent. The time stands in for the index."""
     wanted = Wanted(choice, picture, text)
     plan = stream.plan(wanted, now, **options)
@@ -18,13 +18,18 @@ def offer(stream, now, picture, choice="a", text=None, size=50_000, **options):
     return plan
 
 
-def test_two_frames_wait_for_a_confirmation_but_a_choice_goes_ahead():
+def test_two_large_frames_wait_for_a_confirmation_but_a_choice_goes_ahead():
     stream = Stream(Screen())
     assert [bool(offer(stream, t / 10, t)) for t in range(4)] == [True, True, False, False]
     assert offer(stream, 0.5, 5, choice="b")
     assert not offer(stream, 0.6, 6, choice="c")
     stream.confirm(0.5, 0, 0.7)
     assert offer(stream, 0.7, 7, choice="c")
+
+
+def test_small_frames_do_not_pile_up_either():
+    stream = Stream(Screen())
+    assert sum(bool(offer(stream, t / 10, t, size=100)) for t in range(20)) == 6
 
 
 def test_a_hidden_view_is_sent_nothing():
@@ -48,7 +53,7 @@ def test_frames_follow_the_speed_of_the_link():
         for _ in range(6):
             now += 1
             size = offer(stream, now, now).max_bytes
-            stream.confirm(now, 50_000 / rate, now)
+            stream.confirm(now, 140_000 / rate, now)
         assert size / rate == pytest.approx(0.13, rel=0.01)
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from actiscope.capture.keeping import keep
 from actiscope.capture.statistics import measure
 from actiscope.core.form import form_of
-from actiscope.core.stats import Stats
+from actiscope.core.stats import Identity
 from actiscope.core.view import Pane, Screen
 from actiscope.render.draw import draw
 from actiscope.render.jobs import Job, PaneJob
@@ -35,11 +35,12 @@ def render():
                 form_of(array.shape, True),
                 Pane(**choices),
             )
-            about = {"dtype": str(array.dtype), "device": "cpu", "phase": "", "step": 0}
-            stats = Stats(shape=array.shape, pass_index=0, **about, **measure(tensor)._asdict())
+            identity = Identity(array.shape, str(array.dtype), "cpu", 0, 0, "train")
             kept = keep(tensor, form, form.select(pane.sample), limit, lease.allocate)
             sketch = kept.sketch and kept.sketch.place
-            panes.append(PaneJob(pane, stats, form, kept.cut, kept.values.place, sketch))
+            panes.append(
+                PaneJob(pane, identity, measure(tensor), form, kept.cut, kept.values.place, sketch)
+            )
         work = Job(tuple(panes), screen, "best")._replace(**dict(job))
         image, description = draw(work, reader, NumpyPainter())
         render.image = image

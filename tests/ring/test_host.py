@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from actiscope.core.form import form_of
-from actiscope.core.stats import Stats
+from actiscope.core.stats import Identity
 from actiscope.core.view import Pane, Screen
 from actiscope.render.draw import draw
 from actiscope.render.jobs import Job, PaneJob
@@ -68,14 +68,13 @@ def test_a_reader_racing_a_writer_never_draws_a_torn_slot(ring):
     writer = context.Process(target=write_for_ever, args=(ring, theirs))
     writer.start()
     reader, painter, form = RingReader(ring.handle), Witness(), form_of(SHAPE, False)
-    counts = dict.fromkeys(["min", "max", "mean", "std", "nan", "inf", "zeros"], 0)
-    stats = Stats(shape=SHAPE, dtype="", device="", step=0, pass_index=0, phase="", **counts)
+    identity = Identity(SHAPE, "float32", "cpu", 0, 0, "train")
     drawn = torn = 0
     try:
         for attempt in range(5000):
             ours.send(attempt % 4 != 0)
             place, number = ours.recv()
-            pane = PaneJob(Pane(), stats, form, form.whole, place, None)
+            pane = PaneJob(Pane(), identity, None, form, form.whole, place, None)
             try:
                 draw(Job((pane,), Screen(120, 90), "fast"), reader, painter)
             except TornSlotError:

@@ -8,6 +8,8 @@ from actiscope.core.names import TRAIN
 
 # Runs go wrong early and fast, so every pass is surveyed until this much has been spent.
 _TRAIN_CREDIT, _OTHER_CREDIT = 1.0, 0.25
+# The rest of the budget pays for what no timer sees: the triggers, and the caches a survey evicts.
+_SURVEY_PART = 0.5
 _FOCUS_INTERVAL = 1 / 30
 _FOCUS_FACTOR = 3
 _FOCUS_CREDIT = 0.01
@@ -124,7 +126,7 @@ class Budget:
             usual = 0.0 if math.isinf(self._usual_gap) else self._usual_gap
             self._usual_gap = max(gap, 0.98 * usual)
         running = self._running
-        running.credit = min(running.credit + gap * self._share, running.most)
+        running.credit = min(running.credit + gap * self._share * _SURVEY_PART, running.most)
         refill = gap * self._share * _FOCUS_FACTOR
         self._focus_credit = min(self._focus_credit + refill, _FOCUS_CREDIT)
         self._elapsed[0] += gap

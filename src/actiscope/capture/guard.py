@@ -1,6 +1,7 @@
 """The wall between our hooks and training: errors stop here, and the time is counted."""
 
 import os
+import weakref
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Protocol
@@ -13,12 +14,11 @@ class Payer(Protocol):
 class Guard:
     def __init__(self, meter: Callable[[float], None], failed: Callable[[Exception], None]) -> None:
         self._meter, self._failed = meter, failed
-        self._process = os.getpid()
         self.closed = False
+        _guards.add(self)
 
     def run(self, work: Callable[..., None], payer: Payer | None, *args: Any) -> None:
-        # A forked DataLoader worker inherits the hooks, and must not write to the shared ring.
-        if self.closed or os.getpid() != self._process:
+        if self.closed:
             return
         start = perf_counter()
         try:
@@ -29,3 +29,13 @@ class Guard:
         self._meter(spent)
         if payer is not None:
             payer.charge(spent)
+
+
+def _close_all() -> None:
+    for guard in _guards:
+        guard.closed = True
+
+
+_guards: weakref.WeakSet[Guard] = weakref.WeakSet()
+# A forked DataLoader worker inherits the hooks, and must not write to the shared ring.
+os.register_at_fork(after_in_child=_close_all)

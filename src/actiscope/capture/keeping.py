@@ -7,19 +7,13 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from actiscope.capture.tensors import dtype_name, in_memory_order
+from actiscope.capture.tensors import dtype_name, in_memory_order, numpy_compatible
 from actiscope.core.form import Cut, Form, plan_cut, spread_stride
 from actiscope.core.sample import Block, Kept
 
 Allocate = Callable[[tuple[int, ...], DTypeLike], Block]
 
 _SKETCH_VALUES = 16_384
-# NumPy lacks these; the wider type holds every value exactly.
-_WIDER = {
-    torch.bfloat16: torch.float32,
-    torch.complex32: torch.complex64,
-    **{getattr(torch, name): torch.float32 for name in dir(torch) if name.startswith("float8_")},
-}
 _WITHOUT_AMAX = (torch.uint16, torch.uint32, torch.uint64)
 
 
@@ -28,14 +22,14 @@ def on_heap(shape: tuple[int, ...], dtype: DTypeLike) -> Block:
 
 
 def whole_bytes(tensor: Tensor) -> int:
-    return tensor.numel() * _kept_dtype(tensor).itemsize
+    return tensor.numel() * numpy_compatible(tensor.dtype).itemsize
 
 
 def keep(tensor: Tensor, form: Form, wanted: Cut, limit: int, allocate: Allocate) -> Kept | None:
     """As much around `wanted` as fits in `limit` bytes; None if that is next to nothing."""
     if whole_bytes(tensor) <= limit:
         return Kept(form.whole, _copy(tensor, form.whole.shape, allocate), None)
-    room = limit // _kept_dtype(tensor).itemsize
+    room = limit // numpy_compatible(tensor.dtype).itemsize
     if room < 16:
         return None
     sketch = _spread(tensor, min(_SKETCH_VALUES, room // 8))
@@ -48,12 +42,8 @@ def keep(tensor: Tensor, form: Form, wanted: Cut, limit: int, allocate: Allocate
     return Kept(cut, _copy(part, cut.shape, allocate), _copy(sketch, (len(sketch),), allocate))
 
 
-def _kept_dtype(tensor: Tensor) -> torch.dtype:
-    return _WIDER.get(tensor.dtype, tensor.dtype)
-
-
 def _copy(tensor: Tensor, shape: tuple[int, ...], allocate: Allocate) -> Block:
-    name = dtype_name(_kept_dtype(tensor))
+    name = dtype_name(numpy_compatible(tensor.dtype))
     block = allocate(shape, name)
     torch.from_numpy(block.array.reshape(tensor.shape)).copy_(tensor)
     return block
@@ -71,7 +61,7 @@ def _spread(tensor: Tensor, count: int) -> Tensor:
 def _peaks(part: Tensor, steps: list[int]) -> Tensor:
     """The value of largest magnitude in each block. NaN wins, since amax passes it on."""
     if part.dtype != torch.bfloat16:
-        part = part.to(_kept_dtype(part))
+        part = part.to(numpy_compatible(part.dtype))
     if part.is_complex():
         part = part.abs()
     dtype = part.dtype

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch.optim import Optimizer
 
 from actiscope.capture.catalogue import Catalogue, Node
+from actiscope.capture.torch_internals import is_nested_update
 from actiscope.core.names import MAX_TURNS, TRAIN
 
 
@@ -23,10 +24,10 @@ class Moment(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _Counter:
+    may_nest: bool  # its step() overrides a working one
     size: int = -1  # how many parameters the optimizer had when `owns` was worked out
     owns: set[Node] = field(default_factory=set)
     updates: int = 0
-    updating: bool = False
     training_passes: int = 0  # the run's total at the last update
 
 
@@ -54,17 +55,13 @@ class Steps:
         self._passes += 1
         return Moment(entry.name, self._passes - 1, step, stepped, phase, turn)
 
-    def begin_update(self, optimizer: Optimizer) -> None:
-        counter = self._counters.get(optimizer) or self._counters.setdefault(optimizer, _Counter())
-        counter.updating = True
-
-    def end_update(self, optimizer: Optimizer) -> bool:
+    def count_update(self, optimizer: Optimizer) -> bool:
         """True if the model was updated with no training pass seen since the update before."""
-        counter = self._counters.get(optimizer)
-        # A step() that calls super().step() ends twice.
-        if counter is None or not counter.updating:
+        if (counter := self._counters.get(optimizer)) is None:
+            steps = sum("step" in vars(each) for each in type(optimizer).__mro__)
+            counter = self._counters[optimizer] = _Counter(may_nest=steps > 2)
+        if counter.may_nest and is_nested_update(optimizer):
             return False
-        counter.updating = False
         counter.updates += 1
         size = sum(len(group["params"]) for group in optimizer.param_groups)
         if size != counter.size:

@@ -13,6 +13,11 @@ from actiscope.capture.torch_internals import has_own_dispatch, is_transformed
 MAX_TENSORS = 16  # of one output
 _MAX_DEPTH, _MAX_ITEMS = 4, 64
 _MAX_DENSIFIED = 1 << 24
+_WIDER = {
+    torch.bfloat16: torch.float32,
+    torch.complex32: torch.complex64,
+    **{getattr(torch, name): torch.float32 for name in dir(torch) if name.startswith("float8_")},
+}
 
 TRANSFORMED = "It was computed inside a torch.func transform, where values cannot be read."
 
@@ -79,6 +84,11 @@ def quick_sum(tensor: Tensor) -> float | None:
     if tensor.is_cpu and tensor.dtype == torch.float16:
         return math.fsum(abs(float(end)) for end in tensor.aminmax())  # a true sum overflows
     return None
+
+
+def numpy_compatible(dtype: torch.dtype) -> torch.dtype:
+    """The dtype itself or, if NumPy lacks it, one that holds all its values exactly."""
+    return _WIDER.get(dtype, dtype)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

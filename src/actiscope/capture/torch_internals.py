@@ -11,8 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.fx import _symbolic_trace
+from torch.optim import Optimizer
 
 _MODULE_CALL = nn.Module._call_impl.__code__
+_UPDATE = Optimizer.profile_hook_step(print).__code__
+_UPDATE_DEPTH = 10  # frames: ours, then room for decorators between the two steps
 # torch numbers its hooks from zero up, so a negative key marks one of ours.
 _hidden_keys = itertools.count(-1, -1)
 
@@ -107,6 +110,19 @@ def is_inside(call: int, module: nn.Module | None, frame: FrameType | None) -> b
             return frame.f_locals["self"] is module
         frame = frame.f_back
     return False
+
+
+def is_nested_update(optimizer: Optimizer) -> bool:
+    """A step() that calls super().step() runs the step hooks twice. This is the inner time."""
+    updates = 0
+    frame: FrameType | None = sys._getframe(1)
+    for _ in range(_UPDATE_DEPTH):
+        if frame is None:
+            break
+        if frame.f_code is _UPDATE:
+            updates += not updates or frame.f_locals["self"] is optimizer
+        frame = frame.f_back
+    return updates > 1
 
 
 def keywords_of_current_call() -> dict[str, object]:

@@ -17,10 +17,7 @@ from typing import Protocol
 import torch
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.budget import Budget
@@ -30,6 +27,9 @@ from actiscope.capture.recording import Recording, Sink
 from actiscope.capture.steps import Moment, Steps
 from actiscope.capture.tensors import quick_sum, readable, tensors_in
 from actiscope.core.names import EVAL, TRAIN
+
+# Between looks for NaN in a model's output. Looking at every pass costs 1.5% of a 7 ms step.
+_CHECK_INTERVAL = 0.1
 
 
 class Listener(Protocol):
@@ -63,13 +63,11 @@ class Watcher:
         self._triggers: dict[Node, internals.HiddenHooks] = {}
         self._entries: set[Node] = set()
         self._not_finite: set[Node] = set()
+        self._checked_at: dict[Node, float] = {}
         # Both by thread.
         self._passes: dict[int, _Pass] = {}
         self._phases: dict[int, str | None] = {}
-        self._handles = [
-            register_optimizer_step_pre_hook(self._before_update),
-            register_optimizer_step_post_hook(self._after_update),
-        ]
+        self._on_update = register_optimizer_step_post_hook(self._after_update)
         self._arm()
 
     @contextlib.contextmanager
@@ -90,8 +88,7 @@ class Watcher:
 
     def close(self) -> None:
         self._guard.closed = True
-        for handle in self._handles:
-            handle.remove()
+        self._on_update.remove()
         while self._triggers:
             self._triggers.popitem()[1].remove()
         for thread in list(self._passes):
@@ -112,10 +109,6 @@ class Watcher:
     def _after(self, module: nn.Module, _args: tuple[object, ...], output: object) -> None:
         if not torch.compiler.is_compiling():
             self._guard.run(self._leave, None, output)
-
-    def _before_update(self, optimizer: Optimizer, *_: object) -> None:
-        if not torch.compiler.is_compiling():
-            self._guard.run(self.steps.begin_update, None, optimizer)
 
     def _after_update(self, optimizer: Optimizer, *_: object) -> None:
         if not torch.compiler.is_compiling():
@@ -138,7 +131,7 @@ class Watcher:
         phase = self._phases.get(thread) or (TRAIN if torch.is_grad_enabled() else EVAL)
         moment = self.steps.begin_pass(entry, phase)
         current = self._passes[thread] = _Pass(entry, id(frame), moment)
-        if not _in_cuda_graph() and (sink := self._listener.begin(moment, now)) is not None:
+        if (sink := self._listener.begin(moment, now)) is not None and not _in_cuda_graph():
             current.recording = Recording(self._catalogue, sink, self._guard, current.is_running)
             current.recording.open()
             current.recording.read_input(module, args)
@@ -167,18 +160,22 @@ class Watcher:
         self._passes.pop(thread, None)
 
     def _check_finite(self, current: _Pass, output: object) -> None:
+        entry, now = current.entry, perf_counter()
+        if now < self._checked_at.get(entry, -math.inf) + _CHECK_INTERVAL:
+            return
+        self._checked_at[entry] = now
         with internals.Undisturbed():
             first = next((readable(tensor) for _, tensor in tensors_in(output)), "")
             total = None if isinstance(first, str) else quick_sum(first)
         if total is None or math.isfinite(total):
-            self._not_finite.discard(current.entry)
-        elif current.entry not in self._not_finite:
-            self._not_finite.add(current.entry)
-            self._budget.alarm(current.moment.phase, perf_counter())
+            self._not_finite.discard(entry)
+        elif entry not in self._not_finite:
+            self._not_finite.add(entry)
+            self._budget.alarm(current.moment.phase, now)
 
     def _updated(self, optimizer: Optimizer) -> None:
         # Training is going on unseen, as through model.forward(x): look inside again.
-        if self.steps.end_update(optimizer) and self._entries:
+        if self.steps.count_update(optimizer) and self._entries:
             self._arm()
         self._listener.tick()
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from actiscope.core.figures import Figures, measure_array
 from actiscope.core.form import Cut, Form
-from actiscope.core.stats import Stats
+from actiscope.core.stats import Identity, Stats, stats_of
 
 
 class Place(NamedTuple):
@@ -43,12 +44,25 @@ class Kept:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
-    stats: Stats
+    identity: Identity
+    # None where the whole tensor was kept: measuring it is then left to whoever reads it, which
+    # is not the training thread.
+    figures: Figures | None
     form: Form
     turn: int
-    stepped: bool  # whether an optimizer or set_step stands behind stats.step
+    stepped: bool  # whether an optimizer or set_step stands behind the step
     taken_at: float  # time.perf_counter()
     kept: Kept | None
 
+    @property
+    def stats(self) -> Stats:
+        return stats_of(self.identity, self._measured())
+
     def without_values(self) -> "Sample":
-        return replace(self, kept=None)
+        return replace(self, figures=self._measured(), kept=None)
+
+    def _measured(self) -> Figures:
+        if self.figures is not None:
+            return self.figures
+        assert self.kept is not None
+        return measure_array(self.kept.values.array)

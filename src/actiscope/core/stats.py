@@ -1,6 +1,20 @@
 """The statistics of one tensor."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from actiscope.core.figures import Figures
+
+
+class Identity(NamedTuple):
+    """What is known of a tensor without reading its values."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    device: str
+    step: int
+    pass_index: int
+    phase: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,3 +38,7 @@ class Stats:
     step: int
     pass_index: int
     phase: str
+
+
+def stats_of(identity: Identity, figures: Figures) -> Stats:
+    return Stats(**identity._asdict(), **figures._asdict())

@@ -16,8 +16,8 @@ from actiscope.capture.tensors import dtype_name, quick_sum, readable
 from actiscope.capture.torch_internals import Undisturbed, version_of
 from actiscope.core.form import form_of
 from actiscope.core.names import ACTIVATION_KINDS, GRAD
-from actiscope.core.sample import Sample
-from actiscope.core.stats import Stats
+from actiscope.core.sample import Kept, Sample
+from actiscope.core.stats import Identity
 from actiscope.core.view import Pane
 from actiscope.live.run import Collector
 from actiscope.live.store import Address, Store
@@ -146,17 +146,10 @@ class PassReader:
 
     def _describe(self, kind: str, original: Tensor, tensor: Tensor) -> Sample:
         moment, shape = self._moment, tuple(tensor.shape)
-        stats = Stats(
-            shape=shape,
-            dtype=dtype_name(original.dtype),
-            device=str(tensor.device),
-            **measure(tensor)._asdict(),
-            step=moment.step,
-            pass_index=moment.pass_index,
-            phase=moment.phase,
-        )
+        about = (shape, dtype_name(original.dtype), str(tensor.device))
+        identity = Identity(*about, moment.step, moment.pass_index, moment.phase)
         form = form_of(shape, batched=kind in ACTIVATION_KINDS)
-        return Sample(stats, form, moment.turn, moment.stepped, perf_counter(), None)
+        return Sample(identity, None, form, moment.turn, moment.stepped, perf_counter(), None)
 
     def _survey_tensor(self, addresses: list[Address], original: Tensor, tensor: Tensor) -> Sample:
         first = addresses[0]
@@ -171,7 +164,7 @@ class PassReader:
             wanted = sample.form.select(self._survey_sample or 0)
             limit = min(self._allowance.limit(first), self._pane_bytes)
             kept = keep(tensor, sample.form, wanted, limit, on_heap)
-            sample = replace(sample, kept=kept)
+            sample = _with_values(sample, kept, tensor)
             sizes = (whole_bytes(tensor), kept.nbytes if kept else 0)
             if state:
                 self._seen[id(original)] = (weakref.ref(original), state, sample)
@@ -192,12 +185,19 @@ class PassReader:
         if self._lease is not None and address not in self._staged:
             wanted = sample.form.select(pane.sample, pane.channel, pane.region)
             kept = keep(tensor, sample.form, wanted, self._pane_bytes, self._lease.allocate)
-            self._staged[address] = replace(sample, kept=kept)
+            self._staged[address] = _with_values(sample, kept, tensor)
 
     def _publish_if_complete(self) -> None:
         if not self._awaited:
             self._lease = None
             _publish(self._outlets, self._staged)
+
+
+def _with_values(sample: Sample, kept: Kept | None, tensor: Tensor) -> Sample:
+    whole = kept is not None and kept.cut == sample.form.whole
+    return replace(
+        sample, kept=kept, figures=sample.figures or (None if whole else measure(tensor))
+    )
 
 
 def _publish(outlets: Outlets, staged: dict[Address, Sample]) -> None:

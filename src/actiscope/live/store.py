@@ -57,7 +57,7 @@ class Store:
         addresses = [Address(name, kind, phase, each) for each in turns]
         found = [table.get(each) for table in (self.focused, self.surveyed) for each in addresses]
         samples = [each for each in found if isinstance(each, Sample)]
-        samples.sort(key=lambda sample: -sample.stats.pass_index)
+        samples.sort(key=lambda sample: -sample.identity.pass_index)
         return samples or next((each for each in found if isinstance(each, str)), None)
 
     def drop_values(self) -> None:
@@ -65,7 +65,10 @@ class Store:
         merged = dict(self.surveyed)
         for address, sample in list(self.focused.items()):
             other = merged.get(address)
-            if not isinstance(other, Sample) or other.stats.pass_index < sample.stats.pass_index:
+            if (
+                not isinstance(other, Sample)
+                or other.identity.pass_index < sample.identity.pass_index
+            ):
                 merged[address] = sample
         self.focused = {}
         self.surveyed = {

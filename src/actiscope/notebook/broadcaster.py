@@ -147,9 +147,9 @@ class Broadcaster:
 def _heading(shown: Showing) -> dict[str, Any]:
     sample = shown.sample
     moment = sample and {
-        "phase": sample.stats.phase,
-        "step": sample.stats.step if sample.stepped else None,
-        "pass": sample.stats.pass_index,
+        "phase": sample.identity.phase,
+        "step": sample.identity.step if sample.stepped else None,
+        "pass": sample.identity.pass_index,
         "age": perf_counter() - sample.taken_at,
     }
     pane = shown.pane

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from actiscope.core.view import Screen
 from actiscope.render.jobs import Encoding, Image
 
-_WINDOW = 2  # unconfirmed messages; the user's own change may go ahead of one more
+# What may be unconfirmed: so many messages, or so many frames of the largest size allowed.
+_WINDOW_MESSAGES, _WINDOW_FRAMES = 6, 1.5
 _LEAST_INTERVAL, _TIMED_INTERVAL = 1 / 45, 0.5
 _STALLED_AFTER = 2.0
 # A frame may take this long on the link, so that a new choice never queues for long.
@@ -51,12 +52,12 @@ class Stream:
         chosen = sent is None or sent.choice != wanted.choice
         if not self.visible:
             return None
-        if not timed and len(self._unconfirmed) >= _WINDOW + chosen:
-            return _STALLED_AFTER if not self.stalled(now) else None
-        # The best of the last few, since a busy page makes single frames late.
-        size = (
-            max(int(max(self._rates) * _LINK_TIME), _LEAST_BYTES) if self._rates else _FIRST_BYTES
-        )
+        size = self._max_bytes()
+        # The user's own change may go ahead of one frame more.
+        crowded = len(self._unconfirmed) >= _WINDOW_MESSAGES + chosen
+        full = sum(self._unconfirmed.values()) >= (_WINDOW_FRAMES + chosen) * size
+        if not timed and (crowded or full):
+            return None if self.stalled(now) else _STALLED_AFTER
 
         due = self._sent_at + (_TIMED_INTERVAL if timed else _LEAST_INTERVAL)
         if sent is None or chosen or sent.picture != wanted.picture:
@@ -96,6 +97,12 @@ class Stream:
         if self.stalled(now):
             self._forget(index)
             self._sent, self._waiting_since = None, now
+
+    def _max_bytes(self) -> int:
+        if not self._rates:
+            return _FIRST_BYTES
+        # The best of the last few, since a busy page makes single frames late.
+        return max(int(max(self._rates) * _LINK_TIME), _LEAST_BYTES)
 
     def _forget(self, index: int) -> None:
         self._unconfirmed = {key: size for key, size in self._unconfirmed.items() if key > index}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from actiscope.core.labels import labels_for
 from actiscope.core.layout import Layout
 from actiscope.core.scale import Scale, shade, to_decibels
+from actiscope.core.stats import Stats
 from actiscope.core.view import Screen
 from actiscope.render.jobs import PaneJob
 from actiscope.render.palette import SHADES, Mark
@@ -17,8 +18,7 @@ _BINS = 64
 _GRADIENT_STOPS = 33
 
 
-def describe(job: PaneJob, layout: Layout, screen: Screen) -> dict[str, Any]:
-    stats = job.stats
+def describe(job: PaneJob, stats: Stats, layout: Layout, screen: Screen) -> dict[str, Any]:
     figures = {name: getattr(stats, name) for name in ("min", "max", "mean", "std")}
     return {
         "slice": _slice_text(job, layout),
@@ -39,10 +39,9 @@ def describe(job: PaneJob, layout: Layout, screen: Screen) -> dict[str, Any]:
 
 
 def legend(
-    job: PaneJob, scale: Scale, table: NDArray[np.uint8], finite: NDArray[np.float64], drawn: int
+    stats: Stats, scale: Scale, table: NDArray[np.uint8], finite: NDArray[np.float64], drawn: int
 ) -> dict[str, Any]:
     """`finite` holds the finite ones of the `drawn` values that stand for the whole tensor."""
-    stats = job.stats
     least, most = stats.min, stats.max
     if scale.decibels:
         finite = to_decibels(finite)
@@ -75,13 +74,13 @@ def _hex(colour: NDArray[np.uint8]) -> str:
 
 def _slice_text(job: PaneJob, layout: Layout) -> str:
     """The part on show, as Python would index it."""
-    form, index = job.form, [":"] * len(job.stats.shape)
+    form, index = job.form, [":"] * len(job.identity.shape)
     if form.sample_axes:
         index[0] = str(layout.shown.samples.start)
     if form.tile_axes and job.pane.channel is not None:
         index[len(form.sample_axes)] = str(form.tile_index(layout.shown.tiles.start)[0])
     text = f"[{', '.join(index)}]" if index else ""
-    return f"abs {text}" if job.stats.dtype.startswith("complex") else text
+    return f"abs {text}" if job.identity.dtype.startswith("complex") else text
 
 
 def _shortfalls(job: PaneJob, layout: Layout) -> list[str]:

@@ -8,9 +8,11 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from actiscope.core.figures import measure_array
 from actiscope.core.form import spread_stride
 from actiscope.core.layout import lay_out
 from actiscope.core.scale import choose_scale
+from actiscope.core.stats import stats_of
 from actiscope.core.view import Screen
 from actiscope.render.describe import describe, legend
 from actiscope.render.encode import encode, to_png
@@ -37,19 +39,20 @@ class _PaneDrawing:
         self.job, self._screen = job, screen
         self._values = ring.view(job.values)
         self._layout = lay_out(job.form, job.pane, screen)
-        self.description = describe(job, self._layout, screen)
+        self.stats = stats_of(job.identity, job.figures or measure_array(self._values))
+        self.description = describe(job, self.stats, self._layout, screen)
         finite, drawn = _spread(ring.view(job.sketch) if job.sketch else self._values)
-        self._scale = choose_scale(job.pane, job.stats, finite)
+        self._scale = choose_scale(job.pane, self.stats, finite)
         self._favour_faint_sample()
         self._table = colour_table(job.pane.colours, diverging=self._scale.diverging, screen=screen)
-        self.description["legend"] = legend(job, self._scale, self._table, finite, drawn)
+        self.description["legend"] = legend(self.stats, self._scale, self._table, finite, drawn)
 
     def _favour_faint_sample(self) -> None:
         """Samples share a scale, unless this one would be blank on it, as a gradient often is."""
         job, sample = self.job, self._layout.shown.samples
         if job.form.samples > 1 and job.cut.covers(job.form.whole._replace(samples=sample)):
             finite, _ = _spread(self._values[sample.start - job.cut.samples.start])
-            own, shared = choose_scale(job.pane, job.stats, finite), self._scale
+            own, shared = choose_scale(job.pane, self.stats, finite), self._scale
             if _FAINT * own.reach <= shared.reach:
                 self._scale = own
                 self.description["notes"].append("colours fit this faint sample")
@@ -93,7 +96,7 @@ def _draw(job: Job, ring: RingReader, painter: Painter) -> Drawing:
     image = None
     if job.encoding == "snapshot":
         pages: list[Any] = [
-            annotate(pane.paint(painter), pane.job, pane.description, screen)
+            annotate(pane.paint(painter), pane.job.pane, pane.stats, pane.description, screen)
             for pane in filter(None, panes)
         ]
         image = Image(to_png(PIL.Image.fromarray(np.hstack(pages))), "image/png")

@@ -2,9 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from actiscope.core.figures import Figures
 from actiscope.core.form import Cut, Form
 from actiscope.core.sample import Place
-from actiscope.core.stats import Stats
+from actiscope.core.stats import Identity
 from actiscope.core.view import Pane, Screen
 
 # "none" describes the picture without painting it; "snapshot" is a PNG with its text drawn in.
@@ -13,7 +14,8 @@ Encoding = Literal["none", "fast", "best", "snapshot"]
 
 class PaneJob(NamedTuple):
     pane: Pane
-    stats: Stats
+    identity: Identity
+    figures: Figures | None  # None: `values` is the whole tensor, for the renderer to measure
     form: Form
     cut: Cut
     values: Place

@@ -7,8 +7,8 @@ import PIL.Image
 from numpy.typing import NDArray
 from PIL import ImageDraw, ImageFont
 
-from actiscope.core.view import Screen
-from actiscope.render.jobs import PaneJob
+from actiscope.core.stats import Stats
+from actiscope.core.view import Pane, Screen
 
 _HEADER, _FOOTER, _INDENT = 30, 50, 12
 _BAR_WIDTH = 256
@@ -17,7 +17,7 @@ _LABELS = {"tile": ("ld", 0, -1), "row": ("rm", -4, 0), "column": ("md", 0, -2)}
 
 
 def annotate(
-    pixels: NDArray[np.uint8], job: PaneJob, description: dict[str, Any], screen: Screen
+    pixels: NDArray[np.uint8], pane: Pane, stats: Stats, description: dict[str, Any], screen: Screen
 ) -> PIL.Image.Image:
     size = (screen.width, _HEADER + screen.height + _FOOTER)
     page = PIL.Image.new("RGB", size, screen.background)
@@ -26,8 +26,7 @@ def annotate(
     ink = (220, 220, 220) if screen.dark else (40, 40, 40)
     small, large = ImageFont.load_default(11), ImageFont.load_default(14)
 
-    stats = job.stats
-    title = f"{job.pane.tap}   {job.pane.kind} {description['slice']}"
+    title = f"{pane.tap}   {pane.kind} {description['slice']}"
     pen.text((_INDENT, 8), title, ink, large)
     moment = f"{stats.phase}   step {stats.step}   pass {stats.pass_index}"
     pen.text((screen.width - _INDENT, 8), moment, ink, large, "ra")

@@ -13,6 +13,7 @@ from actiscope.viewer.child import Child, ChildError
 _CHOICES = ("auto", "gpu", "cpu")
 _BACKENDS = ("Metal",) if sys.platform == "darwin" else ("OpenGL", "Vulkan")
 _START_TIMEOUT, _DRAW_TIMEOUT = 60.0, 20.0
+_TEST_DELAY = 3.0
 _MOST_CRASHES = 3
 
 # By whether a software adapter will do. Re-running a cell need not wait for a driver again.
@@ -45,6 +46,7 @@ class Renderer:
         self._child_backend: str | None = None
         self._tester: Child | None = None
         self._testing: threading.Thread | None = None
+        self._has_drawn = threading.Event()
         self._crashes = 0  # in a row
         self._closed = False
         self._choose = choice == "auto"
@@ -83,6 +85,7 @@ class Renderer:
                 answer = self._child.ask(job, _DRAW_TIMEOUT)
                 if isinstance(answer, Drawing):
                     self._crashes = 0
+                    self._has_drawn.set()
                     return answer
                 assert isinstance(answer, Failure)
                 if self._child_backend is None:
@@ -98,6 +101,7 @@ class Renderer:
 
     def close(self) -> None:
         self._closed = True
+        self._has_drawn.set()
         if self._child is not None:
             self._child.close()
             self._child = None
@@ -110,6 +114,10 @@ class Renderer:
         self.route, self._crashes = Route("cpu", f"the gpu renderer {what_happened}"), 0
 
     def _look_for_hardware(self) -> None:
+        # Loading a driver takes a core for a second, which the first picture needs more.
+        self._has_drawn.wait(_TEST_DELAY)
+        if self._closed:
+            return
         verdict = self._test(software=False)
         self.route = Route("gpu" if verdict.backend else "cpu", verdict.reason, verdict.backend)
         self._changed()

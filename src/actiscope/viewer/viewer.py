@@ -94,7 +94,9 @@ class Viewer:
                 self._staged[kept] = self._copy_to_ring(kept)
             kept = self._staged[kept]
         values, sketch = _place(kept.values), _place(kept.sketch) if kept.sketch else None
-        return PaneJob(shown.pane, sample.stats, sample.form, kept.cut, values, sketch)
+        return PaneJob(
+            shown.pane, sample.identity, sample.figures, sample.form, kept.cut, values, sketch
+        )
 
     def _copy_to_ring(self, kept: Kept) -> Kept:
         if (lease := self._ring.claim()) is None:

@@ -141,8 +141,7 @@ var FrameBuffer = class {
         on: (event, listener) => {
           if (event === "msg:custom") this.feed = listener;
         },
-        set: (name, value) => {
-          if (name === "_frame_feedback") this.loading = value.index;
+        set: () => {
         },
         save_changes: () => {
         },
@@ -153,6 +152,7 @@ var FrameBuffer = class {
     this.wrapper = parent.querySelector(".renderview-wrapper");
     this.image = parent.querySelector("img");
     this.image.addEventListener("load", () => this.loaded());
+    this.image.addEventListener("error", () => this.loaded());
   }
   onShown;
   wrapper;
@@ -160,28 +160,31 @@ var FrameBuffer = class {
   close;
   feed = () => {
   };
-  /** By the index of the image that each is waiting for. */
-  waiting = /* @__PURE__ */ new Map();
-  loading = 0;
+  loading = null;
+  next = null;
   show(frame, image) {
-    const last = [...this.waiting.keys()].at(-1);
-    if (image) {
-      this.waiting.set(frame.update.index, frame);
-      const own = image.buffer.slice(image.byteOffset, image.byteOffset + image.byteLength);
-      this.feed(frame.update, [new DataView(own)]);
-    } else if (last !== void 0) {
-      this.waiting.set(last, frame);
+    if (!image) {
+      const latest = this.next ?? this.loading;
+      if (latest) latest.frame = frame;
+      else this.onShown(frame);
+    } else if (this.loading) {
+      this.next = { frame, image, mimetype: frame.update.mimetype };
     } else {
-      this.onShown(frame);
+      this.load({ frame, image, mimetype: frame.update.mimetype });
     }
   }
+  load(picture) {
+    this.loading = picture;
+    const { buffer, byteOffset, byteLength } = picture.image;
+    const own = new DataView(buffer.slice(byteOffset, byteOffset + byteLength));
+    this.feed({ type: "framebufferdata", mimetype: picture.mimetype }, [own]);
+  }
   loaded() {
-    if (!this.image.complete) return;
-    const frame = this.waiting.get(this.loading);
-    for (const index of this.waiting.keys()) {
-      if (index <= this.loading) this.waiting.delete(index);
-    }
-    if (frame) this.onShown(frame);
+    if (!this.loading || !this.image.src.startsWith("blob:")) return;
+    const [shown, next] = [this.loading, this.next];
+    this.loading = this.next = null;
+    this.onShown(shown.frame);
+    if (next) this.load(next);
   }
 };
 
@@ -264,6 +267,7 @@ var Legend = class {
 
 // src/link.ts
 var DRIFT = 1e-3;
+var CONFIRM_MS = 90;
 var Link = class {
   constructor(model, onFrame, onRollCall) {
     this.model = model;
@@ -278,12 +282,25 @@ var Link = class {
   /** The least that arrival time minus sending time has been: clock offset plus latency. */
   quickest = Number.POSITIVE_INFINITY;
   heardAt = 0;
+  unconfirmed = null;
+  resting = false;
   send(request) {
     if (this.model.get("closed")) return;
     try {
       this.model.send({ ...request, view: this.name });
     } catch {
     }
+  }
+  confirm(frame) {
+    this.unconfirmed = frame;
+    if (!frame || this.resting) return;
+    this.send({ type: "seen", index: frame.update.index, delay: frame.delay });
+    this.unconfirmed = null;
+    this.resting = true;
+    setTimeout(() => {
+      this.resting = false;
+      this.confirm(this.unconfirmed);
+    }, CONFIRM_MS);
   }
   close() {
     this.model.off("msg:custom", this.receive);
@@ -466,7 +483,7 @@ var View = class {
   }
   show(frame) {
     this.frame = frame;
-    this.link.send({ type: "seen", index: frame.update.index, delay: frame.delay });
+    this.link.confirm(frame);
     this.header.show(frame, Boolean(this.model.get("closed")));
     this.overlay.show(frame);
     this.legend.show(frame.pane?.legend);
