@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.client import Client
 from tests.support import renderers
 
-SECONDS = 40
+SECONDS = 60
 
 
 def measure(server):

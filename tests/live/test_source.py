@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -75,6 +78,36 @@ def test_zooming_in_gets_the_exact_region_from_the_next_pass(source_of):
     kept = source.samples(pane)[0].kept
     assert kept.cut == region
     np.testing.assert_array_equal(kept.values.array[0, 0], x.detach()[100:150, 620:])
+
+
+@pytest.mark.parametrize("tap", ["act", "model"])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ValueError])
+def test_a_pass_in_focus_can_fail_and_the_model_still_be_saved(source_of, tap, error):
+    def stop(*_):
+        raise error
+
+    model, x = mlp(), torch.randn(3, 4)
+    source = source_of(model, x)
+    pane = Pane(tap, phase="train")
+    focus_on(source, pane)
+    with model.last.register_forward_pre_hook(stop), pytest.raises(error):
+        model(x)
+    assert b"actiscope" not in pickle.dumps(model)
+    focus_on(source, pane)
+    model(x)
+    assert source.samples(pane)[0].stats.pass_index == 5
+
+
+def test_focus_does_not_move_a_transformer_off_its_fused_kernel(source_of):
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    twin, x = copy.deepcopy(model).eval(), torch.randn(2, 5, 8)
+    source = source_of(model, x)
+    pane = Pane("0", phase="eval")
+    with torch.no_grad(), torch.autocast("cpu"):
+        for _ in range(2):
+            focus_on(source, pane)
+            torch.testing.assert_close(model.eval()(x), twin(x), rtol=0, atol=0)
+    assert source.samples(pane)[0].stats.pass_index == 5
 
 
 def test_every_layer_keeps_a_picture_within_the_memory_given(watch):

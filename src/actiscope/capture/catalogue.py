@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import cast
 
 from torch import nn
 
@@ -20,6 +21,7 @@ class Node:
     root: str
     module: weakref.ref[nn.Module]
     tapped: bool = True
+    fusable: bool = False  # a hook on it would move torch off a fused kernel, and change results
 
 
 class Catalogue:
@@ -34,7 +36,10 @@ class Catalogue:
             for name, module in root.named_modules(prefix=prefix):
                 node = Node(name or root_name, root_name, weakref.ref(module))
                 self._nodes.setdefault(id(module), node)
-        self.names = {node.name for node in self}
+        self.names = {node.name: node for node in self}
+        for layer in self.matching(nn.TransformerEncoderLayer):
+            for node in self.within(cast(nn.Module, layer.module())):
+                node.fusable = True
 
         left_out = as_list(exclude, "exclude")
         self._excluded_globs = [each for each in left_out if isinstance(each, str)]

@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.utils.hooks import unserializable_hook
 
 from actiscope.capture import torch_internals as internals
-from actiscope.capture.catalogue import Catalogue
+from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.guard import Guard
 from actiscope.capture.tensors import TRANSFORMED, tensors_in
 from actiscope.core.names import ACTIVATION_KINDS, GRAD, INPUT, OUTPUT
@@ -33,7 +33,7 @@ class Tap(NamedTuple):
 class Sink(Protocol):
     """Takes the tensors of one pass. It must copy what it keeps."""
 
-    def covers(self, origin: str) -> bool: ...
+    origins: Collection[str] | None  # the only modules and marks that it wants; None for all
 
     def wants(self, tap: Tap, kind: str) -> bool: ...
 
@@ -61,10 +61,19 @@ class Recording:
         self._gradients_due: set[str] = set()
         self._handles: list[Any] = []
 
-    def open(self) -> None:
+    def open(self, entry: Node) -> None:
         open_recordings.append(self)
-        self._handles.append(register_module_forward_pre_hook(self._before))
-        self._handles.append(register_module_forward_hook(self._after))
+        # Hooking only the layer in focus leaves all the others on torch's fast path. Not the
+        # entry, though: after an error, torch is looping over its hooks when the pass closes.
+        nodes = [self._catalogue.names.get(origin) for origin in self.sink.origins or ()]
+        if not nodes or any(node and (node is entry or node.fusable) for node in nodes):
+            self._handles.append(register_module_forward_pre_hook(self._before))
+            self._handles.append(register_module_forward_hook(self._after))
+            return
+        for node in filter(None, nodes):
+            if (module := node.module()) is not None:
+                hooks = internals.HiddenHooks(module, self._before, self._after, enclosing=False)
+                self._handles.append(hooks)
 
     def close(self) -> None:
         for handle in self._handles:
@@ -87,10 +96,12 @@ class Recording:
             self._guard.run(self._leave, self.sink, module, args, output)
 
     def _concerns(self, module: nn.Module) -> bool:
-        """Kept cheap: while one layer is in focus, every other module comes through here."""
         node = self._catalogue.find(module)
-        wanted = node is None or (node.tapped and self.sink.covers(node.name))
+        wanted = node is None or (node.tapped and self._covers(node.name))
         return wanted and threading.get_ident() == self._thread
+
+    def _covers(self, origin: str) -> bool:
+        return self.sink.origins is None or origin in self.sink.origins
 
     def _is_current(self) -> bool:
         # Ctrl-C skips every post-hook, and so leaves a pass open.
@@ -105,7 +116,7 @@ class Recording:
 
     def read_input(self, module: nn.Module, args: tuple[object, ...]) -> None:
         node = self._catalogue.find(module)
-        if node is None or not node.tapped or not self.sink.covers(node.name):
+        if node is None or not node.tapped or not self._covers(node.name):
             return
         call = self._name_call(node.name)
         self._open_calls[node.name].append(call)
@@ -137,7 +148,7 @@ class Recording:
         if not isinstance(name, str):
             raise TypeError(f"tap(x, name) needs a string for name, not a {type(name).__name__}")
         origin = f"{name} (tap)" if name in self._catalogue.names else name
-        wanted = self.sink.covers(origin) and not self._catalogue.excludes_mark(name)
+        wanted = self._covers(origin) and not self._catalogue.excludes_mark(name)
         if wanted and self._is_current() and (call := self._name_call(origin)):
             self._read_output(call, value, None)
             if self.sink.wants(call, INPUT):

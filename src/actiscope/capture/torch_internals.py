@@ -21,24 +21,32 @@ _hidden_keys = itertools.count(-1, -1)
 
 
 class HiddenHooks:
-    """A pre-hook and a post-hook that deepcopy, pickle and jit.script leave behind."""
+    """A pre-hook and a post-hook that deepcopy, pickle and jit.script leave behind.
+
+    Both run before the user's own, as global hooks do. With `enclosing`, the post-hook runs after
+    them instead, and also when the forward raises.
+    """
 
     def __init__(
-        self, module: nn.Module, before: Callable[..., None], after: Callable[..., None]
+        self,
+        module: nn.Module,
+        before: Callable[..., None],
+        after: Callable[..., None],
+        *,
+        enclosing: bool,
     ) -> None:
         self._key = next(_hidden_keys)
         self._tables: list[weakref.ref[Any]] = []
-        entries: list[tuple[Any, object]] = [
-            (module._forward_hooks_always_called, True),
-            (module._forward_hooks, after),
-            (module._forward_pre_hooks, before),
-        ]
-        for table, value in entries:
-            self._tables.append(weakref.ref(table))
-            _conceal(table)
-            table[self._key] = value
-        # First, so that a pass is open while the user's own pre-hooks run.
-        entries[-1][0].move_to_end(self._key, last=False)
+        if enclosing:
+            self._add(module._forward_hooks_always_called, True, last=True)
+        self._add(module._forward_hooks, after, last=enclosing)
+        self._add(module._forward_pre_hooks, before, last=False)
+
+    def _add(self, table: Any, value: object, *, last: bool) -> None:
+        self._tables.append(weakref.ref(table))
+        _conceal(table)
+        table[self._key] = value
+        table.move_to_end(self._key, last)
 
     def remove(self) -> None:
         for reference in reversed(self._tables):

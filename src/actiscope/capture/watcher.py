@@ -98,7 +98,9 @@ class Watcher:
         self._entries.clear()
         for node in self._catalogue:
             if node not in self._triggers and (module := node.module()) is not None:
-                self._triggers[node] = internals.HiddenHooks(module, self._before, self._after)
+                self._triggers[node] = internals.HiddenHooks(
+                    module, self._before, self._after, enclosing=True
+                )
 
     # torch.compile traces into hooks. Returning first thing costs it no graph break.
 
@@ -133,7 +135,7 @@ class Watcher:
         current = self._passes[thread] = _Pass(entry, id(frame), moment)
         if (sink := self._listener.begin(moment, now)) is not None and not _in_cuda_graph():
             current.recording = Recording(self._catalogue, sink, self._guard, current.is_running)
-            current.recording.open()
+            current.recording.open(entry)
             current.recording.read_input(module, args)
             sink.charge(perf_counter() - now)
 

@@ -62,16 +62,15 @@ class PassReader:
             for pane in focus
             if pane.tap is not None
         }
-        self._origins = {self._store.taps[name].origin for name, _ in self._focus}
+        self.origins: Collection[str] | None = None
+        if not (self._survey or collectors):
+            self.origins = {self._store.taps[name].origin for name, _ in self._focus}
         # Less the padding of a pane's two arrays.
         self._pane_bytes = outlets.ring.slot_bytes // max(len(self._focus), 1) - 2 * ALIGNMENT
         self._staged: dict[Address, Sample] = {}
         self._awaited: set[str] | None = None  # the gradients in focus; None during the forward
         # By tensor id: one layer's output is the next one's input, and often its block's output.
         self._seen: dict[int, tuple[weakref.ref[Tensor], str, Sample]] = {}
-
-    def covers(self, origin: str) -> bool:
-        return self._survey or origin in self._origins or bool(self._collectors)
 
     def wants(self, tap: Tap, kind: str) -> bool:
         return self._samples(tap, kind) or any(each.wants(tap, kind) for each in self._collectors)
