@@ -10,7 +10,7 @@ from actiscope.core.names import TRAIN
 _TRAIN_CREDIT, _OTHER_CREDIT = 1.0, 0.25
 # The rest of the budget pays for what no timer sees: the triggers, and the caches a survey evicts.
 _SURVEY_PART = 0.5
-_FOCUS_INTERVAL = 1 / 30
+_FOCUS_INTERVAL = 1 / 27
 _FOCUS_FACTOR = 3
 _FOCUS_CREDIT = 0.01
 # A pause is a gap of over a second and over ten times the usual one.
@@ -71,7 +71,7 @@ class Budget:
     def focus_due(self, now: float) -> bool:
         if now < self._focus_due or self._focus_credit <= 0:
             return False
-        # Keeping to a grid gives 30 a second even where no whole number of steps makes 33 ms.
+        # Keeping to a grid gives the full rate even where no whole number of steps fits the interval.
         self._focus_due = max(self._focus_due, now - _FOCUS_INTERVAL) + _FOCUS_INTERVAL
         return True
 

@@ -1,6 +1,9 @@
 """The scope's own thread."""
 
+import contextlib
+import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -63,6 +66,7 @@ class Worker:
         self._stopped = True
 
     def _run(self) -> None:
+        _give_way_to_training()
         delay: float | None = None
         while not self._stopped:
             try:
@@ -80,3 +84,10 @@ class Worker:
         except Exception as error:
             self._failed(error)
             return None
+
+
+def _give_way_to_training() -> None:
+    """On waking, this thread and the renderer that it starts will not push training off its core."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
