@@ -24,7 +24,8 @@ export class Footer {
     this.rate = add(meters, "rate");
     this.rate.title = "New passes shown each second";
     this.cost = add(meters, "cost");
-    this.cost.title = "The share of the training thread's last few seconds spent in actiscope's hooks";
+    this.cost.title =
+      "The share of the training thread's last few seconds spent in actiscope's hooks";
     this.route = add(meters, "route");
     this.problem = add(parent, "problem");
     this.showMarks = whenChanged((list) => {

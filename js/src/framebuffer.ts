@@ -3,8 +3,7 @@
 import type { Frame, Model } from "./protocol";
 
 export type FrameBufferEvent =
-  | { type: "resize"; width: number; height: number; ratio: number }
-  | { type: "show" | "hide" | "pointer_leave" | "pointer_up" | "double_click" }
+  | { type: "resize" | "show" | "hide" | "pointer_leave" | "double_click" }
   | { type: "pointer_down" | "pointer_move"; x: number; y: number; buttons: number[] }
   | { type: "key_down"; key: string; modifiers: string[] };
 

@@ -24,7 +24,6 @@ export class View {
   private readonly footer: Footer;
   private readonly ending = new AbortController();
   private frame: Frame | null = null;
-  private size: { width: number; height: number; ratio: number } | null = null;
   private inSight = false;
   private dragFrom: [number, number] | null = null;
 
@@ -64,6 +63,8 @@ export class View {
   private listen(): void {
     const { signal } = this.ending;
     const describe = () => this.describeScreen();
+    // Zooming the page, or moving it to another monitor, changes only the pixel density.
+    window.addEventListener("resize", describe, { signal });
     document.addEventListener("visibilitychange", describe, { signal });
     window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
@@ -107,17 +108,17 @@ export class View {
   }
 
   private describeScreen(answers: number | null = null): void {
-    if (!this.size) return;
+    const { width, height } = this.frames.image.getBoundingClientRect();
+    const size = { width, height, ratio: window.devicePixelRatio };
     const colour = getComputedStyle(this.root).backgroundColor.match(/[\d.]+/g) ?? [];
     const background = [0, 1, 2].map((part) => Math.round(Number(colour[part] ?? 255)));
-    const visible = this.inSight && !document.hidden;
-    this.link.send({ type: "screen", ...this.size, background, visible, answers });
+    const visible = this.inSight && !document.hidden && width * height > 0;
+    this.link.send({ type: "screen", ...size, background, visible, answers });
   }
 
   private handle(event: FrameBufferEvent): void {
     switch (event.type) {
       case "resize":
-        this.size = { width: event.width, height: event.height, ratio: event.ratio };
         this.describeScreen();
         break;
       case "show":
@@ -128,10 +129,9 @@ export class View {
       case "pointer_down":
         this.dragFrom = [event.x, event.y];
         break;
-      case "pointer_up":
-        this.dragFrom = null;
-        break;
       case "pointer_move":
+        // A move can be delivered after the release, so it is its own buttons that count.
+        if (!event.buttons.includes(1)) this.dragFrom = null;
         this.move(event.x, event.y);
         break;
       case "pointer_leave":

@@ -25,10 +25,12 @@ def server(browser, tmp_path_factory):
 def open_notebook(browser, server):
     notebooks = []
 
-    def open_notebook(*cells, kernel="ipykernel7", **options):
+    def open_notebook(*cells, kernel="ipykernel7", density=1, **options):
         if kernel == "ipykernel6" and not IPYKERNEL_6.exists():
             pytest.skip("no ipykernel 6: make environment")
-        page = browser.new_page(viewport={"width": 1300, "height": 1700})
+        page = browser.new_page(
+            viewport={"width": 1300, "height": 1700}, device_scale_factor=density
+        )
         notebooks.append(Notebook(page, server, server.write_notebook(cells, kernel), **options))
         return notebooks[-1]
 

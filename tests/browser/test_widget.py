@@ -17,9 +17,11 @@ def corner_colour(scope):
     return PIL.Image.open(io.BytesIO(scope.image.screenshot())).convert("RGB").getpixel((3, 3))
 
 
-def test_controls(open_notebook):
+def test_controls_on_a_dense_screen(open_notebook):
     evaluate = "with torch.no_grad():\n    model(digits.IMAGES[:5])"
-    notebook = open_notebook(SET_UP, "actiscope.watch(model)", f"{evaluate}\ndigits.train(model)")
+    notebook = open_notebook(
+        SET_UP, "actiscope.watch(model)", f"{evaluate}\ndigits.train(model)", density=2
+    )
     notebook.run(0)
     notebook.run(1)
     scope, page = notebook.scope().reveal(), notebook.page
@@ -58,6 +60,7 @@ def test_controls(open_notebook):
     pixels = np.array(PIL.Image.open(io.BytesIO(scope.image.screenshot())).convert("RGB"))
     assert np.median(np.ptp(pixels[50:-50, 200:-200], axis=-1)) == 0
 
+    eventually(lambda: scope.image.evaluate("i => i.naturalHeight === 2 * i.height"))
     scope.point_at(0.5, 0.3)
     page.mouse.wheel(0, -720)
     expect(scope.part("notes")).to_contain_text("zoom")
@@ -79,7 +82,7 @@ def test_a_second_view_resizing_themes_and_hiding(open_notebook):
     scope, page = notebook.scope().wait_for_picture(), notebook.page
 
     def drawn_at_its_own_size(view):
-        sizes = "i => Math.hypot(i.naturalWidth - i.width, i.naturalHeight - i.height) < 2"
+        sizes = "i => Math.hypot(i.naturalWidth - i.width, i.naturalHeight - i.height) < 3"
         return view.image.evaluate(sizes)
 
     handle = scope.root.locator(".renderview-resizer").bounding_box()

@@ -71,7 +71,7 @@ class Budget:
     def focus_due(self, now: float) -> bool:
         if now < self._focus_due or self._focus_credit <= 0:
             return False
-        # Keeping to a grid gives the full rate even where no whole number of steps fits the interval.
+        # Keeping to a grid gives the full rate even where the steps do not divide the interval.
         self._focus_due = max(self._focus_due, now - _FOCUS_INTERVAL) + _FOCUS_INTERVAL
         return True
 

@@ -89,7 +89,9 @@ class Broadcaster:
         stream = self._streams[name] = self._streams.pop(name, Stream(screen))
         if len(self._streams) > _MOST_VIEWS:
             del self._streams[next(iter(self._streams))]
-        stream.screen, stream.visible = screen, message["visible"]
+        stream.visible = message["visible"]
+        if stream.visible:  # a hidden view may have no size
+            stream.screen = screen
         if message["answers"] is not None:
             stream.write_off(message["answers"], now)
 

@@ -87,7 +87,7 @@ class Worker:
 
 
 def _give_way_to_training() -> None:
-    """On waking, this thread and the renderer that it starts will not push training off its core."""
+    """On waking, this thread and the renderer that it starts do not push training off its core."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

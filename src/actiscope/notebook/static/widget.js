@@ -92,7 +92,7 @@ var Footer = class {
     this.rate = add(meters, "rate");
     this.rate.title = "New passes shown each second";
     this.cost = add(meters, "cost");
-    this.cost.title = "The share of the training thread's time spent in actiscope's hooks";
+    this.cost.title = "The share of the training thread's last few seconds spent in actiscope's hooks";
     this.route = add(meters, "route");
     this.problem = add(parent, "problem");
     this.showMarks = whenChanged((list) => {
@@ -449,7 +449,6 @@ var View = class {
   footer;
   ending = new AbortController();
   frame = null;
-  size = null;
   inSight = false;
   dragFrom = null;
   close() {
@@ -460,6 +459,7 @@ var View = class {
   listen() {
     const { signal } = this.ending;
     const describe = () => this.describeScreen();
+    window.addEventListener("resize", describe, { signal });
     document.addEventListener("visibilitychange", describe, { signal });
     window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
@@ -498,16 +498,16 @@ var View = class {
     else if (closed) this.overlay.say(closed);
   }
   describeScreen(answers = null) {
-    if (!this.size) return;
+    const { width, height } = this.frames.image.getBoundingClientRect();
+    const size = { width, height, ratio: window.devicePixelRatio };
     const colour = getComputedStyle(this.root).backgroundColor.match(/[\d.]+/g) ?? [];
     const background = [0, 1, 2].map((part) => Math.round(Number(colour[part] ?? 255)));
-    const visible = this.inSight && !document.hidden;
-    this.link.send({ type: "screen", ...this.size, background, visible, answers });
+    const visible = this.inSight && !document.hidden && width * height > 0;
+    this.link.send({ type: "screen", ...size, background, visible, answers });
   }
   handle(event) {
     switch (event.type) {
       case "resize":
-        this.size = { width: event.width, height: event.height, ratio: event.ratio };
         this.describeScreen();
         break;
       case "show":
@@ -518,10 +518,8 @@ var View = class {
       case "pointer_down":
         this.dragFrom = [event.x, event.y];
         break;
-      case "pointer_up":
-        this.dragFrom = null;
-        break;
       case "pointer_move":
+        if (!event.buttons.includes(1)) this.dragFrom = null;
         this.move(event.x, event.y);
         break;
       case "pointer_leave":
