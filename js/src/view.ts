@@ -25,6 +25,7 @@ export class View {
   private readonly ending = new AbortController();
   private frame: Frame | null = null;
   private inSight = false;
+  private described = "";
   private dragFrom: [number, number] | null = null;
 
   constructor(
@@ -63,17 +64,11 @@ export class View {
   private listen(): void {
     const { signal } = this.ending;
     const describe = () => this.describeScreen();
-    // Zooming the page, or moving it to another monitor, changes only the pixel density.
-    window.addEventListener("resize", describe, { signal });
     document.addEventListener("visibilitychange", describe, { signal });
     window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
 
-    const theme = new MutationObserver(describe);
-    theme.observe(document.body, {
-      attributeFilter: ["data-jp-theme-name", "data-vscode-theme-id"],
-    });
     // The corner handle sets the picture's width; the controls above it should follow.
     const handle = new MutationObserver(() => {
       const box = this.root.closest<HTMLElement>(".actiscope");
@@ -83,7 +78,6 @@ export class View {
     handle.observe(this.frames.wrapper, { attributeFilter: ["style"] });
     const timer = setInterval(() => this.tick(), TICK_MS);
     signal.addEventListener("abort", () => {
-      theme.disconnect();
       handle.disconnect();
       clearInterval(timer);
     });
@@ -103,6 +97,8 @@ export class View {
     const closed = this.model.get("closed") as string;
     this.header.show(this.frame, Boolean(closed));
     this.footer.tick();
+    // No one event tells of a new theme or pixel density in every front end.
+    this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);
     else if (closed) this.overlay.say(closed);
   }
@@ -113,7 +109,12 @@ export class View {
     const colour = getComputedStyle(this.root).backgroundColor.match(/[\d.]+/g) ?? [];
     const background = [0, 1, 2].map((part) => Math.round(Number(colour[part] ?? 255)));
     const visible = this.inSight && !document.hidden && width * height > 0;
-    this.link.send({ type: "screen", ...size, background, visible, answers });
+    const screen = { ...size, background, visible };
+    const text = JSON.stringify(visible && screen);
+    if (text !== this.described || answers !== null) {
+      this.link.send({ type: "screen", ...screen, answers });
+    }
+    this.described = text;
   }
 
   private handle(event: FrameBufferEvent): void {

@@ -58,11 +58,13 @@ def test_capture_stops_at_its_limit_says_so_and_keeps_what_it_has(watch):
     assert scope.stats("model").pass_index == 4
 
 
-def test_capture_takes_gradients(watch):
+def test_capture_lists_gradients_once_a_pass_in_the_order_of_the_passes(watch):
     model = mlp()
     with watch(model, gradients=False).capture(model.last, kind="grad") as run:
-        (5 * model(torch.ones(4))).sum().backward()
-    assert [each.tolist() for each in run["last"]] == [[5, 5]]
+        first, second = model(torch.ones(4)), model(torch.ones(4))
+        first.sum().backward(retain_graph=True)
+        (5 * first + 7 * second).sum().backward()
+    assert [each.tolist() for each in run["last"]] == [[5, 5], [7, 7]]
 
 
 def test_a_second_watch_replaces_the_first_unless_its_arguments_are_wrong(watch):

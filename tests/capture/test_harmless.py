@@ -2,6 +2,8 @@
 
 import copy
 import io
+import random
+import signal
 import subprocess
 import sys
 
@@ -135,6 +137,50 @@ def test_a_watched_model_can_be_converted(watch, convert):
     expected = model(x)
     watch(model)
     assert torch.equal(convert(model, x)(x), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Using `torch.compile")  # pytest drops our own filter
+@pytest.mark.parametrize("part", ["root", "child"])
+def test_a_model_compiled_before_watching_does_not_recompile_at_every_survey(watch, part):
+    compiles = []
+
+    def backend(graph, _inputs):
+        compiles.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    compiled = torch.compile(mlp(), backend=backend, fullgraph=True)
+    model = compiled if part == "root" else nn.Sequential(compiled, nn.Tanh())
+    scope = watch(model, every=2)
+    train(model, 41)
+    assert len(compiles) <= 2  # for sampled passes, and for the others
+    assert scope.stats("model").step == 40
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_moment_leaves_torch_and_the_scope_working(watch):
+    model, x, moments = mlp(), torch.randn(3, 4), random.Random(0)
+    scope = watch(model)
+    kept = []  # as IPython keeps the last traceback
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(1500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-4, 2e-3))
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    model(x)
+            except KeyboardInterrupt as interrupt:
+                kept[:] = [interrupt]
+            with torch.device("meta"):
+                assert torch.ones(1).is_meta
+            with torch.autocast("cpu"):
+                assert (x @ x.T).dtype == torch.bfloat16
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    output = model(2 * x)
+    assert torch.equal(scope.tensor("last"), output)
+    scope.close()
+    assert hook_count(model) == 0
 
 
 def test_a_kept_output_can_be_saved(watch):

@@ -114,6 +114,28 @@ def test_every_counts_steps_or_with_no_optimizer_passes(watch):
     assert scope.stats("last").step == 20
 
 
+def test_every_keeps_evaluation_fresh_between_nth_steps(watch):
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    scope = watch(model, every=10)
+    for _ in range(5):
+        train(model, 7, optimizer)
+        with torch.no_grad():
+            model(torch.ones(4))
+    assert scope.stats("last", phase="eval").step == 35
+
+
+def test_nan_is_news_even_in_an_output_that_always_holds_inf(watch, monkeypatch):
+    monkeypatch.setattr("actiscope.capture.watcher._CHECK_INTERVAL", 0)
+    monkeypatch.setattr("actiscope.capture.budget._ALARM_INTERVAL", 0)
+    model = nn.Identity()
+    scope = watch(model, every=1000)
+    with torch.no_grad():
+        for value in [1, 1, 1, 1, torch.nan, torch.nan]:
+            model(torch.tensor([-torch.inf, value]))
+    assert scope.stats("model").nan == 1
+
+
 def test_nan_at_the_root_forces_the_next_survey(watch, monkeypatch):
     monkeypatch.setattr("actiscope.capture.watcher._CHECK_INTERVAL", 0)
     model = mlp()

@@ -67,6 +67,41 @@ def test_a_tensor_changed_behind_autograds_back_is_read_again(watch, mode):
     assert torch.equal(scope.tensor("b", "input"), scope.tensor("a") + 1)
 
 
+def test_an_in_place_layer_with_nan_in_inference_mode(watch):
+    model = nn.Sequential(nn.Identity(), nn.ReLU(inplace=True))
+    scope = watch(model)
+    with torch.inference_mode():
+        model(torch.tensor([-1.0, torch.nan]))
+    assert (scope.stats("0").min, scope.stats("1").min) == (-1, 0)
+
+
+def test_the_gradient_of_a_view_leaves_out_other_uses_of_its_base(watch):
+    def forward(self, x):
+        flat = x.flatten(0, 1) * 2
+        self.penalty = flat.square().sum()
+        return flat.view(x.shape)
+
+    model = Calls(forward)
+    scope = watch(model)
+    (model(torch.randn(2, 3, 4, requires_grad=True)).sum() + model.penalty).backward()
+    assert torch.equal(scope.tensor("model", "grad"), torch.ones(2, 3, 4))
+
+
+def test_weights_held_by_children_that_never_run(watch):
+    layer, attention = (
+        nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)),
+        nn.MultiheadAttention(4, 1),
+    )
+    model = Calls(
+        lambda self, x: self.attention(self.layer(x), x, x), layer=layer, attention=attention
+    )
+    scope = watch(model)
+    model(torch.randn(3, 4))
+    assert torch.equal(scope.tensor("attention", "out_proj.weight"), attention.out_proj.weight)
+    original = scope.tensor("layer", "parametrizations.weight.original")
+    assert torch.equal(original, layer.parametrizations.weight.original)
+
+
 def test_repeated_calls_are_numbered_up_to_a_limit(watch):
     def forward(self, x):
         for _ in range(40):

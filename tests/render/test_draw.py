@@ -123,6 +123,13 @@ def test_limits_suit_the_data(render, array, low, high):
     assert len(np.unique(pixels.reshape(-1, 3), axis=0)) == len(np.unique(array)) + 1
 
 
+@pytest.mark.parametrize("fill", [-1e4, -1e9, np.finfo(np.float32).min])
+def test_a_mask_does_not_hide_the_scores(render, fill):
+    _, described = render(normal(50, 50) + np.triu(np.full((50, 50), fill, np.float32), 1))
+    assert 3 <= described["legend"]["high"] <= 5
+    assert [text for _, text in described["legend"]["marks"]] == ["clipped below"]
+
+
 def test_gamma_and_decibels_move_the_colours_as_the_colour_bar_says(render):
     array = np.array([0.0, 0.25, 1.0], np.float32)
     pixels, described = render(array, gamma=0.5, colours="gray")

@@ -135,13 +135,15 @@ class Scope:
         source, selectors = self._source, as_list(include, "include")
         globs = [each for each in selectors if isinstance(each, str)]
         modules = source.catalogue.choose(each for each in selectors if not isinstance(each, str))
-        checks.check_globs(source, globs)
+        if source.taps_run():  # marks and repeated calls are unknown until then
+            checks.check_globs(source, globs)
         checks.check_kind(source, source.names(), kind)
         collector = Collector(
             {node.name for node in modules}, globs, kind, checks.parse_memory(memory)
         )
         with source.collecting(collector):
             yield collector.run
+        checks.check_globs(source, globs)
         if collector.overflowed_at is not None:
             raise MemoryError(
                 f"capture() reached its limit of {memory} in pass {collector.overflowed_at} and "

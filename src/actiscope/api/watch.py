@@ -55,7 +55,7 @@ def watch(
         raise RuntimeError("show='notebook' needs a Jupyter kernel, and this is not one.")
 
     catalogue = Catalogue(model, include, exclude)
-    scope = Scope(catalogue, Budget(budget, every), parse_memory(memory), renderer, gradients)
+    scope = Scope(catalogue, Budget(budget, every), parse_memory(memory), renderer, bool(gradients))
     # Only now: a mistake in the arguments must not cost the user the scope they have.
     make_way_for(scope)
     if show and kernel_shell() is not None:

@@ -30,6 +30,7 @@ class _Account:
     most: float
     round: int = 0
     visited: dict[tuple[str, int], int] = field(default_factory=dict)
+    periods: dict[tuple[str, int], int] = field(default_factory=dict)  # of `every`, last surveyed
     ran_dry: bool = False
 
 
@@ -55,9 +56,10 @@ class Budget:
         self._running = account
 
         lane = (moment.entry, moment.turn)
+        on_schedule = self._every is not None and _on_schedule(account, moment, self._every)
         if account.visited.get(lane) == account.round:
             if self._every is not None:
-                return (moment.step if moment.stepped else moment.pass_index) % self._every == 0
+                return on_schedule
             if account.credit <= 0:
                 if not account.ran_dry and moment.phase == TRAIN:
                     # What the start cost says nothing about the rest of the run.
@@ -114,7 +116,7 @@ class Budget:
         if self._running is None:
             return
         if self._resting or gap > max(_PAUSE, _PAUSE_RATIO * self._usual_gap):
-            if self._every is None:
+            if self._every is None or self._resting:
                 for account in list(self._accounts.values()):
                     account.round += 1
             self.hurry_focus()
@@ -132,3 +134,11 @@ class Budget:
         self._elapsed[0] += gap
         if self._elapsed[0] > _METER_WINDOW:
             self._spent, self._elapsed = [0.0, self._spent[0]], [0.0, self._elapsed[0]]
+
+
+def _on_schedule(account: _Account, moment: Moment, every: int) -> bool:
+    """Evaluation rarely falls on an nth step, so it is surveyed once in each run of n steps."""
+    period, offset = divmod(moment.step if moment.stepped else moment.pass_index, every)
+    lane = (moment.entry, moment.turn)
+    is_new, account.periods[lane] = account.periods.get(lane) != period, period
+    return is_new or every == 1 or (offset == 0 and moment.phase == TRAIN)

@@ -1,26 +1,26 @@
 """One sampled pass: which tensor goes by which name. Its hooks exist only while it runs."""
 
+import functools
 import threading
-import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from torch.utils.hooks import unserializable_hook
 
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.catalogue import Catalogue, Node
+from actiscope.capture.gradients import GradientHooks
 from actiscope.capture.guard import Guard
-from actiscope.capture.tensors import TRANSFORMED, tensors_in
+from actiscope.capture.tensors import tensors_in
 from actiscope.core.names import ACTIVATION_KINDS, GRAD, INPUT, OUTPUT
 
 MAX_CALLS = 16  # of one module in one pass; a recurrent cell can be called thousands of times
 
 # Read by tap(), which has no other way to find who is watching.
 open_recordings: list["Recording"] = []
+_listening_everywhere: list["Recording"] = []
 
 
 class Tap(NamedTuple):
@@ -56,10 +56,11 @@ class Recording:
         self._thread = threading.get_ident()
         self._counts: Counter[str] = Counter()
         self._open_calls: defaultdict[str, list[Tap | None]] = defaultdict(list)
-        # By tensor id: the taps that share its gradient, as a block does with its last layer.
-        self._hooked: dict[int, tuple[weakref.ref[Tensor], int, list[Tap]]] = {}
+        self._gradients: GradientHooks[Tap] = GradientHooks(
+            functools.partial(guard.run, _take_gradient, sink, sink)
+        )
         self._gradients_due: set[str] = set()
-        self._handles: list[Any] = []
+        self._handles: list[internals.HiddenHooks] = []
 
     def open(self, entry: Node) -> None:
         open_recordings.append(self)
@@ -67,31 +68,40 @@ class Recording:
         # entry, though: after an error, torch is looping over its hooks when the pass closes.
         nodes = [self._catalogue.names.get(origin) for origin in self.sink.origins or ()]
         if not nodes or any(node and (node is entry or node.fusable) for node in nodes):
-            self._handles.append(register_module_forward_pre_hook(self._before))
-            self._handles.append(register_module_forward_hook(self._after))
+            _listening_everywhere.append(self)
+            _update_global_hooks()
             return
         for node in filter(None, nodes):
             if (module := node.module()) is not None:
-                hooks = internals.HiddenHooks(module, self._before, self._after, enclosing=False)
+                hooks = internals.HiddenHooks(
+                    module,
+                    self.before,
+                    self.after,
+                    owner=(self._guard, self._thread),
+                    enclosing=False,
+                )
                 self._handles.append(hooks)
 
     def close(self) -> None:
         for handle in self._handles:
             handle.remove()
+        if self in _listening_everywhere:
+            _listening_everywhere.remove(self)
+        _update_global_hooks()
         if self in open_recordings:
             open_recordings.remove(self)
-            self._hooked.clear()
+            self._gradients.forget_tensors()
             self.sink.end_forward(self._gradients_due)
 
     def mark(self, value: object, name: str) -> None:
         if threading.get_ident() == self._thread:
             self._guard.run(self._read_mark, self.sink, value, name)
 
-    def _before(self, module: nn.Module, args: tuple[object, ...]) -> None:
+    def before(self, module: nn.Module, args: tuple[object, ...]) -> None:
         if not torch.compiler.is_compiling() and self._concerns(module):
             self._guard.run(self._enter, self.sink, module, args)
 
-    def _after(self, module: nn.Module, args: tuple[object, ...], output: object) -> None:
+    def after(self, module: nn.Module, args: tuple[object, ...], output: object) -> None:
         if not torch.compiler.is_compiling() and self._concerns(module):
             self._guard.run(self._leave, self.sink, module, args, output)
 
@@ -171,66 +181,42 @@ class Recording:
             if self.sink.wants(tap, OUTPUT):
                 self.sink.take([tap], OUTPUT, value)
             if self.sink.wants(tap, GRAD):
-                tracked = value if isinstance(value, str) else _tracked(value)
-                if isinstance(tracked, str):
-                    self.sink.take([tap], GRAD, tracked)
-                else:
-                    self._await_gradient(tap, tracked, leaf_inputs)
+                self._await_gradient(tap, value, leaf_inputs if len(found) == 1 else None)
 
-    def _await_gradient(self, tap: Tap, tensor: Tensor, leaf_inputs: list[Tensor] | None) -> None:
-        self._gradients_due.add(tap.name)
-        with internals.Undisturbed():
-            version, known = internals.version_of(tensor), self._hooked.get(id(tensor))
-            if known is not None and known[0]() is tensor and known[1] == version:
-                known[2].append(tap)
-                return
-            taps = [tap]
-            self._hooked[id(tensor)] = (weakref.ref(tensor), version, taps)
-            hook = _gradient_hook(self._guard, self.sink, taps, tensor.shape)
-            _holder_of_gradient(tensor, leaf_inputs).register_hook(hook)
+    def _await_gradient(self, tap: Tap, value: Tensor | str, inputs: list[Tensor] | None) -> None:
+        reason: str | None
+        if isinstance(value, str):
+            reason = value
+        else:
+            reason = internals.undisturbed(self._gradients.add, tap, value, inputs)
+        if reason is None:
+            self._gradients_due.add(tap.name)
+        else:
+            self.sink.take([tap], GRAD, reason)
 
 
-def _tracked(tensor: Tensor) -> Tensor | str:
-    """The tensor if a gradient can reach it, or the reason none can."""
-    if internals.is_transformed(tensor):
-        return TRANSFORMED
-    with internals.Undisturbed():
-        if tensor.grad_fn is not None:
-            return tensor
-    if not torch.is_grad_enabled():
-        return "Gradients were turned off when it ran."
-    return "It has no gradient: nothing trainable comes before it."
-
-
-def _holder_of_gradient(tensor: Tensor, leaf_inputs: list[Tensor] | None) -> Tensor:
-    """A hook on a view never fires if the view is then changed in place.
-
-    Linear returns one for a 3-D input. Where nothing else can use the base, hook that instead.
-    """
-    base = internals.base_of(tensor)
-    if base is tensor or not leaf_inputs or base.grad_fn is None:
-        return tensor
-    private = all(internals.base_of(each) is not base for each in leaf_inputs)
-    same = base.numel() == tensor.numel() and base.dtype == tensor.dtype
-    return base if private and same and base.is_contiguous() and tensor.is_contiguous() else tensor
-
-
-def _gradient_hook(
-    guard: Guard, sink: Sink, taps: list[Tap], shape: torch.Size
-) -> Callable[[Tensor | None], None]:
-    """The hook must hold no tensor: a cycle through the graph is never collected."""
-
-    def read(gradient: Tensor | None) -> None:
-        if gradient is None or internals.is_transformed(gradient):
-            return
+def _take_gradient(sink: Sink, taps: list[Tap], gradient: Tensor, shape: torch.Size) -> None:
+    if not internals.is_transformed(gradient):
         if gradient.shape != shape:
-            with internals.Undisturbed():
-                gradient = gradient.detach().reshape(shape)
+            gradient = internals.undisturbed(lambda: gradient.detach().reshape(shape))
         sink.take(taps, GRAD, gradient)
 
-    def hook(gradient: Tensor | None) -> None:
-        if not torch.compiler.is_compiling():
-            guard.run(read, sink, gradient)
 
-    unserializable_hook(hook)
-    return hook
+def _before_any(module: nn.Module, args: tuple[object, ...]) -> None:
+    if not torch.compiler.is_compiling():
+        for recording in tuple(_listening_everywhere):
+            recording.before(module, args)
+
+
+def _after_any(module: nn.Module, args: tuple[object, ...], output: object) -> None:
+    if not torch.compiler.is_compiling():
+        for recording in tuple(_listening_everywhere):
+            recording.after(module, args, output)
+
+
+def _update_global_hooks() -> None:
+    """One pair serves all recordings. The loop catches one that another thread has just opened."""
+    on = None
+    while on != bool(_listening_everywhere):
+        on = bool(_listening_everywhere)
+        internals.set_global_hooks(_before_any, _after_any, on=on)

@@ -1,23 +1,45 @@
 """Every private torch name that capture relies on, so that a new release breaks one file."""
 
-import itertools
 import sys
+import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.fx import _symbolic_trace
+from torch.nn.modules import module as modules
 from torch.optim import Optimizer
 
 _MODULE_CALL = nn.Module._call_impl.__code__
 _UPDATE = Optimizer.profile_hook_step(print).__code__
 _UPDATE_DEPTH = 10  # frames: ours, then room for decorators between the two steps
-# torch numbers its hooks from zero up, so a negative key marks one of ours.
-_hidden_keys = itertools.count(-1, -1)
+
+T = TypeVar("T")
+
+# It is about hooks that fire twice for a compiled module, which ours allow for.
+warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
+
+
+def _hidden_key(owner: Hashable) -> int:
+    """Negative, since torch counts up from zero; and always the same for one owner.
+
+    torch.compile guards on hooks' keys, so a fresh key on each sampled pass would recompile
+    each time, up to its limit, and then fail.
+    """
+    return -1 - abs(hash(owner)) % 2**62
+
+
+def set_global_hooks(before: Callable[..., None], after: Callable[..., None], *, on: bool) -> None:
+    tables = (modules._global_forward_pre_hooks, modules._global_forward_hooks)
+    for table, hook in zip(tables, (before, after), strict=True):
+        if on:
+            table[_hidden_key(hook)] = hook
+        else:
+            table.pop(_hidden_key(hook), None)
 
 
 class HiddenHooks:
@@ -33,9 +55,10 @@ class HiddenHooks:
         before: Callable[..., None],
         after: Callable[..., None],
         *,
+        owner: Hashable,
         enclosing: bool,
     ) -> None:
-        self._key = next(_hidden_keys)
+        self._key = _hidden_key(owner)
         self._tables: list[weakref.ref[Any]] = []
         if enclosing:
             self._add(module._forward_hooks_always_called, True, last=True)
@@ -81,26 +104,19 @@ def is_replay() -> bool:
     )
 
 
-class Undisturbed:
-    """Our own tensor operations, unseen by autocast, dispatch modes and tensor subclasses.
+def undisturbed(work: Callable[..., T], *args: Any) -> T:
+    """Run our own tensor operations unseen by autocast, dispatch modes and tensor subclasses.
 
     Selective checkpointing counts operations in a dispatch mode, and silently gives wrong
     gradients if a hook adds some.
     """
-
-    def __enter__(self) -> None:
-        self._guards = (
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableTorchDispatch(),
-            torch._C._DisableAutocast(),
-        )
-        for guard in self._guards:
-            guard.__enter__()
-
-    def __exit__(self, *_: object) -> None:
-        # If Ctrl-C lands before this line, dropping the guards releases them all the same.
-        for guard in reversed(self._guards):
-            guard.__exit__(None, None, None)
+    # Not a context manager of our own: Ctrl-C inside its methods would leave these switched off.
+    with (
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableAutocast(),
+    ):
+        return work(*args)
 
 
 def current_call() -> FrameType | None:
@@ -140,7 +156,15 @@ def keywords_of_current_call() -> dict[str, object]:
 
 
 def own_parameters(module: nn.Module) -> dict[str, Tensor]:
-    return {name: value for name, value in module._parameters.items() if value is not None}
+    """With those of the children that are never called, and so could not be shown otherwise."""
+    found = {name: value for name, value in module._parameters.items() if value is not None}
+    for name, child in module.named_children():
+        holder = (
+            isinstance(child, nn.ParameterList | nn.ParameterDict) or name == "parametrizations"
+        )
+        if holder or (name == "out_proj" and isinstance(module, nn.MultiheadAttention)):
+            found.update(child.named_parameters(prefix=name))
+    return dict(found)
 
 
 def is_transformed(tensor: Tensor) -> bool:
@@ -156,7 +180,7 @@ def has_own_dispatch(tensor: Tensor) -> bool:
 
 
 def version_of(tensor: Tensor) -> int:
-    return -1 if tensor.is_inference() else tensor._version
+    return tensor._version
 
 
 def base_of(tensor: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ class Watcher:
         self.steps = Steps(catalogue)
         self._triggers: dict[Node, internals.HiddenHooks] = {}
         self._entries: set[Node] = set()
-        self._not_finite: set[Node] = set()
+        self._not_finite: dict[Node, str] = {}
         self._checked_at: dict[Node, float] = {}
         # Both by thread.
         self._passes: dict[int, _Pass] = {}
@@ -99,7 +99,7 @@ class Watcher:
         for node in self._catalogue:
             if node not in self._triggers and (module := node.module()) is not None:
                 self._triggers[node] = internals.HiddenHooks(
-                    module, self._before, self._after, enclosing=True
+                    module, self._before, self._after, owner=self, enclosing=True
                 )
 
     # torch.compile traces into hooks. Returning first thing costs it no graph break.
@@ -166,20 +166,23 @@ class Watcher:
         if now < self._checked_at.get(entry, -math.inf) + _CHECK_INTERVAL:
             return
         self._checked_at[entry] = now
-        with internals.Undisturbed():
-            first = next((readable(tensor) for _, tensor in tensors_in(output)), "")
-            total = None if isinstance(first, str) else quick_sum(first)
-        if total is None or math.isfinite(total):
-            self._not_finite.discard(entry)
-        elif entry not in self._not_finite:
-            self._not_finite.add(entry)
+        total = internals.undisturbed(_first_sum, output)
+        # NaN is news even where masked logits make Inf the rule.
+        state = "" if total is None or math.isfinite(total) else str(total)
+        if state and state != self._not_finite.get(entry):
             self._budget.alarm(current.moment.phase, now)
+        self._not_finite[entry] = state
 
     def _updated(self, optimizer: Optimizer) -> None:
         # Training is going on unseen, as through model.forward(x): look inside again.
         if self.steps.count_update(optimizer) and self._entries:
             self._arm()
         self._listener.tick()
+
+
+def _first_sum(output: object) -> float | None:
+    first = next((readable(tensor) for _, tensor in tensors_in(output)), "")
+    return None if isinstance(first, str) else quick_sum(first)
 
 
 def _in_cuda_graph() -> bool:

@@ -16,6 +16,7 @@ DECIBEL_FLOOR = 1e-7  # dB = 20 log10(|x| + this), so that zero has a place
 # The limit is half as far again as 99.5% of the values reach. A bell curve then stays unclipped
 # (4.2 sigma), while a transformer's outlier channel no longer turns all the rest one colour.
 _BULK, _HEADROOM = 0.995, 1.5
+_LEAST_MASK, _MASK_GAP = 9000, 50
 # Round limits stand still while the values flicker.
 _ROUND = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
@@ -59,12 +60,22 @@ def _reach(values: NDArray[np.float64], most: float) -> float:
     """A round limit above the bulk of the positive values; zeros say nothing about scale."""
     positive = values[values > 0]
     if positive.size:
-        most = min(most, _HEADROOM * float(np.quantile(positive, _BULK, method="higher")))
+        most = min(most, _HEADROOM * _bulk(positive))
     if most == 0:
         return 1.0
     digits, exponent = f"{most:.17e}".split("e")
     rounded = (float(f"{step}e{exponent}") for step in _ROUND if step >= float(digits) - 1e-9)
     return min(next(limit for limit in rounded if limit >= most), sys.float_info.max)
+
+
+def _bulk(positive: NDArray[np.float64]) -> float:
+    """How far nearly all the values reach, leaving out a mask's fill value such as -1e9."""
+    top = float(np.quantile(positive, _BULK, method="higher"))
+    if top > _LEAST_MASK:
+        rest = positive[positive < 0.9 * top]
+        if rest.size and rest.max() < top / _MASK_GAP:
+            return _bulk(rest)
+    return top
 
 
 def _one_sided(values: NDArray[np.float64], least: float, most: float) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from actiscope.capture.recording import Tap
 from actiscope.capture.statistics import measure
 from actiscope.capture.steps import Moment
 from actiscope.capture.tensors import dtype_name, quick_sum, readable
-from actiscope.capture.torch_internals import Undisturbed, version_of
+from actiscope.capture.torch_internals import undisturbed, version_of
 from actiscope.core.form import form_of
 from actiscope.core.names import ACTIVATION_KINDS, GRAD
 from actiscope.core.sample import Kept, Sample
@@ -81,13 +81,7 @@ class PassReader:
 
     def take(self, taps: Sequence[Tap], kind: str, value: Tensor | str) -> None:
         try:
-            with Undisturbed():
-                tensor = value if isinstance(value, str) else readable(value)
-                if isinstance(tensor, str):
-                    self._explain(taps, kind, tensor)
-                else:
-                    assert isinstance(value, Tensor)
-                    self._read(taps, kind, value, tensor)
+            undisturbed(self._read, taps, kind, value)
         except (RuntimeError, TypeError, MemoryError) as error:
             self._explain(taps, kind, f"It could not be read: {str(error)[:200]}")
         if self._awaited is not None:
@@ -124,7 +118,12 @@ class PassReader:
                 self._store.focused.pop(address, None)
                 self._allowance.record(address, 0, 0)
 
-    def _read(self, taps: Sequence[Tap], kind: str, original: Tensor, tensor: Tensor) -> None:
+    def _read(self, taps: Sequence[Tap], kind: str, original: Tensor | str) -> None:
+        tensor = original if isinstance(original, str) else readable(original)
+        if isinstance(tensor, str):
+            self._explain(taps, kind, tensor)
+            return
+        assert isinstance(original, Tensor)
         for collector in self._collectors:
             for tap in taps:
                 if collector.wants(tap, kind):
@@ -152,8 +151,7 @@ class PassReader:
 
     def _survey_tensor(self, addresses: list[Address], original: Tensor, tensor: Tensor) -> Sample:
         first = addresses[0]
-        # The version alone misses changes made through .data or in inference mode.
-        state = "" if first.kind == GRAD else self._state(first.kind, original, tensor)
+        state = _state(first.kind, original, tensor)
         known = self._seen.get(id(original))
         sizes = (0, 0)
         if known is not None and known[0]() is original and known[1] == state:
@@ -172,12 +170,6 @@ class PassReader:
             self._store.surveyed[address] = sample
         return sample
 
-    @staticmethod
-    def _state(kind: str, original: Tensor, tensor: Tensor) -> str:
-        if kind not in ACTIVATION_KINDS:
-            return f"parameter {version_of(original)}"
-        return f"{version_of(original)} {tensor.data_ptr()} {tensor.shape} {quick_sum(tensor)}"
-
     def _stage(self, address: Address, pane: Pane, sample: Sample, tensor: Tensor) -> None:
         # Not claimed sooner: any number of passes may be waiting for their backward.
         self._lease = self._lease or self._outlets.ring.claim()
@@ -190,6 +182,16 @@ class PassReader:
         if not self._awaited:
             self._lease = None
             _publish(self._outlets, self._staged)
+
+
+def _state(kind: str, original: Tensor, tensor: Tensor) -> str | None:
+    """The same for as long as the tensor is unchanged; None where that cannot be told."""
+    if kind == GRAD or original.is_inference():
+        return None
+    if kind not in ACTIVATION_KINDS:
+        return f"parameter {version_of(original)}"
+    # The version alone misses a change made through .data.
+    return f"{version_of(original)} {tensor.data_ptr()} {tensor.shape} {quick_sum(tensor)}"
 
 
 def _with_values(sample: Sample, kept: Kept | None, tensor: Tensor) -> Sample:

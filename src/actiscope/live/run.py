@@ -1,5 +1,7 @@
 """Whole tensors from every pass in a `with scope.capture()` block."""
 
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from torch import Tensor
@@ -36,6 +38,7 @@ class Collector:
     def __init__(self, modules: Collection[str], globs: Sequence[str], kind: str, limit: int):
         self._modules, self._globs, self._kind, self._room = modules, globs, kind, limit
         self._lists: dict[str, list[Tensor]] = {}
+        self._passes: defaultdict[str, list[int]] = defaultdict(list)
         self.run = Run(self._lists)
         self.overflowed_at: int | None = None  # the pass
         self.open = True
@@ -51,5 +54,9 @@ class Collector:
         self._room -= tensor.nbytes
         if self._room < 0:
             self.overflowed_at = pass_index
-        else:
-            self._lists.setdefault(tap.name, []).append(tensor.to("cpu", copy=True))
+            return
+        # Gradients arrive newest pass first, and again if backward runs twice; the last one stands.
+        passes, tensors = self._passes[tap.name], self._lists.setdefault(tap.name, [])
+        place = slice(bisect_left(passes, pass_index), bisect_right(passes, pass_index))
+        self._room += sum(each.nbytes for each in tensors[place])
+        passes[place], tensors[place] = [pass_index], [tensor.to("cpu", copy=True)]

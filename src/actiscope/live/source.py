@@ -19,6 +19,11 @@ from actiscope.live.run import Collector
 from actiscope.live.store import Store
 from actiscope.ring.host import HostRing
 
+_NOT_RUN = (
+    "It has not run yet, as far as can be seen: a module is hidden inside a compiled or fused "
+    "kernel, or if it was replaced after watch()."
+)
+
 
 def _nothing() -> None:
     pass
@@ -117,7 +122,7 @@ class LiveSource:
         return max(sample.turn for sample in samples if sample.stepped) + 1
 
     def resolve(self, pane: Pane) -> Pane:
-        tap = pane.tap if pane.tap is not None else next(iter(self.taps_run()), None)
+        tap = pane.tap if pane.tap is not None else self._first_layer()
         if tap is None:
             return pane
         kind, parameters = pane.kind, self.parameters(tap)
@@ -126,6 +131,10 @@ class LiveSource:
             kind = WEIGHT if WEIGHT in parameters or not parameters else parameters[0]
         phase = pane.phase or self._usual_phase(tap)
         return replace(pane, tap=tap, kind=kind, phase=phase)
+
+    def _first_layer(self) -> str | None:
+        # A parametrization runs before its layer does, but what it returns is a weight.
+        return min(self.taps_run(), key=lambda tap: "parametrizations." in tap, default=None)
 
     def _usual_phase(self, tap: str) -> str | None:
         phases = sorted(self.phases(), key=lambda phase: phase != TRAIN)
@@ -143,7 +152,7 @@ class LiveSource:
         if found := self._store.find(pane.tap, pane.kind, pane.phase, pane.turn):
             return found
         if pane.tap not in self._store.taps:
-            return "It has not run yet."
+            return _NOT_RUN
         if not self._store.find(pane.tap, OUTPUT, pane.phase, None):
             return f"It has not run in the {pane.phase} phase yet."
         if pane.turn and not self._store.find(pane.tap, OUTPUT, pane.phase, pane.turn):

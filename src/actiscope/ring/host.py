@@ -70,9 +70,10 @@ class HostRing:
 
     def claim(self) -> Lease | None:
         memory = self._memory
-        if memory is None or not self._claiming.acquire(blocking=False):
+        # Not acquire(blocking=False): Ctrl-C just after it would leave the ring locked for good.
+        if memory is None or self._claiming.locked():
             return None
-        try:
+        with self._claiming:
             for slot in sorted(range(SLOTS), key=self._generations.__getitem__):
                 if slot not in self._leases or self._leases[slot]() is None:
                     generation = self._generations[slot] = max(self._generations) + 1
@@ -80,9 +81,7 @@ class HostRing:
                     lease = Lease(memory, slot, generation, self.slot_bytes)
                     self._leases[slot] = weakref.ref(lease)
                     return lease
-            return None
-        finally:
-            self._claiming.release()
+        return None
 
     def close(self) -> None:
         """The memory goes with the last block. Unmapping it now could crash a hook in mid-copy."""

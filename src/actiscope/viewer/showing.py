@@ -23,7 +23,7 @@ class Showing(NamedTuple):
         return self.pane.tap, self.pane.kind, self.pane.phase, self.pane.turn
 
 
-def choose(pane: Pane, found: Sequence[Sample] | str) -> Showing:
+def choose(pane: Pane, found: Sequence[Sample] | str, frozen: bool) -> Showing:
     """The newest that covers what is in sight; failing that, the newest that has part of it."""
     if isinstance(found, str):
         return Showing(pane, (), None, found)
@@ -39,4 +39,6 @@ def choose(pane: Pane, found: Sequence[Sample] | str) -> Showing:
         return Showing(pane, found, partial)
     kept = found[0].kept
     what = f"only sample {kept.cut.samples.start}" if kept else "only its statistics"
-    return Showing(pane, found, None, f"There was room for {what}. The next pass will show this.")
+    remedy = "Unfreeze, and the" if frozen else "The"
+    message = f"There was room for {what}. {remedy} next pass will show this."
+    return Showing(pane, found, None, message)

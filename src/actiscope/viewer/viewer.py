@@ -33,8 +33,9 @@ class Viewer:
         self.view = View()
         self.hosts: list[Host] = []
         self.problem: str | None = None
-        # These two pin what is on screen, for hover and freeze.
+        # These pin what is on screen, for hover and freeze.
         self._drawn: Sequence[Showing] = ()
+        self._frozen: Sequence[Showing] = ()
         self._staged: dict[Kept, Kept] = {}
         self.renderer = Renderer(ring.handle, route, lambda: self.worker.wake())
         self.worker: Worker = Worker(self._refresh, self._failed)
@@ -44,7 +45,7 @@ class Viewer:
         """May be called from any thread."""
         self.worker.stop()
         self.renderer.close()
-        self._drawn, self._staged, self.hosts = (), {}, []
+        self._drawn, self._frozen, self._staged, self.hosts = (), (), {}, []
 
     def change(self, position: int, /, **changes: Any) -> None:
         self.view = self.view.with_pane(position, self.view.panes[position].changed(**changes))
@@ -53,6 +54,7 @@ class Viewer:
 
     def freeze(self, frozen: bool) -> None:
         self.view = replace(self.view, frozen=frozen)
+        self._frozen = self._drawn if frozen else ()
 
     def handle(self, event: Event, screen: Screen, position: int = 0) -> None:
         """`screen` is the pane's own part of the surface that the event came from."""
@@ -65,11 +67,12 @@ class Viewer:
         self.view = self.view.with_pane(position, pane)
 
     def showing(self) -> list[Showing]:
-        held = {each.subject: each.candidates for each in self._drawn if self.view.frozen}
+        frozen = self.view.frozen
+        held = {each.subject: each.candidates for each in (*self._drawn, *self._frozen) if frozen}
         showing = []
         for pane in map(self.source.resolve, self.view.panes):
             subject = Showing(pane, (), None).subject
-            showing.append(choose(pane, held.get(subject) or self.source.samples(pane)))
+            showing.append(choose(pane, held.get(subject) or self.source.samples(pane), frozen))
         return showing
 
     def draw(

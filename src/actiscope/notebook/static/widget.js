@@ -450,6 +450,7 @@ var View = class {
   ending = new AbortController();
   frame = null;
   inSight = false;
+  described = "";
   dragFrom = null;
   close() {
     this.ending.abort();
@@ -459,15 +460,10 @@ var View = class {
   listen() {
     const { signal } = this.ending;
     const describe = () => this.describeScreen();
-    window.addEventListener("resize", describe, { signal });
     document.addEventListener("visibilitychange", describe, { signal });
     window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
-    const theme = new MutationObserver(describe);
-    theme.observe(document.body, {
-      attributeFilter: ["data-jp-theme-name", "data-vscode-theme-id"]
-    });
     const handle = new MutationObserver(() => {
       const box = this.root.closest(".actiscope");
       const { width } = this.frames.wrapper.style;
@@ -476,7 +472,6 @@ var View = class {
     handle.observe(this.frames.wrapper, { attributeFilter: ["style"] });
     const timer = setInterval(() => this.tick(), TICK_MS);
     signal.addEventListener("abort", () => {
-      theme.disconnect();
       handle.disconnect();
       clearInterval(timer);
     });
@@ -494,6 +489,7 @@ var View = class {
     const closed = this.model.get("closed");
     this.header.show(this.frame, Boolean(closed));
     this.footer.tick();
+    this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);
     else if (closed) this.overlay.say(closed);
   }
@@ -503,7 +499,12 @@ var View = class {
     const colour = getComputedStyle(this.root).backgroundColor.match(/[\d.]+/g) ?? [];
     const background = [0, 1, 2].map((part) => Math.round(Number(colour[part] ?? 255)));
     const visible = this.inSight && !document.hidden && width * height > 0;
-    this.link.send({ type: "screen", ...size, background, visible, answers });
+    const screen = { ...size, background, visible };
+    const text = JSON.stringify(visible && screen);
+    if (text !== this.described || answers !== null) {
+      this.link.send({ type: "screen", ...screen, answers });
+    }
+    this.described = text;
   }
   handle(event) {
     switch (event.type) {
