@@ -151,6 +151,8 @@ def test_a_model_compiled_before_watching_does_not_recompile_at_every_survey(wat
     torch.compiler.reset()
     compiled = torch.compile(mlp(), backend=backend, fullgraph=True)
     model = compiled if part == "root" else nn.Sequential(compiled, nn.Tanh())
+    watch(model)
+    train(model, 20)
     scope = watch(model, every=2)
     train(model, 41)
     assert len(compiles) <= 2  # for sampled passes, and for the others
