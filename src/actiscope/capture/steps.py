@@ -1,5 +1,6 @@
 """Steps, counted from the updates of the optimizers that own the model's parameters."""
 
+import inspect
 import weakref
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -58,7 +59,8 @@ class Steps:
     def count_update(self, optimizer: Optimizer) -> bool:
         """True if the model was updated with no training pass seen since the update before."""
         if (counter := self._counters.get(optimizer)) is None:
-            steps = sum("step" in vars(each) for each in type(optimizer).__mro__)
+            classes = [each for each in type(optimizer).__mro__ if issubclass(each, Optimizer)]
+            steps = len({inspect.unwrap(each.step) for each in classes})
             counter = self._counters[optimizer] = _Counter(may_nest=steps > 2)
         if counter.may_nest and is_nested_update(optimizer):
             return False
