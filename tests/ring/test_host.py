@@ -1,4 +1,5 @@
 import multiprocessing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,6 +30,21 @@ def test_a_held_block_is_never_overwritten(ring):
     reader = RingReader(ring.handle)
     assert (reader.view(held.place) == 7).all()
     reader.check(held.place)
+
+
+@pytest.mark.parametrize("lacking", ["python", "libc"])
+def test_a_ring_works_where_memfd_create_is_missing(monkeypatch, lacking):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    if lacking == "libc":
+        monkeypatch.setattr("ctypes.CDLL", lambda _: object())
+    ring = HostRing(100_000)
+    block = ring.claim().allocate((3,), "int64")
+    block.array[:] = 1, 2, 3
+    assert RingReader(ring.handle).view(block.place).tolist() == [1, 2, 3]
+    assert ("memfd" in str(Path(f"/proc/self/fd/{ring.handle.descriptor}").readlink())) == (
+        lacking == "python"
+    )
+    ring.close()
 
 
 def test_a_full_ring_refuses_at_once_and_recovers(ring):

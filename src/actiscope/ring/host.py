@@ -9,10 +9,10 @@ Each claim first writes a new generation number into the header. A reader in ano
 checks that number after reading, so a slot that was reused under it is noticed and never drawn.
 """
 
+import ctypes
 import math
 import mmap
 import os
-import sys
 import tempfile
 import threading
 import weakref
@@ -27,6 +27,7 @@ from actiscope.core.sample import Block, Place
 SLOTS = 6
 ALIGNMENT = 64
 _HEADER_BYTES = 4096
+_MFD_CLOEXEC = 1
 
 
 class TornSlotError(Exception):
@@ -108,9 +109,11 @@ def _header(memory: mmap.mmap) -> NDArray[np.uint64]:
 
 def _nameless_file(size: int) -> IO[bytes]:
     """With no name, there is nothing for a killed process to leave or another user to open."""
-    if sys.platform == "linux":
-        # Not /dev/shm: writing to a full one is a SIGBUS, and Docker gives it 64 MB.
-        file = os.fdopen(os.memfd_create("actiscope-ring"), "r+b")
+    # From libc, since conda's Pythons are built without os.memfd_create.
+    memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    # Not /dev/shm: writing to a full one is a SIGBUS, and Docker gives it 64 MB.
+    if memfd_create and (descriptor := memfd_create(b"actiscope-ring", _MFD_CLOEXEC)) >= 0:
+        file = os.fdopen(descriptor, "r+b")
         file.truncate(size)
         return file
     # Writing the pages reserves them, so that a full disk is an error here and no SIGBUS later.
