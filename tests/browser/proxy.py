@@ -16,17 +16,24 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self._sockets = []
         self._rate, self._delay = float("inf"), 0.0
-        self.losing = False  # data vanishes, as it does before a dead link is noticed
+        self._losing = set()
         _spawn(self._accept)
 
     def throttle(self, bits_per_second, seconds_each_way):
         self._rate, self._delay = bits_per_second / 8, seconds_each_way
 
+    def lose_data(self):
+        """On the open connections, as happens before a dead link is noticed.
+
+        Not on new ones: the browser reconnects at once, and would hang on a lost handshake.
+        """
+        self._losing = set(self._sockets)
+
     def drop_connections(self):
-        while self._sockets:
-            with contextlib.suppress(OSError), self._sockets.pop() as end:
+        doomed, self._sockets = self._sockets, []
+        for end in doomed:
+            with contextlib.suppress(OSError), end:
                 end.shutdown(socket.SHUT_RDWR)
-        self.losing = False
 
     def close(self):
         self._sockets.append(self._listener)
@@ -48,7 +55,7 @@ class Proxy:
         try:
             while data := source.recv(16_384):
                 free_at = max(free_at, time.monotonic()) + len(data) / self._rate
-                if not self.losing:
+                if source not in self._losing:
                     line.put((free_at + self._delay, data))
         finally:
             line.put(None)

@@ -105,7 +105,7 @@ def test_a_slow_link_gets_smaller_frames_and_recovers_from_a_drop(open_notebook,
     expect(scope.part("notes")).to_contain_text("coarser to suit the connection")
     scope.wait_for_motion()
 
-    proxy.losing = True
+    proxy.lose_data()
     expect(scope.part("lamp")).to_have_text("waiting")
     proxy.drop_connections()
     expect(scope.part("lamp")).to_have_text("live", timeout=60_000)

@@ -92,8 +92,9 @@ class Broadcaster:
         stream.visible = message["visible"]
         if stream.visible:  # a hidden view may have no size
             stream.screen = screen
-        if message["answers"] is not None:
+        if message["answers"] is not None and stream.stalled(now):
             stream.write_off(message["answers"], now)
+            self._call_interval = _ROLL_CALL_INTERVALS[0]
 
     def _call_roll(self, now: float) -> float | None:
         """Ask who is still there: a dropped connection loses frames and confirmations."""

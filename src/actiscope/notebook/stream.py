@@ -94,9 +94,8 @@ class Stream:
 
     def write_off(self, index: int, now: float) -> None:
         """The view has answered roll call `index`, so whatever went before it is lost or shown."""
-        if self.stalled(now):
-            self._forget(index)
-            self._sent, self._waiting_since = None, now
+        self._forget(index)
+        self._sent, self._waiting_since = None, now
 
     def _max_bytes(self) -> int:
         if not self._rates:
