@@ -28,6 +28,11 @@ class Pane:
     decibels: bool = False
     decibel_range: tuple[float, float] = (-80.0, 20.0)
 
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """Which tensor this is, apart from how it is looked at."""
+        return self.tap, self.kind, self.phase, self.turn
+
     def fitted(self) -> "Pane":
         return replace(self, zoom=1.0, centre=(0.5, 0.5), region=None)
 

@@ -160,7 +160,7 @@ class LiveSource:
         return "No backward pass has reached it yet." if pane.kind == GRAD else "Not sampled yet."
 
     def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
-        if list(map(_subject, panes)) != list(map(_subject, self._panes)):
+        if list(map(_choice, panes)) != list(map(_choice, self._panes)):
             self._budget.hurry_focus()
         self._panes, self._live = panes, live
 
@@ -171,5 +171,5 @@ class LiveSource:
         self._wake = wake
 
 
-def _subject(pane: Pane) -> tuple[object, ...]:
-    return pane.tap, pane.kind, pane.phase, pane.turn, pane.sample, pane.channel
+def _choice(pane: Pane) -> tuple[object, ...]:
+    return pane.subject, pane.sample, pane.channel

@@ -14,6 +14,7 @@ from actiscope.render.jobs import Drawing
 from actiscope.viewer.renderer import RenderError
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.viewer import Viewer
+from actiscope.viewer.worker import soonest
 
 Send = Callable[[dict[str, Any], list[bytes]], None]
 
@@ -66,17 +67,18 @@ class Broadcaster:
             wanted = self._wanted(stream, showing)
             plan = stream.plan(wanted, perf_counter(), timed=deaf)
             if isinstance(plan, Plan):
-                self._transmit(name, stream, showing, plan)
+                self._transmit(name, stream, showing, wanted, plan)
                 plan = stream.plan(wanted, perf_counter(), timed=deaf)
             delays.append(0.0 if isinstance(plan, Plan) else plan)
             if not deaf and stream.visible and stream.stalled(perf_counter()):
                 delays.append(self._call_roll(perf_counter()))
-        return min((delay for delay in delays if delay is not None), default=None)
+        return soonest(delays)
 
     def finish(self, showing: Sequence[Showing]) -> None:
         """Leave each view with the last picture there is, at its best."""
         for name, stream in self._streams.items():
-            self._transmit(name, stream, showing, Plan("best", 1_000_000))
+            wanted = self._wanted(stream, showing)
+            self._transmit(name, stream, showing, wanted, Plan("best", 1_000_000))
         self._streams.clear()
 
     def _describe(self, name: str, message: dict[str, Any], now: float) -> None:
@@ -119,8 +121,10 @@ class Broadcaster:
         problem = self._viewer.source.status().problem or self._viewer.problem
         return problem or (_DEAF if self._is_deaf() else None)
 
-    def _transmit(self, name: str, stream: Stream, showing: Sequence[Showing], plan: Plan) -> None:
-        viewer, wanted, began = self._viewer, self._wanted(stream, showing), perf_counter()
+    def _transmit(
+        self, name: str, stream: Stream, showing: Sequence[Showing], wanted: Wanted, plan: Plan
+    ) -> None:
+        viewer, began = self._viewer, perf_counter()
         drawing = Drawing(None, b"[]")
         if any(each.sample for each in showing):
             try:

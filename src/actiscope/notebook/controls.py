@@ -100,9 +100,9 @@ class Controls:
 
         form = shown.candidates[0].form if shown.candidates else None
         # An epoch's short last batch must not rebuild a list that the user has open.
-        known = self._most_samples[1] if self._most_samples[0] == shown.subject else 1
+        known = self._most_samples[1] if self._most_samples[0] == pane.subject else 1
         samples = max(form.samples if form else 1, known)
-        self._most_samples = (shown.subject, samples)
+        self._most_samples = (pane.subject, samples)
         self._offer("sample", _numbers(samples), min(pane.sample, samples - 1))
         channels = _numbers(form.channels) if form and form.channels > 1 else ()
         channel = _ANY if pane.channel is None or not channels else pane.channel

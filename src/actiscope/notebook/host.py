@@ -14,6 +14,7 @@ from actiscope.notebook.framebuffer import FrameBuffer
 from actiscope.notebook.inbox import inbox_of
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.viewer import Viewer
+from actiscope.viewer.worker import soonest
 
 # The lists in the dropdowns change rarely, and checking them takes the GIL from training.
 _CONTROLS_INTERVAL = 0.5
@@ -48,7 +49,7 @@ class NotebookHost:
 
     def refresh(self, showing: Sequence[Showing]) -> float | None:
         delays = [self._broadcaster.refresh(showing), self._refresh_controls(showing[0])]
-        return min((delay for delay in delays if delay is not None), default=None)
+        return soonest(delays)
 
     def close(self, reason: str) -> None:
         """The last picture stays, with the reason."""

@@ -18,10 +18,6 @@ class Showing(NamedTuple):
         """Equal when the picture is. It holds no sample, and so pins no slot."""
         return self.pane, self.sample and self.sample.taken_at, self.message
 
-    @property
-    def subject(self) -> tuple[object, ...]:
-        return self.pane.tap, self.pane.kind, self.pane.phase, self.pane.turn
-
 
 def choose(pane: Pane, found: Sequence[Sample] | str, frozen: bool) -> Showing:
     """The newest that covers what is in sight; failing that, the newest that has part of it."""

@@ -13,7 +13,7 @@ from actiscope.render.jobs import Drawing, Encoding, Job, PaneJob
 from actiscope.ring.host import HostRing, Lease
 from actiscope.viewer.renderer import Renderer, RenderError
 from actiscope.viewer.showing import Showing, choose
-from actiscope.viewer.worker import Worker
+from actiscope.viewer.worker import Worker, soonest
 
 
 class Host(Protocol):
@@ -68,12 +68,12 @@ class Viewer:
 
     def showing(self) -> list[Showing]:
         frozen = self.view.frozen
-        held = {each.subject: each.candidates for each in (*self._drawn, *self._frozen) if frozen}
-        showing = []
-        for pane in map(self.source.resolve, self.view.panes):
-            subject = Showing(pane, (), None).subject
-            showing.append(choose(pane, held.get(subject) or self.source.samples(pane), frozen))
-        return showing
+        pinned = (*self._drawn, *self._frozen) if frozen else ()
+        held = {each.pane.subject: each.candidates for each in pinned}
+        return [
+            choose(pane, held.get(pane.subject) or self.source.samples(pane), frozen)
+            for pane in map(self.source.resolve, self.view.panes)
+        ]
 
     def draw(
         self,
@@ -114,7 +114,7 @@ class Viewer:
         showing = self.showing()
         delays = [host.refresh(showing) for host in self.hosts]
         self._look_at(showing)
-        return min((delay for delay in delays if delay is not None), default=None)
+        return soonest(delays)
 
     def _failed(self, error: Exception) -> None:
         problem = f"Training goes on, but the viewer failed: {type(error).__name__}: {error}"

@@ -5,7 +5,7 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -84,6 +84,11 @@ class Worker:
         except Exception as error:
             self._failed(error)
             return None
+
+
+def soonest(delays: Iterable[float | None]) -> float | None:
+    """Of the delays that several refreshes ask for; None is never."""
+    return min((delay for delay in delays if delay is not None), default=None)
 
 
 def _give_way_to_training() -> None:
