@@ -1,7 +1,29 @@
 /** Module names and other users' text only ever reach the page through textContent. */
 
+const SVG = "http://www.w3.org/2000/svg";
+
 export function add(parent: Element, name: string, text = ""): HTMLElement {
-  const child = document.createElement("div");
+  return addElement(parent, "div", name, text);
+}
+
+export function addShape(
+  parent: Element,
+  tag: string,
+  attributes: Record<string, string>,
+): SVGElement {
+  const shape = document.createElementNS(SVG, tag);
+  for (const [name, value] of Object.entries(attributes)) shape.setAttribute(name, value);
+  parent.append(shape);
+  return shape;
+}
+
+export function addElement<Tag extends keyof HTMLElementTagNameMap>(
+  parent: Element,
+  tag: Tag,
+  name: string,
+  text = "",
+): HTMLElementTagNameMap[Tag] {
+  const child = document.createElement(tag);
   child.className = `actiscope-${name}`;
   child.textContent = text;
   parent.append(child);
@@ -29,10 +51,7 @@ export function addButton(
   text: string,
   onClick: (event: MouseEvent) => void,
 ): HTMLElement {
-  const button = document.createElement("button");
-  button.className = `actiscope-${name}`;
-  button.textContent = text;
+  const button = addElement(parent, "button", name, text);
   button.addEventListener("click", onClick);
-  parent.append(button);
   return button;
 }

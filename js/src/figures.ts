@@ -14,7 +14,7 @@ const FIGURES: Record<string, (pane: PaneDescription) => string> = {
   max: (pane) => figure(pane.max),
   mean: (pane) => figure(pane.mean),
   std: (pane) => figure(pane.std),
-  zeros: (pane) => percent(pane.zeros / pane.shape.reduce((a, b) => a * b, 1)),
+  zeros: (pane) => percent(pane.zeros / pane.counted),
 };
 
 export class Figures {

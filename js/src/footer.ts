@@ -38,16 +38,17 @@ export class Footer {
     });
   }
 
-  show({ update, pane }: Frame): void {
-    const pass = update.panes[0]?.moment?.pass;
+  show({ update, heading, pane }: Frame): void {
+    const pass = heading?.moment?.pass;
     if (pass !== this.lastPass) this.arrivals.push(performance.now());
     this.lastPass = pass;
+    this.rate.hidden = Boolean(pane) && pass === undefined;
 
     this.showMarks(pane?.legend.marks ?? []);
     const notes = [
       pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
       ...(pane?.notes ?? []),
-      update.panes[0]?.waveform === "too large" && "too little was kept for a spectrogram",
+      heading?.waveform === "too large" && "too little was kept for a spectrogram",
       pane && update.squeezed && "coarser to suit the connection",
     ];
     write(this.notes, notes.filter(Boolean).join(" · "));

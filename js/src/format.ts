@@ -1,5 +1,11 @@
 const COUNT = new Intl.NumberFormat("en-US");
 
+const KINDS: Record<string, string> = { grad: "gradient", weight: "weights" };
+
+export function kindName(kind: string): string {
+  return KINDS[kind] ?? kind;
+}
+
 export function count(value: number): string {
   return COUNT.format(value);
 }

@@ -1,10 +1,9 @@
 /** What is on screen, and from when. */
 
 import { add, addButton, write } from "./dom";
-import { age, count } from "./format";
+import { age, count, kindName } from "./format";
 import type { Frame } from "./protocol";
 
-const KINDS: Record<string, string> = { grad: "gradient", weight: "weights" };
 const LIVE_SECONDS = 2;
 
 export interface Actions {
@@ -42,10 +41,10 @@ export class Header {
   }
 
   show(frame: Frame | null, closed: boolean, playing: boolean): void {
-    const heading = frame?.update.panes[0];
+    const heading = frame?.heading;
     const moment = heading?.moment;
     write(this.tap, heading?.tap ?? "");
-    const kind = heading?.tap ? (KINDS[heading.kind] ?? heading.kind) : "";
+    const kind = heading?.tap ? kindName(heading.kind) : "";
     write(this.subject, `${kind} ${frame?.pane?.slice ?? ""}`.trim());
 
     const waveform = closed ? null : heading?.waveform;
@@ -63,6 +62,7 @@ export class Header {
 
     const moving = seconds !== null && seconds < LIVE_SECONDS ? "live" : "waiting";
     const state = closed ? "closed" : frame?.update.frozen ? "frozen" : moving;
+    this.lamp.hidden = !closed && Boolean(frame?.pane) && !moment;
     write(this.lamp, state);
     this.lamp.dataset.state = state;
   }

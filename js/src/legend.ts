@@ -1,50 +1,124 @@
-/** The colour bar, under a histogram on the same axis. */
+/** The colour bar, under a histogram on the same axis, with a handle at each end. */
 
-import { add, whenChanged, write } from "./dom";
+import { add, addButton, addShape, whenChanged, write } from "./dom";
 import { count, figure } from "./format";
-import type { Legend as Description } from "./protocol";
+import type { Legend as Description, Request } from "./protocol";
 
-const SVG = "http://www.w3.org/2000/svg";
+const KEY_STEP = 0.05;
+const KEYS: Record<string, number> = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+/** The least share of the bar that is left between the handles. */
+const NARROWEST = 0.01;
 
 export class Legend {
   private readonly root: HTMLElement;
-  private readonly chart = document.createElementNS(SVG, "svg");
-  private readonly bars = document.createElementNS(SVG, "path");
+  private readonly chart: SVGElement;
+  private readonly bars: SVGElement;
+  private readonly handles: HTMLElement[];
   private readonly low: HTMLElement;
   private readonly basis: HTMLElement;
   private readonly high: HTMLElement;
+  private readonly lock: HTMLElement;
   private readonly showGradient: (stops: string[]) => void;
+  private legend: Description | undefined;
+  /** The axis stands still under a drag, though the picture follows it. */
+  private dragged: Description | undefined;
 
-  constructor(parent: HTMLElement) {
+  constructor(
+    parent: HTMLElement,
+    private readonly send: (request: Request) => void,
+  ) {
     this.root = add(parent, "legend");
-    this.root.title =
-      "Bar heights are the square roots of the counts; the ends hold what is clipped";
-    this.chart.setAttribute("preserveAspectRatio", "none");
-    this.chart.append(this.bars);
-    this.root.append(this.chart);
-    const bar = add(this.root, "bar");
-    const limits = add(this.root, "limits");
+    const axis = add(this.root, "axis-box");
+    axis.title = "Bar heights are the square roots of the counts; the ends hold what is clipped";
+    this.chart = addShape(axis, "svg", { preserveAspectRatio: "none" });
+    this.bars = addShape(this.chart, "path", {});
+    const bar = add(axis, "bar");
+    this.handles = [0, 1].map((end) => this.addHandle(axis, end));
+    const limits = add(axis, "limits");
     this.low = add(limits, "low");
     this.basis = add(limits, "basis");
     this.high = add(limits, "high");
+    this.lock = addButton(this.root, "lock", "Lock", () => send({ type: "key", key: "l" }));
+    this.lock.title = "Hold the colour limits, so that drift shows";
     this.showGradient = whenChanged((stops) => {
       bar.style.background = `linear-gradient(to right, ${stops.join()})`;
     });
-    this.show(undefined);
+    this.show(undefined, false);
   }
 
-  show(legend: Description | undefined): void {
+  show(legend: Description | undefined, locked: boolean): void {
     this.root.style.visibility = legend ? "" : "hidden";
+    this.legend = legend;
     if (!legend) return;
+    for (const [end, label] of [this.low, this.high].entries()) {
+      const limit = end ? legend.high : legend.low;
+      write(label, `${figure(limit)} ${legend.unit}`.trim());
+      this.handles[end]?.setAttribute("aria-valuenow", String(limit));
+    }
+    this.lock.ariaPressed = String(locked);
+    this.lock.style.visibility = legend.unit ? "hidden" : "";
+    if (!this.dragged) this.draw(legend);
+  }
+
+  private draw(legend: Description): void {
     const most = Math.max(...legend.counts, 1);
     const heights = legend.counts.map((n) => (n ? Math.max(Math.sqrt(n / most), 0.04) : 0));
     const outline = heights.map((height) => `V${(1 - height).toFixed(3)}h1`).join("");
     this.chart.setAttribute("viewBox", `0 0 ${heights.length} 1`);
     this.bars.setAttribute("d", `M0 1${outline}V1z`);
-    this.showGradient(legend.gradient);
-    write(this.low, `${figure(legend.low)} ${legend.unit}`.trim());
-    write(this.high, `${figure(legend.high)} ${legend.unit}`.trim());
+    const width = 100 / legend.gradient.length;
+    const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
+    this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
     write(this.basis, from ? `estimate, n = ${count(from)}` : "");
   }
+
+  private addHandle(axis: HTMLElement, end: number): HTMLElement {
+    const handle = add(axis, "handle");
+    Object.assign(handle, { role: "slider", tabIndex: 0, title: "Drag to set this limit" });
+    handle.ariaLabel = end ? "Upper colour limit" : "Lower colour limit";
+    handle.style.left = `${100 * end}%`;
+    handle.addEventListener("keydown", (event) => {
+      const direction = KEYS[event.key];
+      if (!direction || !this.legend) return;
+      event.preventDefault();
+      this.move(this.legend, end, end + direction * KEY_STEP);
+    });
+    handle.addEventListener("pointerdown", (event) => {
+      this.dragged = this.legend;
+      handle.setPointerCapture(event.pointerId);
+    });
+    handle.addEventListener("pointermove", (event) => {
+      if (!this.dragged) return;
+      const { left, width } = axis.getBoundingClientRect();
+      const share = this.move(this.dragged, end, (event.clientX - left) / width);
+      handle.style.left = `${100 * Math.min(Math.max(share, 0), 1)}%`;
+    });
+    handle.addEventListener("lostpointercapture", () => {
+      this.dragged = undefined;
+      handle.style.left = `${100 * end}%`;
+      if (this.legend) this.draw(this.legend);
+    });
+    return handle;
+  }
+
+  /** Past its end of the bar, a handle widens the range. Returns the share that it went to. */
+  private move(legend: Description, end: number, wanted: number): number {
+    const other = legend.diverging ? 0.5 : 1 - end;
+    const share = end ? Math.max(wanted, other + NARROWEST) : Math.min(wanted, other - NARROWEST);
+    const limit = Number(valueAt(legend, share).toPrecision(6));
+    const opposite = legend.diverging ? -limit : end ? legend.low : legend.high;
+    this.send({ type: "limits", low: end ? opposite : limit, high: end ? limit : opposite });
+    return share;
+  }
+}
+
+/** The inverse of Scale.shares in core/scale.py. */
+function valueAt({ low, high, diverging, logRange }: Description, share: number): number {
+  let position = diverging ? 2 * share - 1 : share;
+  if (logRange) {
+    position =
+      (Math.sign(position) * Math.expm1(Math.abs(position) * Math.log1p(logRange))) / logRange;
+  }
+  return diverging ? position * high : low + position * (high - low);
 }

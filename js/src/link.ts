@@ -6,6 +6,7 @@ import type {
   Model,
   Notice,
   PaneDescription,
+  Picture,
   Request,
   RollCall,
   Update,
@@ -21,6 +22,7 @@ export interface Listener {
   rollCall(index: number): void;
   audio(audio: Audio, data: DataView): void;
   notice(text: string): void;
+  file(png: DataView): void;
 }
 
 export class Link {
@@ -65,21 +67,31 @@ export class Link {
   }
 
   private readonly receive = (
-    message: Update | RollCall | Audio | Notice,
+    message: Update | RollCall | Audio | Notice | Picture,
     buffers: DataView[],
   ): void => {
     if (message.type === "roll call") {
       this.listener.rollCall(message.index);
     } else if (message.type === "audio") {
       if (message.view === this.name && buffers[0]) this.listener.audio(message, buffers[0]);
+    } else if (message.type === "file") {
+      if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
     } else if (message.type === "notice") {
       if (message.view === this.name) this.listener.notice(message.text);
     } else if (message.view === this.name || message.view === "*") {
       const text = new TextDecoder().decode(buffers.at(-1));
-      const pane = (JSON.parse(text) as (PaneDescription | null)[])[0] ?? null;
+      const panes = JSON.parse(text) as (PaneDescription | null)[];
+      const [heading, pane] = [message.panes[message.active], panes[message.active] ?? null];
       const delay = this.delayOf(message);
-      const age = (message.panes[0]?.moment?.age ?? 0) + delay;
-      const frame = { update: message, pane, delay, takenAt: performance.now() - 1000 * age };
+      const age = (heading?.moment?.age ?? 0) + delay;
+      const frame = {
+        update: message,
+        heading,
+        pane,
+        panes,
+        delay,
+        takenAt: performance.now() - 1000 * age,
+      };
       this.listener.frame(frame, message.type === "framebufferdata" ? buffers[0] : undefined);
     }
   };

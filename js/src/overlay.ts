@@ -1,7 +1,9 @@
 /** The text that lies over the picture: indices, the hovered value, and empty states. */
 
 import { add, whenChanged, write } from "./dom";
-import type { Frame, Label } from "./protocol";
+import { Panes } from "./panes";
+import { addProfile } from "./profiles";
+import type { Frame, Label, Profile, Request } from "./protocol";
 
 const GAP = 14;
 
@@ -11,19 +13,29 @@ export class Overlay {
   private readonly tip: HTMLElement;
   private readonly value: HTMLElement;
   private readonly index: HTMLElement;
+  private readonly where: HTMLElement;
   private readonly note: HTMLElement;
+  private readonly showProfiles: (profiles: Profile[]) => void;
+  private readonly panes: Panes;
   private readonly showLabels: (placed: [Label[], [number, number]]) => void;
   private pointer: [number, number] | null = null;
   private hovering = false;
 
-  constructor(parent: HTMLElement) {
+  constructor(parent: HTMLElement, send: (request: Request) => void) {
     this.root = add(parent, "overlay");
     const labels = add(this.root, "labels");
+    this.panes = new Panes(this.root, send);
     this.message = add(this.root, "message");
     this.tip = add(this.root, "tip");
     this.value = add(this.tip, "value");
     this.index = add(this.tip, "index");
+    this.where = add(this.tip, "where");
     this.note = add(this.tip, "note");
+    const profiles = add(this.tip, "profiles");
+    this.showProfiles = whenChanged((list) => {
+      profiles.replaceChildren();
+      for (const profile of list) addProfile(profiles, profile);
+    });
     this.tip.hidden = true;
     this.showLabels = whenChanged(([list, [width, height]]) => {
       labels.replaceChildren();
@@ -41,14 +53,19 @@ export class Overlay {
     this.message.hidden = !message;
   }
 
-  show({ update, pane }: Frame): void {
-    this.say(update.panes[0]?.message ?? "");
-    this.showLabels([pane?.labels ?? [], update.size]);
-    this.hovering = Boolean(pane?.hover);
-    if (pane?.hover) {
-      write(this.value, pane.hover.value);
-      write(this.index, pane.hover.index);
-      write(this.note, pane.hover.note);
+  show(frame: Frame): void {
+    const { update, heading, panes } = frame;
+    this.say((update.panes.length === 1 && heading?.message) || "");
+    this.panes.show(frame);
+    this.showLabels([panes.flatMap((pane) => pane?.labels ?? []), update.size]);
+    const hover = panes.find((pane) => pane?.hover)?.hover;
+    this.hovering = Boolean(hover);
+    if (hover) {
+      write(this.value, hover.value);
+      write(this.index, hover.index);
+      write(this.where, hover.where ?? "");
+      write(this.note, hover.note);
+      this.showProfiles(hover.profiles ?? []);
     }
     this.point(this.pointer);
   }
@@ -60,7 +77,7 @@ export class Overlay {
     const [x, y] = at;
     const shift = (flip: boolean) => (flip ? `calc(-100% - ${GAP}px)` : `${GAP}px`);
     const across = shift(x > this.root.clientWidth / 2);
-    const down = shift(y > this.root.clientHeight - 80);
+    const down = shift(y > this.root.clientHeight / 2);
     this.tip.style.transform = `translate(${x}px, ${y}px) translate(${across}, ${down})`;
   }
 }

@@ -64,8 +64,8 @@ export class Player {
   show(frame: Frame): void {
     this.frame = frame;
     if (!this.playing) return;
-    const { frozen, panes } = frame.update;
-    const { tap, kind, moment } = panes[0] ?? {};
+    const { frozen } = frame.update;
+    const { tap, kind, moment } = frame.heading ?? {};
     const shown = JSON.stringify([tap, kind, moment?.pass, frame.pane?.slice]);
     if (frozen) this.heard ??= shown;
     // The cursor must never run over any other tensor than the one that is heard.

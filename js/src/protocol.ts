@@ -17,7 +17,13 @@ export type Request =
   | { type: "zoom"; factor: number; x: number; y: number }
   | { type: "drag"; dx: number; dy: number }
   | { type: "key"; key: string }
-  | { type: "fit" }
+  | { type: "click"; x: number; y: number }
+  | { type: "fit" | "save" }
+  | { type: "type"; field: "dims" | "pattern"; text: string }
+  | { type: "role"; axis: string; role: string }
+  | { type: "slide"; axis: string; isSample: boolean; at: number }
+  | { type: "rewind"; at: number }
+  | { type: "limits"; low: number; high: number }
   | { type: "select"; tap: string }
   | { type: "play" | "stop" }
   | { type: "pop out"; background: number[] }
@@ -36,14 +42,32 @@ export interface Audio {
   channels: number;
 }
 
+/** The answer to "save". Its buffer is a PNG. */
+export interface Picture {
+  type: "file";
+  view: string;
+}
+
 export interface Notice {
   type: "notice";
   view: string;
   text: string;
 }
 
+/** Of the active pane. Written by notebook/settings.py. */
+export interface Settings {
+  active: number;
+  dims: string;
+  guessed: boolean;
+  pattern: string;
+  complaint: [field: string, text: string] | null;
+  locked: boolean;
+  /** One past the last stop is the latest pass. */
+  timeline: [stops: number, at: number, text: string];
+}
+
 /** Its buffers are the image, unless it is only a caption, and then the PaneDescriptions. */
-export interface Update {
+export interface Update extends Settings {
   type: "framebufferdata" | "caption";
   /** "*" is for every view. */
   view: string;
@@ -73,6 +97,8 @@ export interface PaneHeading {
   /** Why there is no picture. */
   message: string | null;
   moment: Moment | null;
+  /** In device pixels. */
+  box: [left: number, top: number, right: number, bottom: number];
 }
 
 export interface Moment {
@@ -85,6 +111,8 @@ export interface Moment {
 /** Written by render/describe.py. */
 export interface PaneDescription {
   slice: string;
+  python: string;
+  axes: Axis[];
   shape: number[];
   dtype: string;
   device: string;
@@ -95,6 +123,8 @@ export interface PaneDescription {
   nan: number;
   inf: number;
   zeros: number;
+  /** How many values those figures are of. */
+  counted: number;
   /** Where the picture falls short of the tensor, or departs from the usual scale. */
   notes: string[];
   zoom: number;
@@ -102,6 +132,7 @@ export interface PaneDescription {
   aspect: number;
   sound?: Sound;
   labels: Label[];
+  text?: Token[];
   legend: Legend;
   hover?: Hover | null;
 }
@@ -114,12 +145,26 @@ export interface Sound {
   box: [left: number, top: number, right: number, bottom: number];
 }
 
-export type Label = [role: "tile" | "row" | "column", x: number, y: number, text: string];
+export interface Axis {
+  name: string;
+  length: number;
+  role: string;
+  at: number;
+  isSample: boolean;
+}
+
+/** core/labels.py has the roles. */
+export type Label = [role: string, x: number, y: number, text: string];
+
+export type Token = [index: number, word: string, value: string, colour: string, ink: string];
 
 export interface Legend {
   low: number;
   high: number;
   unit: string;
+  diverging: boolean;
+  logRange: number | null;
+  stepped: boolean;
   counts: number[];
   estimatedFrom: number | null;
   gradient: string[];
@@ -130,12 +175,26 @@ export interface Hover {
   index: string;
   value: string;
   note: string;
+  /** The index again, with the axes' names and words. */
+  where?: string;
+  profiles?: Profile[];
+}
+
+/** The ends of equal stretches of a row or a column; null where one is not finite. */
+export interface Profile {
+  name: string;
+  lows: (number | null)[];
+  highs: (number | null)[];
+  at: number;
 }
 
 /** An update as a view shows it. */
 export interface Frame {
   update: Update;
+  /** These two are of the active pane. */
+  heading: PaneHeading | undefined;
   pane: PaneDescription | null;
+  panes: (PaneDescription | null)[];
   /** performance.now() at which the tensor was captured. */
   takenAt: number;
   /** In seconds: how much longer it took to arrive than the quickest message did. */

@@ -1,5 +1,6 @@
 /** One view of a scope. Each has its own size and theme, and so its own stream of frames. */
 
+import { Axes } from "./axes";
 import { add } from "./dom";
 import { Figures } from "./figures";
 import { Footer } from "./footer";
@@ -10,9 +11,12 @@ import { Legend } from "./legend";
 import { Link } from "./link";
 import { Overlay } from "./overlay";
 import { Player } from "./player";
+import { sendClicks } from "./pointer";
 import { openPopup } from "./popup";
 import type { Frame, Model, Request } from "./protocol";
 import { Sidebar } from "./sidebar";
+import { Timeline } from "./timeline";
+import { Tools } from "./tools";
 import { zoomOnWheel } from "./wheel";
 
 const TICK_MS = 250;
@@ -22,6 +26,9 @@ export class View {
   private readonly root: HTMLElement;
   private readonly link: Link;
   private readonly header: Header;
+  private readonly axes: Axes;
+  private readonly tools: Tools;
+  private readonly timeline: Timeline;
   private readonly frames: FrameBuffer;
   private readonly overlay: Overlay;
   private readonly legend: Legend;
@@ -46,31 +53,35 @@ export class View {
     const sidebar = alone ? new Sidebar(this.root, (tap) => send({ type: "select", tap })) : null;
     this.link = new Link(model, {
       frame: (frame, image) => {
-        sidebar?.show(frame.update.taps, frame.update.panes[0]?.tap ?? null);
+        sidebar?.show(frame.update.taps, frame.heading?.tap ?? null);
         this.frames.show(frame, image);
       },
       rollCall: (index) => this.describeScreen(index),
       audio: (audio, data) => this.player.start(audio, data),
       notice: (text) => this.footer.tell(text),
+      file: (png) => this.tools.download(png),
     });
     this.header = new Header(this.root, {
       press: (key) => this.press(key),
       ...(alone ? {} : { popOut: (inBrowser: boolean) => this.popOut(inBrowser) }),
     });
+    this.axes = new Axes(this.root, send);
+    this.tools = new Tools(this.axes.bar, send, (text) => this.footer.tell(text));
+    this.timeline = new Timeline(this.root, send);
     this.frames = new FrameBuffer(
       add(this.root, "picture"),
       { get: (name) => (alone && name === "css_height" ? "100%" : model.get(name)) },
       (event) => this.handle(event),
       (frame) => this.show(frame),
     );
-    this.overlay = new Overlay(this.frames.wrapper);
+    this.overlay = new Overlay(this.frames.wrapper, send);
     this.keyList = addKeyList(this.overlay.root);
     this.player = new Player(this.overlay.root, send, (problem) => {
       this.footer.tell(problem ?? "");
       this.showHeader();
     });
     const readings = add(this.root, "readings");
-    this.legend = new Legend(readings);
+    this.legend = new Legend(readings, send);
     this.figures = new Figures(readings);
     this.footer = new Footer(this.root);
     this.overlay.say("Waiting for the kernel…");
@@ -90,12 +101,22 @@ export class View {
     const describe = () => this.describeScreen();
     document.addEventListener("visibilitychange", describe, { signal });
     window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
-    // In a window of its own, keys need no click on the picture first.
+    // A click gives the keys to jupyter_rfb. This is for Tab, and for a window of its own.
+    const { wrapper } = this.frames;
+    Object.assign(wrapper, { tabIndex: 0, role: "application" });
+    wrapper.ariaLabel = "Picture. Press ? for its keys";
+    this.root.dataset.lmSuppressShortcuts = "true";
     const onKey = (event: KeyboardEvent) => {
-      if (event.target === document.body && !(event.ctrlKey || event.metaKey))
-        this.press(event.key);
+      const isOurs = wrapper.contains(event.target as Node) || event.target === document.body;
+      const isOwn = event.target instanceof HTMLButtonElement || event.key === "Tab";
+      if (!isOurs || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (event.target === wrapper) event.preventDefault();
+      this.press(event.key, event.shiftKey);
     };
-    if (this.alone) document.addEventListener("keydown", onKey, { signal });
+    (this.alone ? document.documentElement : wrapper).addEventListener("keydown", onKey, {
+      signal,
+    });
+    sendClicks(this.frames.image, (request) => this.link.send(request));
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
 
@@ -119,7 +140,10 @@ export class View {
     this.player.show(frame);
     this.showHeader();
     this.overlay.show(frame);
-    this.legend.show(frame.pane?.legend);
+    this.axes.show(frame);
+    this.tools.show(frame);
+    this.timeline.show(frame.update.timeline);
+    this.legend.show(frame.pane?.legend, frame.update.locked);
     this.figures.show(frame.pane);
     this.footer.show(frame);
   }
@@ -132,6 +156,7 @@ export class View {
     const closed = this.model.get("closed") as string;
     this.showHeader();
     this.footer.tick();
+    this.root.classList.toggle("actiscope-closed", Boolean(closed));
     // No one event tells of a new theme or pixel density in every front end.
     this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);
@@ -165,12 +190,13 @@ export class View {
     }
   }
 
-  private press(key: string): void {
+  private press(key: string, shift = false): void {
     if (key === "?" || (key === "Escape" && !this.keyList.hidden)) {
       this.keyList.hidden = !this.keyList.hidden;
     } else if (key === "Escape" && this.alone) window.close();
     else if (key.toLowerCase() === "p") this.player.toggle();
-    else this.link.send({ type: "key", key });
+    else
+      this.link.send({ type: "key", key: shift && key.startsWith("Arrow") ? `Shift+${key}` : key });
   }
 
   private handle(event: FrameBufferEvent): void {
@@ -198,7 +224,8 @@ export class View {
         this.link.send({ type: "fit" });
         break;
       case "key_down":
-        if (event.modifiers.every((key) => key === "Shift")) this.press(event.key);
+        if (event.modifiers.every((key) => key === "Shift"))
+          this.press(event.key, event.modifiers.length > 0);
         break;
     }
   }

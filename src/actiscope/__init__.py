@@ -4,19 +4,23 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from actiscope.api.compare import compare
     from actiscope.api.hook import VisualizationHook
     from actiscope.api.scope import Scope
+    from actiscope.api.show import show
     from actiscope.api.watch import watch
     from actiscope.capture.marks import tap
     from actiscope.core.stats import Stats
 
-__all__ = ["Scope", "Stats", "VisualizationHook", "tap", "watch"]
+__all__ = ["Scope", "Stats", "VisualizationHook", "compare", "show", "tap", "watch"]
 
 # Loaded on first use, so that the renderer process and the command line never pay for torch.
 _HOMES = {
     "Scope": "api.scope",
     "Stats": "core.stats",
     "VisualizationHook": "api.hook",
+    "compare": "api.compare",
+    "show": "api.show",
     "tap": "capture.marks",
     "watch": "api.watch",
 }

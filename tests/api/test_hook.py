@@ -140,7 +140,7 @@ def test_the_picture_follows_a_new_model_and_a_new_phase(desktop):
 
 def test_watch_takes_over_its_models_hooks_and_leaves_the_others(desktop, watch, monkeypatch):
     executions = (Execution("cell", str(number)) for number in itertools.count())
-    monkeypatch.setattr("actiscope.api.scope.current_execution", lambda: next(executions))
+    monkeypatch.setattr("actiscope.api.display.current_execution", lambda: next(executions))
     model, outside = hooked(), VisualizationHook("outside")
     outside(run(model, 3))
     watch(model)

@@ -163,8 +163,8 @@ def test_a_frame_shrinks_to_fit_a_slow_link(render):
 
 def test_two_panes_stand_side_by_side(render):
     left, right = normal(5, 6), normal(7, 8)
-    both, _ = render(left, right, screen=Screen(800, 300))
-    np.testing.assert_array_equal(both, np.hstack([render(left)[0], render(right)[0]]))
+    both, _ = render(left, right, screen=Screen(800, 320))
+    np.testing.assert_array_equal(both[20:], np.hstack([render(left)[0], render(right)[0]]))
 
 
 def test_many_kernels_form_a_table_of_outputs_by_inputs(render):

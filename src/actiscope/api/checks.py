@@ -33,6 +33,11 @@ def chosen_route(renderer: str) -> str:
     return renderer
 
 
+def check_every(every: object) -> None:
+    if not isinstance(every, numbers.Integral) or int(every) < 1:
+        raise ValueError(f"every is a whole number of steps, from 1 up, not {every!r}.")
+
+
 def check_sample_rate(rate: object) -> int | None:
     if rate is None:
         return None
@@ -59,9 +64,8 @@ def check_address(source: LiveSource, name: str, kind: str, turn: int | None) ->
 
 
 def check_kind(source: LiveSource, names: Sequence[str], kind: str) -> None:
-    parameters = (each for name in names for each in source.parameters(name))
-    kinds = list(dict.fromkeys([*ACTIVATION_KINDS, *parameters]))
-    if kind not in kinds:
+    kinds = list(dict.fromkeys(each for name in names for each in source.kinds(name)))
+    if kind not in (*kinds, *ACTIVATION_KINDS):
         owner = f"{names[0]!r} has" if len(names) == 1 else "This model has"
         raise KeyError(f"{owner} no kind {kind!r}, only {', '.join(map(repr, kinds))}.")
 

@@ -1,51 +1,44 @@
 """A watched model: the live source, wired to the viewer and its hosts."""
 
-import atexit
 import contextlib
-import io
 import operator
-import os
-import threading
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import PIL.Image
 import torch
-from numpy.typing import NDArray
 
 from actiscope.api import checks
+from actiscope.api.choices import Dims, apply_checked, pane_fields
+from actiscope.api.display import Display, open_displays
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Selectors, as_list
-from actiscope.core.names import OUTPUT
+from actiscope.core.names import EVAL, OUTPUT, TRAIN
 from actiscope.core.sample import Sample
 from actiscope.core.stats import Stats
-from actiscope.core.view import Pane, Screen
+from actiscope.core.view import KEPT, Pane
+from actiscope.core.words import Vocabulary
 from actiscope.live.run import Collector, Run
 from actiscope.live.source import LiveSource
-from actiscope.notebook.cells import current_execution, kernel_shell
+from actiscope.notebook.cells import kernel_shell
 from actiscope.ring.driver import await_releases
 from actiscope.ring.host import HostRing
 from actiscope.ring.rings import Rings
-from actiscope.viewer.viewer import Viewer
-from actiscope.window.host import PopOut
 
 if TYPE_CHECKING:
-    from actiscope.notebook.box import Box
     from actiscope.notebook.host import NotebookHost
 
 _RING_SHARE = 3 / 8
 # A scope can be browsed after its model has gone, but a sweep must not pile them up.
 _MOST_ORPHANS = 4
-_RELEASE_TIMEOUT, _DRAWING_TIMEOUT = 10.0, 5.0
-
-# A scope lives until it is closed, whether or not the user kept it.
-_open_scopes: list["Scope"] = []
+_RELEASE_TIMEOUT = 10.0
 
 
-class Scope:
+class Scope(Display):
     """What `watch` returns. Its statistics can still be read after `close`."""
+
+    _CLOSED = "This scope is closed."
 
     def __init__(
         self,
@@ -56,9 +49,8 @@ class Scope:
         gradients: bool,
         sample_rate: int | None = None,
         compiled: bool = False,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
-        self._host: NotebookHost | None = None
-        self._execution, self._process = current_execution(), os.getpid()
         with contextlib.ExitStack() as parts:
             parts.callback(await_releases, _RELEASE_TIMEOUT)
             rings = Rings(HostRing(int(memory * _RING_SHARE)))
@@ -72,18 +64,15 @@ class Scope:
                 gradients=gradients,
                 sample_rate=sample_rate,
                 compiled=compiled,
+                vocabulary=vocabulary or Vocabulary(None, None),
             )
             parts.callback(source.close)
-            self._viewer = Viewer(source, rings, route)
-            parts.callback(self._viewer.close)
-            self._pop_out = PopOut(self._viewer)
-            parts.callback(self._pop_out.close)
+            self._start_viewer(source, rings, route, parts)
             source.watcher.start()
             if (shell := kernel_shell()) is not None:
                 shell.events.register("post_run_cell", self._cell_ended)
                 parts.callback(shell.events.unregister, "post_run_cell", self._cell_ended)
-            self._parts = parts.pop_all()
-        _open_scopes.append(self)
+            self._opened(parts)
 
     @property
     def taps(self) -> list[str]:
@@ -95,25 +84,77 @@ class Scope:
         """How pictures are made: "interop", "gpu" or "cpu". "cpu" until a self-test is through."""
         return self._viewer.renderer.route.name
 
-    @property
-    def widget(self) -> "Box":
-        """The ipywidgets box that holds the picture and its controls."""
-        if self._host is None:
-            self._require_open()
-            from actiscope.notebook.host import NotebookHost
-
-            self._host = NotebookHost(self._viewer, self._pop_out)
-            self._source.watcher.tick = self._host.pump
-        return self._host.box
-
     def select(
-        self, name: str, kind: str = OUTPUT, *, phase: str | None = None, turn: int | None = None
+        self,
+        name: str,
+        kind: str = OUTPUT,
+        *,
+        phase: str | None = None,
+        turn: int | None = None,
+        view: str | None = None,
+        dims: Dims = None,
+        pattern: str | None = None,
+        axes: Mapping[str, str | int] | None = None,
+        order: str = "index",
+        labels: Any = None,
+        minus: "str | Scope | None" = None,
+        **sizes: int,
     ) -> None:
-        """Put a tensor on screen. The arguments are those of `stats`."""
+        """Put a tensor on screen. The first four arguments are those of `stats`.
+
+        Args:
+            view: Such as "boxes", "rgb" or "text"; by default, the one that suits the tensor.
+            dims: A name for each axis, as in "batch head query key", in place of the guess.
+            pattern: An einops pattern that lays the tensor out; `sizes` go with it.
+            axes: By an axis's name, where it goes: "rows", "columns", "tiles", "slider" or an
+                index on that; or how it is reduced: "mean", "max", "abs-max" or "std".
+            order: Of the channels: "index", "energy" or "deadness".
+            labels: Names along the axis of that length.
+            minus: What to subtract: "kept" for the latest pass as it is now; or the same tap of
+                another model, given by its key in this scope's dict or by its own scope.
+        """
         self._require_open()
-        self._pane(name, kind, phase, turn)
-        viewer = self._viewer
-        viewer.worker.call(lambda: viewer.change(0, tap=name, kind=kind, phase=phase, turn=turn))
+        self._source.settle()
+        pane, viewer = self._pane(name, kind, phase, turn), self._viewer
+        found = self._source.samples(pane)
+        shape = None if isinstance(found, str) else found[0].identity.shape
+        fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, labels)
+        fields |= {"tap": name, "kind": kind, "phase": phase, "turn": turn, "rewound": None}
+        fields["minus"] = self._subtrahend(pane, minus)
+        viewer.worker.call(lambda: apply_checked(viewer, fields))
+
+    def pin(self, name: str, kind: str = OUTPUT, **how: Any) -> None:
+        """Leave what is on screen, and `select` this beside it. There can be four panes."""
+        self._require_open()
+        panes, call = self._viewer.panes, self._viewer.worker.call
+        with contextlib.ExitStack() as on_failure:
+            call(panes.pin)
+            on_failure.callback(call, panes.unpin)
+            self.select(name, kind, **how)
+            on_failure.pop_all()
+
+    def unpin(self) -> None:
+        """Close the pane that `select` is for, unless it is the only one."""
+        self._require_open()
+        self._viewer.worker.call(self._viewer.panes.unpin)
+
+    def probe(
+        self, name: str, fn: Callable[[], object], every: int = 100, *, memory: str | int = "256MB"
+    ) -> None:
+        """Call `fn()` after every nth update, to see the model learn on an input that is fixed.
+
+        Its passes make the phase `name`, which has a slider over updates. It runs on the training
+        thread, with gradients off and from the same random state each time. Random state, buffers,
+        `.grad` and train or eval are put back. Past `memory`, every other run is forgotten.
+        """
+        self._require_open()
+        self.phase(name)
+        if name in (TRAIN, EVAL):
+            raise ValueError(f"A probe needs a phase of its own, and {name!r} is taken.")
+        if not callable(fn) or isinstance(fn, torch.nn.Module):
+            raise TypeError("fn is a function with no arguments, such as lambda: model(batch).")
+        checks.check_every(every)
+        self._source.add_fixed_input(name, fn, int(every), checks.parse_memory(memory))
 
     def stats(
         self, name: str, kind: str = OUTPUT, *, phase: str | None = None, turn: int | None = None
@@ -122,21 +163,30 @@ class Scope:
 
         Args:
             name: One of `taps`.
-            kind: "output", "input", "grad" (of the output), a parameter's name ("weight"), or
-                that of its gradient ("weight.grad").
+            kind: "output", "input", "grad" (of the output), "attention", a parameter's name
+                ("weight"), or that of its gradient ("weight.grad").
             phase: By default "train", if the tap has run in it.
             turn: Which training pass of a step, from 0 to 3; by default the latest.
         """
         return self._latest(name, kind, phase, turn).stats
 
     def tensor(
-        self, name: str, kind: str = OUTPUT, *, phase: str | None = None, turn: int | None = None
+        self,
+        name: str,
+        kind: str = OUTPUT,
+        *,
+        phase: str | None = None,
+        turn: int | None = None,
+        pass_index: int | None = None,
     ) -> torch.Tensor:
-        """A detached CPU copy of the tensor that `stats` describes, if all of it was kept."""
+        """A detached CPU copy of the tensor that `stats` describes, if all of it was kept.
+
+        `pass_index` asks for an earlier run of a probe.
+        """
         self._require_open()
-        sample = self._latest(name, kind, phase, turn)
+        sample = self._latest(name, kind, phase, turn, pass_index)
         stats, kept = sample.stats, sample.kept
-        if kept is None or kept.cut != sample.form.whole:
+        if kept is None or not sample.is_whole:
             what = f"Only part of the {kind} of {name!r} was kept: its shape is {list(stats.shape)}"
             if self._source.lost_values_of(sample):
                 what = f"The GPU was too far behind for the {kind} of {name!r} to be kept"
@@ -187,113 +237,67 @@ class Scope:
             raise TypeError(f"A phase is named by a string, not by {name!r}.")
         return self._source.watcher.phase(name)
 
-    def screenshot(self, path: str | os.PathLike[str] | None = None) -> NDArray[np.uint8]:
-        """The current view as an RGB array, with its labels; also written to `path` as a PNG."""
-        self._require_open()
-        self._source.settle()
-        png = self._viewer.worker.call(self._snapshot)
-        if path is not None:
-            Path(path).expanduser().write_bytes(png)
-        return np.array(PIL.Image.open(io.BytesIO(png)))
-
-    def pop_out(self) -> None:
-        """Show the current view in a desktop window too, or bring that window forward.
-
-        Raises RuntimeError, with the reason, where the process has no display.
-        """
-        self._require_open()
-        if refusal := self._pop_out.open().result():
-            button = (
-                " The widget's Pop out button opens a browser window." if kernel_shell() else ""
-            )
-            raise RuntimeError(f"No desktop window can be opened: {refusal}.{button}")
-
-    def close(self) -> None:
-        """Remove every hook, end the renderer and the window, and free the kept values."""
-        self._close("This scope is closed.")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
-        state = f"route {self.route}" if self in _open_scopes else "closed"
+        state = f"route {self.route}" if self in open_displays else "closed"
         return f"<actiscope.Scope: {len(self.taps)} taps, {state}>"
 
-    def _ipython_display_(self) -> None:
-        from IPython.display import display
+    def _hosted(self, host: "NotebookHost") -> None:
+        self._source.watcher.tick = host.pump
 
-        if kernel_shell() is None or (self._host is None and self not in _open_scopes):
-            display({"text/plain": repr(self)}, raw=True)
-        else:
-            self.widget._ipython_display_()
+    def _settle(self) -> None:
+        self._source.settle()
 
-    def _close(self, reason: str) -> None:
-        # A forked worker has a copy of the scope, but the renderer is the parent's.
-        if self in _open_scopes and self._process == os.getpid():
-            _open_scopes.remove(self)
-            # Closing draws a last picture, and waits for any that is being drawn.
-            patience = threading.Timer(_DRAWING_TIMEOUT, self._viewer.renderer.interrupt)
-            with contextlib.ExitStack() as afterwards, self._parts:
-                with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
-                    patience.start()
-                    afterwards.callback(patience.join)
-                    afterwards.callback(patience.cancel)
-                if self._host is not None:
-                    self._host.close(reason)
+    def _subtrahend(self, pane: Pane, minus: "str | Scope | None") -> str | None:
+        if minus is None or minus == KEPT:
+            return minus
+        rivals = self._source.rivals(pane)
+        for title, (source, _) in rivals.items():
+            if title == minus or (isinstance(minus, Scope) and source is minus._source):
+                return title
+        known = ", ".join(map(repr, [KEPT, *rivals]))
+        raise ValueError(f"{minus!r} has not run a tap like {pane.tap!r}. minus can be: {known}.")
 
     def _cell_ended(self, _result: Any) -> None:
         self._source.watcher.rest()
 
     def _require_open(self) -> None:
-        if self not in _open_scopes:
+        if self not in open_displays:
             raise RuntimeError("This scope is closed; only its taps and stats remain.")
 
     def _pane(self, name: str, kind: str, phase: str | None, turn: int | None) -> Pane:
         checks.check_address(self._source, name, kind, turn)
         return self._source.resolve(Pane(name, kind, phase, turn))
 
-    def _latest(self, name: str, kind: str, phase: str | None, turn: int | None) -> Sample:
+    def _latest(
+        self,
+        name: str,
+        kind: str,
+        phase: str | None,
+        turn: int | None,
+        pass_index: int | None = None,
+    ) -> Sample:
         self._source.settle()
-        pane = self._pane(name, kind, phase, turn)
+        pane = replace(self._pane(name, kind, phase, turn), rewound=pass_index)
         checks.check_phase(self._source, phase)
+        if pass_index not in (None, *(stop.pass_index for stop in self._source.stops(pane))):
+            raise LookupError(f"Pass {pass_index} is not kept in the {pane.phase} phase.")
         found = self._source.samples(pane)
         if isinstance(found, str):
             raise LookupError(f"There is no {kind} of {name!r}. {found}")
         return found[0]
 
-    def _snapshot(self) -> bytes:
-        showing = self._viewer.showing()
-        if not any(each.sample for each in showing):
-            raise LookupError(f"There is no picture. {showing[0].message}")
-        image = self._viewer.draw(showing, Screen(), "snapshot").image
-        assert image is not None
-        return image.data
-
 
 def make_way_for(new: Scope) -> None:
     """Close the scopes that `new` replaces."""
     roots = [root() for root in new._source.catalogue.roots]
-    cell, request = new._execution
-    orphans = []
-    for old in [scope for scope in _open_scopes if scope is not new]:
+    orphans, reason = [], "This scope was replaced by a newer watch()."
+    for old in [each for each in open_displays if isinstance(each, Scope) and each is not new]:
         old_roots = [root() for root in old._source.catalogue.roots]
-        rerun = cell is not None and old._execution.cell == cell
-        rerun = rerun and old._execution.request != request
-        if rerun or any(mine is theirs for mine in roots for theirs in old_roots):
-            old._close("This scope was replaced by a newer watch().")
-            if rerun and old._host is not None:
-                old._host.discard()
+        if old._close_if_rerun_by(new, reason):
+            continue
+        if any(mine is theirs for mine in roots for theirs in old_roots):
+            old._close(reason)
         elif all(root is None for root in old_roots):
             orphans.append(old)
     for old in orphans[:-_MOST_ORPHANS]:
         old._close("This scope was closed to free memory: its model is gone.")
-
-
-@atexit.register
-def _close_all() -> None:
-    for scope in list(_open_scopes):
-        scope._host = None  # there is no one left to send a last picture to
-        scope.close()

@@ -169,9 +169,9 @@ def _is_first_rank() -> bool:
 
 def _succeed(viewer: Viewer, family: str, name: str) -> None:
     """A new hook with the name of the one on screen is most likely that of a new model."""
-    tap = viewer.showing()[0].pane.tap
+    tap = viewer.showing()[viewer.view.active].pane.tap
     if tap is not None and (tap == family or tap.startswith(f"{family} (")):
-        viewer.change(0, tap=name)
+        viewer.choose(tap=name)
 
 
 def _warn(message: str) -> None:

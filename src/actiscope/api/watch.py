@@ -2,13 +2,14 @@
 
 import contextlib
 import numbers
-from typing import Literal
+from typing import Any, Literal
 
 from actiscope.api import unwatched
-from actiscope.api.checks import check_sample_rate, chosen_route, parse_memory
+from actiscope.api.checks import check_every, check_sample_rate, chosen_route, parse_memory
 from actiscope.api.scope import Scope, make_way_for
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Models, Selectors
+from actiscope.core.words import Vocabulary
 from actiscope.notebook.cells import kernel_shell
 
 
@@ -25,6 +26,8 @@ def watch(
     show: Literal["auto", "notebook", "window", False] = "auto",
     sample_rate: int | None = None,
     compiled: bool = False,
+    tokenizer: Any = None,
+    labels: Any = None,
 ) -> Scope:
     """Watch a model's activations, gradients and weights while your own loop trains it.
 
@@ -47,11 +50,14 @@ def watch(
         sample_rate: In hertz, for waveforms. It makes any activation's last axis playable.
         compiled: Whether to capture inside torch.compile too. Code is then compiled anew, runs
             more slowly, and may round differently.
+        tokenizer: Anything with `decode([id])`, or a function of an id. Tokens then label the
+            pictures of the pass that they went into.
+        labels: The names of the model's classes or, with no tokenizer, of its token ids.
     """
     if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not 0 < budget <= 1:
         raise ValueError(f"budget is a share of the time, above 0 and up to 1, not {budget!r}.")
-    if every is not None and (not isinstance(every, numbers.Integral) or every < 1):
-        raise ValueError(f"every is a whole number of steps, from 1 up, not {every!r}.")
+    if every is not None:
+        check_every(every)
     route, rate = chosen_route(renderer), check_sample_rate(sample_rate)
     if show not in ("auto", "notebook", "window", False):
         raise ValueError(f"show must be 'auto', 'notebook', 'window' or False, not {show!r}.")
@@ -67,6 +73,7 @@ def watch(
         bool(gradients),
         rate,
         bool(compiled),
+        Vocabulary(tokenizer, labels),
     )
     if show == "window":
         with contextlib.ExitStack() as on_failure:

@@ -1,5 +1,6 @@
 """The modules of a watched model: their names, and which of them were asked for."""
 
+import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from fnmatch import fnmatchcase
 
 from torch import nn
 
+from actiscope.capture.families import Family, family_of, may_attend
 from actiscope.capture.probe import Probe
 from actiscope.capture.torch_internals import children_of
 from actiscope.core.names import free_name, nearest
@@ -24,6 +26,8 @@ class Node:
     module: weakref.ref[nn.Module]
     tapped: bool = True
     preset: Preset | None = None
+    family: Family = Family.OTHER
+    attends: bool = False
     parent: "Node | None" = None
     children: tuple[int, ...] = ()  # their ids, when it was last looked at
     inside: tuple["Node", ...] | None = None  # a cache, of itself and all below it
@@ -64,6 +68,26 @@ class Catalogue:
     def roots(self) -> list[weakref.ref[nn.Module]]:
         return list(self._roots.values())
 
+    @property
+    def titles(self) -> dict[str, str]:
+        """What each model is called from outside, by the name of its root."""
+        return {
+            name: name if self._prefixed else f"the other {type(root()).__name__}"
+            for name, root in self._roots.items()
+        }
+
+    def split(self, tap: str) -> tuple[str, str]:
+        """Into the name of a root, and the rest as if that prefixed it."""
+        roots = (name for name in self._roots if re.match(rf"{re.escape(name)}($|[.#[])", tap))
+        root = max(roots, key=len, default=None)
+        if root is None or (not self._prefixed and tap in self.names and tap != root):
+            return next(iter(self._roots)), f".{tap}"
+        return root, tap.removeprefix(root)
+
+    def join(self, root: str, rest: str) -> str:
+        is_bare = not self._prefixed and rest[1:].partition("#")[0].partition("[")[0] in self.names
+        return rest[1:] if is_bare and rest.startswith(".") else root + rest
+
     def add(self, probe: Probe) -> None:
         """As one more root. It takes a `refresh`."""
         self._roots = {**self._roots, probe.name: weakref.ref(probe)}
@@ -89,6 +113,7 @@ class Catalogue:
                     node = nodes[id(module)] = self.find(module) or Node("", weakref.ref(module))
                     node.name, node.parent, node.inside = name or root_name, None, None
                     node.children = _child_ids(module)
+                    node.family, node.attends = family_of(module), may_attend(module)
         for node in reversed(nodes.values()):  # a shared module belongs to the first that has it
             for child in filter(None, map(nodes.get, node.children)):
                 child.parent = node

@@ -1,6 +1,8 @@
 """Cutting a tensor down, on its own device, to what there is room to keep."""
 
+import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,11 +11,14 @@ from torch import Tensor
 
 from actiscope.capture.tensors import dtype_name, in_memory_order, numpy_compatible
 from actiscope.core.form import Cut, Form, plan_cut, spread_stride
+from actiscope.core.plan import plan_for
 from actiscope.core.sample import Block, Kept
+from actiscope.core.view import SPECTROGRAM, Pane
 
 Allocate = Callable[[tuple[int, ...], DTypeLike], Block]
 
 _SKETCH_VALUES = 16_384
+_WITH_SKETCH = 1.15  # it takes at most an eighth of the room
 _WITHOUT_AMAX = (torch.uint16, torch.uint32, torch.uint64)
 
 
@@ -57,6 +62,29 @@ def keep(
     if not cut.exact:
         part = _peaks(part, [span.step for span in cut[1:]])
     return Kept(cut, stored(part, cut.shape), stored(sketch, (len(sketch),)))
+
+
+def keep_for(
+    pane: Pane,
+    tensor: Tensor,
+    form: Form,
+    limit: int,
+    allocate: Allocate,
+    copy: Callable[[Tensor, Block], None] = copy_now,
+) -> Kept | None:
+    """If the pane's picture cannot be made from what fits, it is made here, and that is cut."""
+    plan, wanted = None, form.select(pane.sample)
+    if whole_bytes(tensor) > limit and pane.view != SPECTROGRAM:
+        with contextlib.suppress(ValueError):  # the viewer will say that the pattern does not fit
+            plan = plan_for(pane, tuple(tensor.shape), bool(form.sample_axes))
+    if plan is not None:
+        sample_fits = _WITH_SKETCH * whole_bytes(tensor) // form.samples <= limit
+        if not plan.is_plain and plan.needs_only_the_sample and sample_fits:
+            return keep(tensor, form, wanted, limit, allocate, copy)
+        tensor, form = plan.apply(tensor.resolve_conj(), torch), plan.form
+        wanted = form.select(pane.sample, pane.channel, pane.region, pane.within)
+    kept = keep(tensor, form, wanted, limit, allocate, copy)
+    return replace(kept, plan=plan) if kept and plan and not plan.is_plain else kept
 
 
 def _spread(tensor: Tensor, count: int) -> Tensor:

@@ -1,18 +1,22 @@
 """One sampled pass: which tensor goes by which name."""
 
+import functools
 from collections.abc import Container, Iterable, Sequence
 from types import FrameType
 
 from torch import Tensor, nn
 
 from actiscope.capture import torch_internals as internals
+from actiscope.capture.attention import multihead_scores
 from actiscope.capture.backward import Backward
 from actiscope.capture.catalogue import Catalogue, Node
+from actiscope.capture.eavesdropper import Eavesdropper, why_not_inside
 from actiscope.capture.gradients import NOT_TRACKED
+from actiscope.capture.guard import Guard
 from actiscope.capture.sink import Sink, Tap
 from actiscope.capture.tensors import Found, tensors_in
 from actiscope.capture.weights import own_parameters
-from actiscope.core.names import GRAD, INPUT, OUTPUT
+from actiscope.core.names import ATTENTION, GRAD, INPUT, OUTPUT
 from actiscope.core.source import Preset
 
 MAX_CALLS = 16  # of one module in one pass; a recurrent cell can be called thousands of times
@@ -21,21 +25,33 @@ _NO_POSITIONAL = "Inside torch.compile only a tensor that is passed by position 
 
 class Recording:
     def __init__(
-        self, catalogue: Catalogue, sink: Sink, backward: Backward | None, *, trains: bool
+        self,
+        catalogue: Catalogue,
+        sink: Sink,
+        backward: Backward | None,
+        guard: Guard,
+        *,
+        trains: bool,
     ) -> None:
         """`backward` is None if no gradient is wanted."""
         self._catalogue, self.sink, self.backward = catalogue, sink, backward
-        self._trains = trains
+        self._guard, self._trains = guard, trains
         self._counts: dict[str, int] = {}
         # The names of each module's calls that have not returned; None for one that is not wanted.
         self.called: dict[Node, list[str | None]] = {}
         self._due: list[tuple[str, str]] = []
+        self._eavesdropper: Eavesdropper | None = None
 
     def enter(self, node: Node, args: tuple[object, ...], frame: FrameType | None) -> None:
         """`frame` is the call's, or None inside a compiled graph."""
         name = self._name_call(node.name) if node.tapped else None
         self.called.setdefault(node, []).append(name)
-        if name is None or not self.sink.wants(call := Tap(name, node.name, name), INPUT):
+        if name is None:
+            return
+        call = Tap(name, node.name, name)
+        if self.sink.attends and self.sink.wants(call, ATTENTION):
+            self._listen(node, call, args, frame)
+        if not self.sink.wants(call, INPUT):
             return
         if not (found := [("", args[0])] if args and isinstance(args[0], Tensor) else None):
             found = tensors_in(args) or tensors_in(frame and internals.keywords_of(frame))
@@ -46,6 +62,8 @@ class Recording:
     def leave(self, node: Node, module: nn.Module, args: Sequence[object], output: object) -> None:
         if not (calls := self.called.get(node)) or (name := calls.pop()) is None:
             return
+        if self._eavesdropper is not None:
+            self._eavesdropper.stop(name)
         # After the call, when a lazy module has made them.
         parameters = own_parameters(module)
         call = Tap(name, node.name, name, tuple(parameters), node.preset)
@@ -78,9 +96,27 @@ class Recording:
                 self.backward.follow(tensor)
 
     def close(self) -> None:
+        if self._eavesdropper is not None:
+            self._eavesdropper.close()
         if self.backward is not None:
             self.backward.forget_tensors()
         self.sink.end_forward(self._due)
+
+    def _listen(
+        self, node: Node, call: Tap, args: tuple[object, ...], frame: FrameType | None
+    ) -> None:
+        module, heard = node.module(), functools.partial(self.sink.attention, call)
+        if frame is None or module is None:
+            heard("Attention is not recomputed inside torch.compile.")
+        elif type(module).forward is nn.MultiheadAttention.forward:
+            heard(
+                internals.undisturbed(multihead_scores, module, args, internals.keywords_of(frame))
+            )
+        elif reason := why_not_inside(module):
+            heard(reason)
+        else:
+            self._eavesdropper = self._eavesdropper or Eavesdropper(self._guard, self.sink)
+            self._eavesdropper.start(call.name, heard)
 
     def _covers(self, origin: str) -> bool:
         return self.sink.origins is None or origin in self.sink.origins

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from actiscope.capture.attention import Scores
 from actiscope.core.source import Preset
 
 
@@ -21,6 +22,7 @@ class Sink(Protocol):
 
     origins: Collection[str] | None  # the only modules and marks that it wants; None for all
     gradients: bool  # whether it could want any
+    attends: bool  # the same, of attention weights
 
     def wants(self, tap: Tap, kind: str) -> bool: ...
 
@@ -31,6 +33,9 @@ class Sink(Protocol):
 
     def take(self, taps: Sequence[Tap], kind: str, value: Tensor | str) -> None:
         """A string is the reason there is no tensor. What it does not want, it ignores."""
+
+    def attention(self, tap: Tap, scores: Scores | Tensor | str) -> None:
+        """What its weights can be worked out from; or they themselves; or why neither."""
 
     def end_forward(self, due: Collection[tuple[str, str]]) -> None:
         """With the name and kind of each gradient that may yet come."""

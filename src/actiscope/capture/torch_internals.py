@@ -18,6 +18,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.amp.grad_scaler import GradScaler
 from torch.fx import _symbolic_trace
 from torch.optim import Optimizer
+from torch.utils._device import DeviceContext
 from torch.utils.hooks import unserializable_hook
 
 T = TypeVar("T")
@@ -122,6 +123,33 @@ def undisturbed(work: Callable[..., T], *args: Any) -> T:
         torch._C._DisableAutocast(),
     ):
         return work(*args)
+
+
+def slip_in(mode: object) -> None:
+    """Under the user's function modes, whose blocks then end rightly even if this one never does."""
+    stack = _take_modes()
+    # torch insists on having the default device's at the very bottom.
+    stack.insert(int(bool(stack) and isinstance(stack[0], DeviceContext)), mode)
+    _put_modes(stack)
+
+
+def slip_out(mode: object) -> None:
+    _put_modes([each for each in _take_modes() if each is not mode])
+
+
+def _take_modes() -> list[Any]:
+    count = torch._C._len_torch_function_stack()
+    return [torch._C._pop_torch_function_stack() for _ in range(count)][::-1]
+
+
+def _put_modes(stack: list[Any]) -> None:
+    for mode in stack:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+def buffers_of(module: nn.Module) -> Any:
+    """Its own, by name. Some may be None."""
+    return module._buffers
 
 
 def frames_above(most: int = sys.maxsize) -> Iterator[FrameType]:

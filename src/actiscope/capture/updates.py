@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.catalogue import Catalogue, Node
+from actiscope.capture.fixed_input import FixedInput
 from actiscope.capture.guard import Guard, Payer
 from actiscope.capture.hook_tables import GlobalHooks
 from actiscope.capture.silent_updates import SilentUpdates
@@ -25,7 +26,11 @@ class Passes(Protocol):
     catalogue: Catalogue
     tick: Callable[[], None] | None
 
+    fixed_inputs: dict[str, FixedInput]
+
     def review(self) -> None: ...
+
+    def updated(self, step: int) -> None: ...
 
     def read_uncalled(self, moment: Moment, counter: Counter, since: int) -> Payer | None: ...
 
@@ -84,6 +89,12 @@ class Updates:
     def _after(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if _has_closure(args, kwargs) or _unscales(optimizer):
             self._guard.run(self._end, optimizer)
+        if self._passes.fixed_inputs:
+            self._guard.run(self._report, optimizer)
+
+    def _report(self, optimizer: Optimizer) -> None:
+        if (counter := self._steps.counter_of(optimizer)) is not None:
+            self._passes.updated(counter.updates)
 
     def _begin(
         self,

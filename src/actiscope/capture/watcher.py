@@ -23,6 +23,7 @@ from actiscope.capture.budget import Budget
 from actiscope.capture.calls import Calls
 from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.courier import Courier
+from actiscope.capture.fixed_input import FixedInput
 from actiscope.capture.graphs import Graphs
 from actiscope.capture.guard import Guard, Payer
 from actiscope.capture.hook_tables import Gate
@@ -55,7 +56,7 @@ class Listener(Protocol):
 
     def modules_changed(self, gone: Collection[str]) -> None: ...
 
-    def failed(self, error: Exception) -> None: ...
+    def failed(self, error: Exception, what: str = ...) -> None: ...
 
 
 class _Thread(Gate):
@@ -91,6 +92,7 @@ class Watcher:
         self._graphs = Graphs(self) if compiled else None
         self._sentinel = Sentinel(budget, courier)
         self._unreviewed = 0  # surveys
+        self.fixed_inputs: dict[str, FixedInput] = {}
         self.awaiting: collections.deque[Backward] = collections.deque(maxlen=_MOST_AWAITING)
 
     def start(self) -> None:
@@ -111,6 +113,7 @@ class Watcher:
         self.wiring.close()
         self.end()
         self.awaiting.clear()
+        self.fixed_inputs = {}
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -161,6 +164,17 @@ class Watcher:
             self._pass_by(recording, hidden.uncalled_in_step(self.catalogue, counter, entries))
             self._close(moment.entry, recording)
         return recording.sink if recording else None
+
+    def updated(self, step: int) -> None:
+        if self.thread.phase in self.fixed_inputs or torch_cuda.is_capturing():
+            return
+        for each in list(self.fixed_inputs.values()):
+            try:
+                each.run_if_due(step, self.catalogue, self.phase(each.name))
+            except Exception as error:
+                self.fixed_inputs.pop(each.name, None)
+                self.running(sys._getframe())
+                self._listener.failed(error, f"the probe {each.name!r} was stopped by")
 
     def begin(
         self,
@@ -244,7 +258,7 @@ class Watcher:
         if sink.gradients:
             has_optimizer = entry is None or self.steps.has_optimizer(entry)
             backward = Backward(sink, self.guard, has_optimizer=has_optimizer)
-        return Recording(self.catalogue, sink, backward, trains=trains)
+        return Recording(self.catalogue, sink, backward, self.guard, trains=trains)
 
     def _pass_by(self, recording: Recording, uncalled: hidden.Uncalled) -> None:
         seen_through = (hidden.COMPILED, hidden.UNSEEN) if self._graphs else ()

@@ -2,11 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from actiscope.core.form import Form
 from actiscope.core.layout import lay_out
-from actiscope.core.names import ACTIVATION_KINDS
-from actiscope.core.view import DECIBEL_RANGE, DECIBEL_STEP, GAMMA_RANGE, Pane, Screen
+from actiscope.core.view import (
+    DECIBEL_RANGE,
+    DECIBEL_STEP,
+    GAMMA_RANGE,
+    GRID,
+    ORDERS,
+    SPECTROGRAM,
+    Pane,
+    Screen,
+)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,32 +41,60 @@ class Drag:
 
 
 @dataclass(frozen=True, slots=True)
+class Click:
+    x: float
+    y: float
+
+
+@dataclass(frozen=True, slots=True)
 class Fit:
     pass
 
 
-Event = Key | Zoom | Drag | Fit
+Event = Key | Zoom | Drag | Click | Fit
+
+
+class Choices(NamedTuple):
+    """What keys go through."""
+
+    taps: Sequence[str] = ()
+    kinds: Sequence[str] = ()
+    phases: Sequence[str] = ()
+    views: Sequence[str] = ()
+    passes: Sequence[int] = ()  # that can be gone back to
+
 
 _TAP_KEYS = {"ArrowLeft": -1, "ArrowRight": 1}
 _GAMMA_KEYS = {"ArrowDown": -0.1, "ArrowUp": 0.1}
 _DECIBEL_KEYS = {"[": (-1, 0), "]": (1, 0), "-": (0, -1), "=": (0, 1)}
+_TIME_KEYS = {",": -1, ".": 1}
+_ZOOM_KEYS = {"z": 2.0, "x": 0.5}
+_PAN_KEYS = {
+    "Shift+ArrowLeft": (1, 0),
+    "Shift+ArrowRight": (-1, 0),
+    "Shift+ArrowUp": (0, 1),
+    "Shift+ArrowDown": (0, -1),
+}
 
 
 def apply(
-    pane: Pane,
-    event: Event,
-    *,
-    taps: Sequence[str],
-    form: Form | None,
-    screen: Screen,
-    kinds: Sequence[str] = ACTIVATION_KINDS,
+    pane: Pane, event: Event, *, shown: Pane, choices: Choices, form: Form | None, screen: Screen
 ) -> Pane:
-    """The pane after an event. `form` is that of the tensor on screen, if there is one."""
+    """The pane after an event. `shown` is the same with its defaults filled in.
+
+    `form` is that of the picture, if there is one.
+    """
+    match event:
+        case Key(name) if name in _ZOOM_KEYS:
+            event = Zoom(_ZOOM_KEYS[name], screen.width / 2, screen.height / 2)
+        case Key(name) if name in _PAN_KEYS:
+            across, down = _PAN_KEYS[name]
+            event = Drag(across * screen.width / 4, down * screen.height / 4)
     match event:
         case Key(name):
-            return _press(pane, name.lower() if len(name) == 1 else name, taps, kinds, form)
+            return _choose(pane, name, shown, choices, form) or _adjust(pane, name)
         case Fit():
-            return pane.fitted()
+            return pane.fitted() if pane.zoom > 1 else pane.changed(channel=None)
         case Drag(dx, dy) if form is not None:
             layout = lay_out(form, pane, screen)
             return replace(pane, centre=(layout.x.centre_after(dx), layout.y.centre_after(dy)))
@@ -73,26 +112,48 @@ def apply(
     return pane
 
 
-def _press(
-    pane: Pane, key: str, taps: Sequence[str], kinds: Sequence[str], form: Form | None
-) -> Pane:
-    if key in _TAP_KEYS and taps:
-        position = taps.index(pane.tap) if pane.tap in taps else 0
-        return pane.changed(tap=taps[(position + _TAP_KEYS[key]) % len(taps)])
-    if key == "k":
-        position = kinds.index(pane.kind) if pane.kind in kinds else -1
-        return pane.changed(kind=kinds[(position + 1) % len(kinds)])
+def _next(among: Sequence[T], current: object, step: int = 1) -> T:
+    position = next((n for n, each in enumerate(among) if each == current), -1 if step > 0 else 0)
+    return among[(position + step) % len(among)]
+
+
+def _choose(pane: Pane, key: str, shown: Pane, choices: Choices, form: Form | None) -> Pane | None:
+    if key in _TAP_KEYS and choices.taps:
+        return pane.changed(tap=_next(choices.taps, shown.tap, _TAP_KEYS[key]))
+    if key == "k" and choices.kinds:
+        return pane.changed(kind=_next(choices.kinds, shown.kind))
+    if key == "e" and choices.phases:
+        return pane.changed(phase=_next(choices.phases, shown.phase))
+    if key == "v" and choices.views:
+        return pane.changed(view=_next(choices.views, shown.view))
+    if key == "w" and SPECTROGRAM in choices.views:
+        return pane.changed(view=GRID if shown.view == SPECTROGRAM else SPECTROGRAM)
+    if key in _TIME_KEYS and choices.passes:
+        stops = [*choices.passes, None]
+        at = len(choices.passes)
+        if pane.rewound is not None:
+            at = max(sum(each <= pane.rewound for each in choices.passes) - 1, 0)
+        return replace(pane, rewound=stops[min(max(at + _TIME_KEYS[key], 0), len(stops) - 1)])
     if key == "s" and form is not None:
         return replace(pane, sample=(min(pane.sample, form.samples - 1) + 1) % form.samples)
-    if key == "w" and form is not None:
-        return pane.changed(spectrogram=not form.stacked)
-    if key == "d":
-        return replace(pane, decibels=not pane.decibels)
-    if key == "r":
-        return pane.fitted()
     if key == "c" and form is not None and form.channels > 1:
         channel = 0 if pane.channel is None else pane.channel + 1
         return pane.changed(channel=channel if channel < form.channels else None)
+    return None
+
+
+def _adjust(pane: Pane, key: str) -> Pane:
+    match key:
+        case "d":
+            return pane.changed(decibels=not pane.decibels)
+        case "g":
+            return pane.changed(log=not pane.log)
+        case "o":
+            return replace(pane, order=_next(ORDERS, pane.order))
+        case "r":
+            return pane.fitted()
+        case "Backspace":
+            return pane.changed(channel=None)
     if key in _GAMMA_KEYS:
         gamma = round(pane.gamma + _GAMMA_KEYS[key], 1)
         return replace(pane, gamma=min(max(gamma, GAMMA_RANGE[0]), GAMMA_RANGE[1]))

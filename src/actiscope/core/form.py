@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Which way a tile axis runs. Tiles wrap, to fill the screen.
+ROWS, COLUMNS, TILES = "rows", "columns", "tiles"
+
 
 class Span(NamedTuple):
     """Indices start to stop on one axis. With a step above 1, each block stands as its peak."""
@@ -61,6 +64,13 @@ class Form:
     row_axes: tuple[int, ...]
     column_axes: tuple[int, ...]
     stacked: bool = False  # as spectrograms are: one above another, each as wide as the screen
+    flows: tuple[str, ...] = ()  # of the tile axes
+    chart: bool = False  # one row, whose values are heights
+    worded: tuple[bool, bool] = (False, False)  # whether rows, and columns, have labels
+
+    def __post_init__(self) -> None:
+        if len(self.flows) != len(self.tile_axes):
+            object.__setattr__(self, "flows", (TILES,) * len(self.tile_axes))
 
     @functools.cached_property
     def whole(self) -> Cut:
@@ -76,16 +86,20 @@ class Form:
         """The length of the first tile axis, which is the one a user picks from."""
         return self.tile_axes[0] if self.tile_axes else 1
 
-    @property
-    def tiles_per_channel(self) -> int:
-        return math.prod(self.tile_axes[1:])
-
-    def select(self, sample: int, channel: int | None = None, region: Cut | None = None) -> Cut:
+    def select(
+        self,
+        sample: int,
+        channel: int | None = None,
+        region: Cut | None = None,
+        within: tuple[int, ...] = (),
+    ) -> Cut:
         """What a pane asks for. Choices past the end of this tensor mean its last."""
         _, tiles, rows, columns = self.whole
-        if channel is not None:
-            first = min(channel, self.channels - 1) * self.tiles_per_channel
-            tiles = Span(first, first + self.tiles_per_channel)
+        opened = () if channel is None else (channel, *within)
+        for index, length in zip(opened, self.tile_axes, strict=False):
+            each = tiles.length // length
+            first = tiles.start + min(index, length - 1) * each
+            tiles = Span(first, first + each)
         if region is not None:
             tiles = region.tiles.within(tiles)
             rows, columns = region.rows.within(rows), region.columns.within(columns)

@@ -1,67 +1,143 @@
-"""The indices written beside a picture."""
+"""The indices and words written beside a picture."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from actiscope.core import mosaic
+from actiscope.core.axis import Axis
 from actiscope.core.form import Form
-from actiscope.core.layout import Axis, Layout
+from actiscope.core.layout import Layout
 
 # In CSS pixels.
 _ROW_SPACING, _COLUMN_SPACING, _LINE_HEIGHT, _DIGIT_WIDTH = 22, 44, 13, 7
+_WORD_SPACING, _LONGEST_WORD = 9, 12
+
+# The words for some indices of an axis.
+Wording = Callable[[Sequence[int]], Sequence[str]]
 
 
 class Label(NamedTuple):
-    """Text at a point, in device pixels. The role says which way it extends from there."""
+    """Text at a point, in device pixels. The role says which way it extends from there.
 
-    role: Literal["tile", "row", "column"]  # up and right; left; up
+    tile: up and right. row: left. column: up. foot: down, turned on its side. light and dark: all
+    around, in that ink. large: all around.
+    """
+
+    role: Literal["tile", "row", "column", "foot", "light", "dark", "large"]
     x: float
     y: float
     text: str
 
 
-def labels_for(form: Form, layout: Layout, ratio: float) -> list[Label]:
-    if layout.labelled:
-        return list(_tile_labels(form, layout, ratio))
+def labels_for(
+    form: Form,
+    layout: Layout,
+    ratio: float,
+    rows: Wording | None = None,
+    columns: Wording | None = None,
+    tile_name: str = "",
+) -> list[Label]:
     x, y = layout.x, layout.y
     left, top = max(x.origin, x.low), max(y.origin, y.low)
-    if layout.shown.tiles.length == 1:
+    down: list[tuple[float, str]] = []
+    across: list[tuple[float, str]] = []
+    labels: list[Label] = []
+    if layout.labelled is not None:
+        labels += _box_labels(form, layout, layout.labelled, ratio, tile_name)
+    elif layout.shown.tiles.length == 1:
         down = [(at, str(row)) for at, row in _element_ticks(y, _ROW_SPACING * ratio)]
         across = [(at, str(column)) for at, column in _element_ticks(x, _COLUMN_SPACING * ratio)]
         down, across = down if form.row_axes else [], across if form.column_axes else []
     else:
-        # Too small to label one by one: a tile's number is its row's plus its column's.
-        first = layout.shown.tiles.start
-        table = x.count == form.tiles_per_channel > 1 and y.count > 1
-        down = [
-            (at, str(row) if table else _tile_name(form, first + row * x.count))
-            for at, row in _tile_ticks(y, _ROW_SPACING * ratio)
-        ]
-        across = [
-            (at, str(column) if table else f"+{column}")
-            for at, column in _tile_ticks(x, _COLUMN_SPACING * ratio)
-        ]
-    return [Label("row", left, at, text) for at, text in down] + [
-        Label("column", at, top, text)
-        for at, text in across
-        if at + (len(text) / 2 - 1) * _DIGIT_WIDTH * ratio <= x.high
+        down, across = _tile_ticks(form, layout, ratio)
+    if rows is not None and (words := _words(y, rows, ratio)):
+        down = words
+    if columns is not None:
+        foot = min(y.origin + y.extent, y.high)
+        labels += [Label("foot", at, foot, text) for at, text in _words(x, columns, ratio)]
+    return [
+        *labels,
+        *(Label("row", left, at, text) for at, text in down),
+        *(
+            Label("column", at, top, text)
+            for at, text in across
+            if at + (len(text) / 2 - 1) * _DIGIT_WIDTH * ratio <= x.high
+        ),
     ]
 
 
-def _tile_name(form: Form, tile: int) -> str:
-    return ",".join(map(str, form.tile_index(tile)))
+def legible(word: str, longest: int = _LONGEST_WORD) -> str:
+    """On one line, and never blank."""
+    word = word.replace("\n", "\\n").replace("\t", "\\t").strip() or "·"
+    return word if len(word) <= longest else word[: longest - 1] + "…"
 
 
-def _tile_labels(form: Form, layout: Layout, ratio: float) -> Iterator[Label]:
-    x, y, tiles = layout.x, layout.y, layout.shown.tiles
-    room = _LINE_HEIGHT * ratio
-    for row, column in itertools.product(range(*y.in_sight()[0]), range(*x.in_sight()[0])):
-        tile = tiles.start + row * x.count + column
-        # The label of a tile that is partly out of sight stays at the edge.
-        left, top = max(x.pixel(column), x.low), max(y.pixel(row), y.low)
-        roomy = x.pixel(column, x.length) - left > 1.5 * room and y.pixel(row, y.length) > top
-        if tile < tiles.stop and roomy and left + room < x.high:
-            yield Label("tile", left, top, _tile_name(form, tile))
+def ticks(first: float, last: float, at_least: float) -> list[float]:
+    """Round numbers, at least so far apart."""
+    power = 10.0 ** math.floor(math.log10(at_least))
+    step = next(digit * power for digit in (1, 2, 5, 10, 20) if digit * power >= at_least)
+    return [number * step for number in range(math.ceil(first / step), math.floor(last / step) + 1)]
+
+
+def _tile_name(form: Form, tile: int, inner_levels: int = 0) -> str:
+    index = form.tile_index(tile)
+    return ",".join(map(str, index[: len(index) - inner_levels]))
+
+
+def _box_labels(form: Form, layout: Layout, level: int, ratio: float, name: str) -> Iterator[Label]:
+    x, y, inner = layout.x, layout.y, layout.levels[level + 1 :]
+    (wide, high), room = mosaic.tiles_within(inner), _LINE_HEIGHT * ratio
+    lines, places = (
+        range(tiles.start // step * step, tiles.stop, step)
+        for tiles, step in ((y.in_sight()[0], high), (x.in_sight()[0], wide))
+    )
+    has_room = wide * x.pitch > (len(name) + 5) * _DIGIT_WIDTH * ratio
+    prefix = f"{name} " if name and has_room and len(form.tile_axes) - len(inner) == 1 else ""
+    for line, place in itertools.product(lines, places):
+        # The label of a box that is partly out of sight stays at the edge.
+        left, top = max(x.pixel(place), x.low), max(y.pixel(line), y.low)
+        right, bottom = x.pixel(place + wide - 1, x.length), y.pixel(line + high - 1, y.length)
+        tile = int(layout.places[line, place])
+        if tile >= 0 and right - left > 1.5 * room and bottom > top and left + room < x.high:
+            yield Label("tile", left, top, prefix + _tile_name(form, tile, len(inner)))
+
+
+def _tile_ticks(
+    form: Form, layout: Layout, ratio: float
+) -> tuple[list[tuple[float, str]], list[tuple[float, str]]]:
+    """Too small to label one by one: an outermost box's number is its row's plus its column's."""
+    outer, *inner = layout.levels
+    table = len(inner) == 1 and outer.across == inner[0].down == 1
+    wide, high = (1, 1) if table else mosaic.tiles_within(inner)
+    down = [
+        (at, _tile_name(form, int(layout.places[line * high, 0]), len(inner)))
+        for at, line in _box_ticks(layout.y, high, _ROW_SPACING * ratio)
+    ]
+    across = _box_ticks(layout.x, wide, _COLUMN_SPACING * ratio)
+    if table or outer.down == 1:
+        depth = len(form.tile_axes) - (1 if table else len(layout.levels))
+        named = ((at, int(layout.places[0, place * wide])) for at, place in across)
+        return down if table else [], [(at, str(form.tile_index(t)[depth])) for at, t in named]
+    return down, [] if layout.order else [(at, f"+{place}") for at, place in across]
+
+
+def _words(axis: Axis, wording: Wording, ratio: float) -> list[tuple[float, str]]:
+    """As many as there is room for, in every tile."""
+    spacing = _WORD_SPACING * ratio
+    if axis.length * axis.cell < min(3, axis.length) * spacing:
+        return []
+    tiles, elements = axis.in_sight()
+    step = math.ceil(spacing / axis.cell)
+    indices = range(-(-elements.start // step) * step, elements.stop, step)
+    placed = [
+        (at, index)
+        for tile, index in itertools.product(range(*tiles[:2]), indices)
+        if axis.low <= (at := axis.centre_of(tile, index)) <= axis.high
+    ]
+    words = wording([index for _, index in placed])
+    return [(at, legible(word)) for (at, _), word in zip(placed, words, strict=True)]
 
 
 def _element_ticks(axis: Axis, spacing: float) -> Iterator[tuple[float, int]]:
@@ -70,13 +146,13 @@ def _element_ticks(axis: Axis, spacing: float) -> Iterator[tuple[float, int]]:
             yield at, index
 
 
-def _tile_ticks(axis: Axis, spacing: float) -> Iterator[tuple[float, int]]:
-    for tile in _round_numbers(*axis.in_sight()[0][:2], spacing / axis.pitch):
-        if axis.low <= (at := axis.pixel(tile, axis.length / 2)) <= axis.high:
-            yield at, tile
+def _box_ticks(axis: Axis, tiles: int, spacing: float) -> Iterator[tuple[float, int]]:
+    start, stop, _ = axis.in_sight()[0]
+    for box in _round_numbers(start // tiles, -(-stop // tiles), spacing / (tiles * axis.pitch)):
+        at = (axis.pixel(box * tiles) + axis.pixel((box + 1) * tiles - 1, axis.length)) / 2
+        if axis.low <= at <= axis.high:
+            yield at, box
 
 
-def _round_numbers(start: int, stop: int, at_least: float) -> range:
-    steps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
-    step = next(step for step in steps if step >= at_least)
-    return range(-(-start // step) * step, stop, step)
+def _round_numbers(start: int, stop: int, at_least: float) -> list[int]:
+    return [round(tick) for tick in ticks(start, stop - 1, max(at_least, 1))]

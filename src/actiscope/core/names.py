@@ -7,13 +7,16 @@ from collections.abc import Container, Iterable
 OUTPUT = "output"
 INPUT = "input"
 GRAD = "grad"
+ATTENTION = "attention"
+USUAL_KINDS = (OUTPUT, INPUT, GRAD)
 # Any other kind is the name of one of the module's own parameters, or that and ".grad".
-ACTIVATION_KINDS = (OUTPUT, INPUT, GRAD)
+ACTIVATION_KINDS = (*USUAL_KINDS, ATTENTION)
 WEIGHT = "weight"
 _OF_PARAMETER = ".grad"
 
 TRAIN = "train"
 EVAL = "eval"
+STILL = ""  # of a tensor at hand, which belongs to no pass
 
 # A turn is a pass's place within its step. Later passes than this share the last turn, so that
 # accumulating over 64 batches does not keep 64 copies of every layer.

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from actiscope.core.figures import Figures, measure_array
 from actiscope.core.form import Cut, Form
+from actiscope.core.plan import Plan
 from actiscope.core.stats import Identity, Stats, stats_of
 
 
@@ -47,6 +48,7 @@ class Kept:
     cut: Cut
     values: Block
     sketch: Block | None
+    plan: Plan | None = None  # if it was cut from the array that this makes of the tensor
 
     @property
     def nbytes(self) -> int:
@@ -64,6 +66,28 @@ class Sample:
     stepped: bool  # whether an optimizer or set_step stands behind the step
     taken_at: float  # time.perf_counter()
     kept: Kept | None
+    counted: int | None = None  # how many values the figures are of, if not all
+
+    @property
+    def batched(self) -> bool:
+        return bool(self.form.sample_axes)
+
+    @property
+    def time(self) -> int:
+        return self.identity.step if self.stepped else self.identity.pass_index
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.form.whole.size == 1
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kept is not None and not self.kept.plan and self.kept.cut == self.form.whole
+
+    def holds_exactly(self, sample: int) -> bool:
+        if (kept := self.kept) is None or kept.plan or not kept.cut.exact:
+            return False
+        return kept.cut.covers(self.form.select(sample))
 
     @property
     def stats(self) -> Stats:

@@ -16,6 +16,9 @@ DECIBEL_FLOOR = 1e-7  # dB = 20 log10(|x| + this), so that zero has a place
 # The limit is half as far again as 99.5% of the values reach. A bell curve then stays unclipped
 # (4.2 sigma), while a transformer's outlier channel no longer turns all the rest one colour.
 _BULK, _HEADROOM = 0.995, 1.5
+LOG_RANGE = 1e4  # a log scale is linear below its limit divided by this
+MOST_CATEGORIES = 10
+
 _LEAST_MASK, _MASK_GAP = 9000, 50
 # Round limits stand still while the values flicker.
 _ROUND = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
@@ -30,10 +33,23 @@ class Scale:
     diverging: bool = False
     decibels: bool = False
     gamma: float = 1.0
+    log: bool = False
+    categories: int = 0  # whole numbers, if it is one colour for each
 
     @property
     def reach(self) -> float:
         return max(abs(self.low), abs(self.high))
+
+    def shares(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """How far along the colour bar each value is: from 0 to 1, unless it is clipped."""
+        values = np.asarray(values, np.float64)
+        if self.decibels:
+            values = to_decibels(values)
+        # Halved, since the width of the widest range is not a float.
+        shares = (values / 2 - self.low / 2) / (self.high / 2 - self.low / 2)
+        if self.log:
+            return (1 + to_log(2 * shares - 1)) / 2 if self.diverging else to_log(shares)
+        return np.asarray(shares)
 
 
 def choose_scale(pane: Pane, stats: Stats, finite: NDArray[np.float64]) -> Scale:
@@ -43,6 +59,20 @@ def choose_scale(pane: Pane, stats: Stats, finite: NDArray[np.float64]) -> Scale
         return Scale(low, max(high, low + DECIBEL_STEP), decibels=True, gamma=pane.gamma)
     least, most = (0.0, 0.0) if math.isnan(stats.min) else (stats.min, stats.max)
     signed = least < 0 < most
+    is_whole = "int" in stats.dtype or stats.dtype == "bool"
+    if pane.limits is not None:
+        low, high = pane.limits
+        diverging = low == -high and (pane.log or pane.colours in ("auto", "diverging"))
+        return Scale(low, high, diverging, gamma=pane.gamma, log=pane.log)
+    if pane.log:
+        reach = _rounded_up(max(-least, most))
+        diverging = least < 0 or pane.colours == "diverging"
+        return Scale(-reach if diverging else 0.0, reach, diverging, gamma=pane.gamma, log=True)
+    if is_whole and pane.colours == "auto" and max(-least, most) < 2**20:
+        # From zero if they allow it, so that a value keeps its colour from batch to batch.
+        first = 0 if least >= 0 and most < MOST_CATEGORIES else int(least)
+        if (count := max(int(most) - first + 1, 2)) <= MOST_CATEGORIES:
+            return Scale(first - 0.5, first + count - 0.5, categories=count)
     if pane.colours == "diverging" or (signed and pane.colours == "auto"):
         reach = _reach(np.abs(finite), max(-least, most))
         return Scale(-reach, reach, diverging=True, gamma=pane.gamma)
@@ -61,6 +91,10 @@ def _reach(values: NDArray[np.float64], most: float) -> float:
     positive = values[values > 0]
     if positive.size:
         most = min(most, _HEADROOM * _bulk(positive))
+    return _rounded_up(most)
+
+
+def _rounded_up(most: float) -> float:
     if most == 0:
         return 1.0
     digits, exponent = f"{most:.17e}".split("e")
@@ -93,6 +127,12 @@ def _one_sided(values: NDArray[np.float64], least: float, most: float) -> tuple[
 
 def to_decibels(values: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(20 * np.log10(np.abs(values) + DECIBEL_FLOOR))
+
+
+def to_log(position: NDArray[Any]) -> NDArray[Any]:
+    """For positions from -1 to 1."""
+    magnitude = np.log1p(np.abs(position) * LOG_RANGE) / math.log1p(LOG_RANGE)
+    return np.asarray(np.copysign(magnitude, position))
 
 
 def shade(position: NDArray[Any], *, diverging: bool, gamma: float) -> NDArray[Any]:

@@ -1,10 +1,11 @@
 """What a viewer needs from anything that has tensors to show."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from actiscope.core.sample import Sample
 from actiscope.core.view import Pane
+from actiscope.core.words import Vocabulary
 
 
 class Status(NamedTuple):
@@ -29,12 +30,30 @@ class Preset(NamedTuple):
     sample_rate: int | None = None
 
 
+class About(NamedTuple):
+    """What a source can tell of one tensor. Each of these is a tap whose input goes with it."""
+
+    dims: tuple[str, ...]  # a guess
+    image: str | None = None
+    tokens: str | None = None  # the ids along its token or query axis
+    keys: str | None = None
+
+
+class Stop(NamedTuple):
+    """A pass that can be gone back to."""
+
+    pass_index: int
+    text: str
+
+
 class Source(Protocol):
     """Every method may be called from the viewer's thread while the source is being written."""
 
+    vocabulary: Vocabulary
+
     def taps(self) -> Sequence[str]: ...
 
-    def parameters(self, tap: str) -> Sequence[str]: ...
+    def kinds(self, tap: str) -> Sequence[str]: ...
 
     def preset(self, tap: str | None) -> Preset: ...
 
@@ -48,6 +67,19 @@ class Source(Protocol):
 
     def samples(self, pane: Pane) -> Sequence[Sample] | str:
         """What is remembered for a resolved pane, newest first, or the reason there is nothing."""
+
+    def about(self, pane: Pane, sample: Sample) -> About: ...
+
+    def stops(self, pane: Pane) -> Sequence[Stop]: ...
+
+    def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
+        """A scalar's values, by step."""
+
+    def rivals(self, pane: Pane) -> Mapping[str, tuple["Source", str]]:
+        """The same tap in other models, by their names."""
+
+    def python(self, pane: Pane) -> str:
+        """An expression for the whole tensor."""
 
     def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
         """Say what is selected, and whether anyone is there to see it move."""

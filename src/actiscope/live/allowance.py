@@ -32,6 +32,10 @@ class Allowance:
             return min(self._level, (self._free + self._held[key]) // 2)
         return min(self._level, self._first_share, self._free // 32)
 
+    def most(self, key: Hashable) -> int:
+        """For the few that come first."""
+        return (self._free + self._held.get(key, 0)) // 2
+
     def record(self, key: Hashable, asked: int, held: int) -> None:
         self._free += self._held.get(key, 0) - held
         self._held[key] = held

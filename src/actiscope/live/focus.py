@@ -6,13 +6,13 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from actiscope.capture.keeping import keep
+from actiscope.capture.keeping import keep_for
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.raw import layout_of
 from actiscope.capture.tensors import dtype_name, numpy_compatible
 from actiscope.core.names import GRAD
 from actiscope.core.sample import Sample
-from actiscope.core.view import Pane
+from actiscope.core.view import GRID, OVERLAY, SPECTROGRAM, Pane
 from actiscope.live.outlets import Outlets
 from actiscope.live.reading import Copied, Label, Reading
 from actiscope.live.store import Address
@@ -20,6 +20,7 @@ from actiscope.ring.slots import Lease, Ring
 
 # float32 holds these exactly. Other dtypes reach the shader by way of the host.
 _DRAWN_FROM_CARD = (torch.float32, torch.bfloat16, torch.float16)
+_AS_KEPT = (None, GRID, OVERLAY, SPECTROGRAM)
 _SMALL = 8  # times smaller than its place in the ring, so that a few on the heap hardly count
 
 Subject = tuple[str, str]  # a tap and a kind
@@ -30,10 +31,10 @@ class Focus:
         self._outlets = outlets
         self.panes = {
             (outlets.store.home(pane.tap, pane.kind), pane.kind): pane
-            for pane in panes
+            for pane in reversed(panes)
             if pane.tap is not None
         }
-        self._pane_bytes = outlets.pane_bytes(len(self.panes))
+        self.pane_bytes = outlets.pane_bytes(len(self.panes))
         self._leases: dict[Ring, Lease | None] = {}
         self._sent: set[Address] = set()
         self._staged: dict[Address, Sample | Copied] = {}  # those of them that have arrived
@@ -43,7 +44,7 @@ class Focus:
     def copy_plainly(self, addresses: list[Address], tensor: Tensor, label: Label) -> bool:
         """The quick way, for a small CPU tensor. The viewer's thread puts it into the ring."""
         layout = layout_of(tensor)
-        if layout is None or layout.unpacked_bytes > self._pane_bytes // _SMALL:
+        if layout is None or layout.unpacked_bytes > self.pane_bytes // _SMALL:
             return False
         copied = Copied(label, layout, layout.read())
         for address in set(addresses) - self._sent:
@@ -54,19 +55,24 @@ class Focus:
     def stage(self, address: Address, reading: Reading, tensor: Tensor, parcel: Parcel) -> None:
         if (pane := self.panes.get(address[:2])) is None:
             return
-        rings, staged = self._outlets.rings, self._staged
+        rings = self._outlets.rings
         on_card = rings.card if tensor.dtype in _DRAWN_FROM_CARD else None
+        if pane.view not in _AS_KEPT or pane.pattern or pane.roles or pane.minus:
+            on_card = None  # the renderer works these out on the host
         ring = on_card if on_card is not None and on_card.card is parcel.card else rings.host
         # Not claimed sooner: any number of passes may be waiting for their backward. The viewer is
-        # left a slot for each pane, however far a GPU falls behind.
-        lease = self._leases[ring] = self._leases.get(ring) or ring.claim(spare=len(self.panes))
+        # left a slot, however far a GPU falls behind.
+        lease = self._leases[ring] = self._leases.get(ring) or ring.claim(spare=1)
         if lease is None or address in self._sent:
             return
         form, dtype = reading.blank.form, numpy_compatible(tensor.dtype)
-        room = self._pane_bytes // lease.memory.itemsize(dtype_name(dtype))
-        wanted = form.select(pane.sample, pane.channel, pane.region)
-        kept = keep(tensor, form, wanted, room * dtype.itemsize, lease.allocate, parcel.copy)
-        reading = reading.with_values(kept, tensor, parcel)
+        room = self.pane_bytes // lease.memory.itemsize(dtype_name(dtype))
+        kept = keep_for(pane, tensor, form, room * dtype.itemsize, lease.allocate, parcel.copy)
+        self.add(address, reading.with_values(kept, tensor, parcel), parcel)
+
+    def add(self, address: Address, reading: Reading, parcel: Parcel) -> None:
+        """One whose values are already on their way."""
+        staged = self._staged
         self._sent.add(address)
         parcel.then(lambda: staged.update({address: reading.sample()}))
 
@@ -95,7 +101,7 @@ class Focus:
 def _publish(outlets: Outlets, staged: dict[Address, Sample | Copied]) -> None:
     def step() -> None:
         if staged:
-            outlets.store.focused = dict(staged)
+            outlets.store.publish(dict(staged))
             staged.clear()
         outlets.changed()
 

@@ -21,6 +21,7 @@ class Outlets:
     gradients: bool
     changed: Callable[[], None]
     loss_scale: Callable[[], Tensor | None]
+    attends: Callable[[str], bool]  # whether a module looks like an attention layer
 
     def pane_bytes(self, panes: int) -> int:
         """A pane's part of a slot, less the padding of its two arrays."""

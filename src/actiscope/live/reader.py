@@ -1,18 +1,22 @@
 """Handing the tensors of one sampled pass to all who want them."""
 
 import functools
+import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from time import perf_counter
 
 from torch import Tensor
 
+from actiscope.capture.attention import Scores
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.sink import Tap
 from actiscope.capture.steps import Moment
-from actiscope.capture.tensors import Readable, readable, readable_weight
+from actiscope.capture.tensors import readable, readable_weight
 from actiscope.capture.torch_internals import undisturbed
-from actiscope.core.names import GRAD, INPUT, OUTPUT, is_gradient, is_weight_gradient
+from actiscope.core.names import ATTENTION, GRAD, INPUT, OUTPUT, is_gradient, is_weight_gradient
 from actiscope.core.view import Pane
+from actiscope.live.excerpt import WHOLE_BATCH, excerpt_of
 from actiscope.live.focus import Focus
 from actiscope.live.outlets import Outlets
 from actiscope.live.reading import Label, Reading
@@ -32,11 +36,13 @@ class PassReader:
         self,
         outlets: Outlets,
         moment: Moment,
-        survey_sample: int | None,
+        selected: Sequence[Pane] | None,
         panes: Sequence[Pane],
         collectors: Sequence[Collector],
     ) -> None:
-        """`survey_sample` is None for no survey, or the sample to keep if only one fits."""
+        """`panes` are in focus. For a survey, `selected` has them all, looked at or not."""
+        self._attended = attended = [p for p in selected or panes if p.kind == ATTENTION]
+        self.attends = bool(attended) or any(each.kind == ATTENTION for each in collectors)
         self._outlets, self._moment, self._collectors = outlets, moment, collectors
         self._store = store = outlets.store
         self._allowance = store.allowance(moment.phase)
@@ -44,9 +50,10 @@ class PassReader:
         self._focus = Focus(outlets, panes) if panes else None
         self._in_focus: Collection[tuple[str, str]] = self._focus.panes if self._focus else ()
         self._survey = None
-        if survey_sample is not None:
-            most = outlets.pane_bytes(len(panes))
-            self._survey = Survey(store, moment.phase, survey_sample, most)
+        if selected is not None:
+            # A pane in focus has its own copy, in the ring.
+            selected = [replace(pane, tap=None) if pane in panes else pane for pane in selected]
+            self._survey = Survey(store, moment.phase, selected, outlets.pane_bytes(len(panes)))
         self.origins: Collection[str] | None = None
         if not (self._survey or collectors):
             self.origins = {store.origin_of(name) for name, _ in self._in_focus}
@@ -57,7 +64,9 @@ class PassReader:
         self._of_weights = Label(moment, batched=False)
 
     def wants(self, tap: Tap, kind: str) -> bool:
-        return self._samples(tap, kind) or any(each.wants(tap, kind) for each in self._collectors)
+        if self._samples(tap, kind):
+            return True
+        return bool(self._collectors) and bool(self._collecting([tap], kind))
 
     def ran(self, tap: Tap) -> None:
         self._store.taps[tap.name] = tap
@@ -102,6 +111,44 @@ class PassReader:
         if not self._moment.pass_index:  # a large model's first survey can take seconds
             self._announce()
 
+    def attention(self, tap: Tap, scores: Scores | Tensor | str) -> None:
+        if not isinstance(scores, Scores):
+            self.take((tap,), ATTENTION, scores)
+            return
+        label = self._labels[ATTENTION] = Label(self._moment, batched=True)
+        label.note = "recomputed, before dropout" if scores.has_dropout else "recomputed"
+        address = Address(tap.name, ATTENTION, self._moment.phase, self._moment.turn)
+        try:
+            if math.prod(scores.shape) <= WHOLE_BATCH or self._collecting([tap], ATTENTION):
+                self.take((tap,), ATTENTION, undisturbed(scores.weights))
+            elif reason := undisturbed(self._take_excerpt, address, label, scores):
+                self._explain([address], reason)
+        except (RuntimeError, MemoryError) as error:
+            self._explain([address], f"It could not be recomputed: {str(error)[:200]}")
+        del self._labels[ATTENTION]
+
+    def _take_excerpt(self, address: Address, label: Label, scores: Scores) -> str | None:
+        panes = [pane for pane in self._attended if pane.tap == address.tap]
+        if not panes and math.prod(scores.shape[1:]) > WHOLE_BATCH:
+            return "It is recomputed only while it is on screen. The next pass will show this."
+        focus = self._focus if address[:2] in self._in_focus else None
+        limit = self._outlets.pane_bytes(len(self._attended))
+        limit = focus.pane_bytes if focus else min(limit, self._allowance.limit(address))
+        if isinstance(excerpt := excerpt_of(scores, (panes or self._attended)[0]), str):
+            return excerpt
+
+        def pack(parcel: Parcel) -> None:
+            reading = excerpt.read(label, limit, parcel)
+            if focus is not None:
+                focus.add(address, reading, parcel)
+            else:
+                size = reading.kept.nbytes if reading.kept else 0
+                self._allowance.record(address, excerpt.weights.nbytes, size)
+                parcel.then(lambda: self._store.file([address], reading.sample()))
+
+        self._outlets.courier.send(excerpt.weights, pack, self.charge)
+        return None
+
     def end_forward(self, due: Collection[tuple[str, str]]) -> None:
         if self._focus is not None:
             self._focus.end_forward(due)
@@ -127,11 +174,23 @@ class PassReader:
     def _samples(self, tap: Tap, kind: str) -> bool:
         if not self._outlets.gradients and is_gradient(kind):
             return False
+        if kind == ATTENTION and self._survey is not None:
+            # While one layer's is on screen, surveys take the others' too, to be browsed.
+            is_chosen = any(pane.tap == tap.name for pane in self._attended)
+            return is_chosen or (bool(self._attended) and self._outlets.attends(tap.origin))
         return self._survey is not None or (tap.name, kind) in self._in_focus
+
+    def _collecting(self, taps: Sequence[Tap], kind: str) -> list[tuple[Collector, Tap]]:
+        wanted = [(c, tap) for c in self._collectors for tap in taps if c.wants(tap, kind)]
+        if kind != ATTENTION:
+            return wanted
+        return [(c, t) for c, t in wanted if self._outlets.attends(t.origin) or c.names(t)]
 
     def _label(self, kind: str) -> Label:
         label = self._of_weights
-        if kind == GRAD:
+        if kind == ATTENTION:
+            label = Label(self._moment, batched=True)
+        elif kind == GRAD:
             label = Label(self._moment, batched=True)
             if (scale := self._outlets.loss_scale()) is not None:
                 pack = functools.partial(_note_scale, label, scale)
@@ -149,7 +208,7 @@ class PassReader:
     def _read(
         self, taps: Sequence[Tap], addresses: list[Address], kind: str, original: Tensor
     ) -> None:
-        wanted = [(c, tap) for c in self._collectors for tap in taps if c.wants(tap, kind)]
+        wanted = self._collecting(taps, kind)
         if not (addresses or wanted):
             return
         label = self._labels[kind]
@@ -158,25 +217,25 @@ class PassReader:
             self._explain(addresses, found)
             return
 
+        tensor, note = found
+        blank = label.blank(tensor.shape, original.dtype, str(tensor.device), note, perf_counter())
+
         def pack(parcel: Parcel) -> None:
             for collector, tap in wanted:
-                collector.add(tap, found.tensor, self._moment.pass_index, parcel)
+                collector.add(tap, tensor, Reading(label, blank), parcel)
             if addresses:
-                self._sample(addresses, label, original, found, parcel)
+                self._sample(addresses, Reading(label, blank), original, tensor, parcel)
 
-        self._outlets.courier.send(found.tensor, pack, self.charge)
+        self._outlets.courier.send(tensor, pack, self.charge)
 
     def _sample(
         self,
         addresses: list[Address],
-        label: Label,
+        reading: Reading,
         original: Tensor,
-        found: Readable,
+        tensor: Tensor,
         parcel: Parcel,
     ) -> None:
-        tensor, note = found
-        blank = label.blank(tensor.shape, original.dtype, str(tensor.device), note, perf_counter())
-        reading = Reading(label, blank)
         if self._survey is not None:
             reading = self._survey.keep(addresses, reading, original, tensor, parcel)
         if self._focus is not None:

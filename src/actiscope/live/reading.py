@@ -1,5 +1,6 @@
 """Samples in the making: still on their way from a GPU, or still raw bytes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter
@@ -46,7 +47,7 @@ class Reading(NamedTuple):
 
     def with_values(self, kept: Kept | None, tensor: Tensor, parcel: Parcel) -> "Reading":
         # Whoever reads a tensor that is whole on the host can measure it, at no cost to training.
-        whole = kept is not None and kept.cut == self.blank.form.whole
+        whole = kept is not None and not kept.plan and kept.cut == self.blank.form.whole
         if self.figures or (kept and whole and isinstance(kept.values.array, np.ndarray)):
             return self._replace(kept=kept)
         return self._replace(kept=kept, figures=parcel.measure(tensor))
@@ -67,6 +68,10 @@ class Copied:
     def __init__(self, label: Label, layout: Layout, data: bytes) -> None:
         self._label, self._layout, self._data, self._taken_at = label, layout, data, perf_counter()
         self._sample: Sample | None = None
+
+    @property
+    def is_scalar(self) -> bool:
+        return self._layout.nbytes <= 8 and math.prod(self._layout.shape) == 1
 
     def sample(self) -> Sample:
         # In this order, since another thread may be doing the same.

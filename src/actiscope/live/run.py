@@ -10,6 +10,8 @@ from actiscope.capture.catalogue import name_matches
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.sink import Tap
 from actiscope.core.names import nearest
+from actiscope.core.sample import Sample
+from actiscope.live.reading import Reading
 
 
 class Run(Mapping[str, list[Tensor]]):
@@ -50,12 +52,19 @@ class Collector:
         settle: Callable[[], None],
     ) -> None:
         self._modules, self._globs, self.kind, self._room = modules, globs, kind, limit
+        self._limit = limit
         self._lists: dict[str, list[Tensor]] = {}
         self._passes: defaultdict[str, list[int]] = defaultdict(list)
+        # The same tensors, safe from whatever the user does to the lists.
+        self.frames: defaultdict[str, dict[int, tuple[Sample, Tensor]]] = defaultdict(dict)
         self._sizes: dict[tuple[str, int], int] = {}
         self.run = Run(self._lists, settle)
         self.overflowed_at: int | None = None  # the pass
         self.open = True
+
+    @property
+    def nbytes(self) -> int:
+        return self._limit - max(self._room, 0)
 
     def wants(self, tap: Tap, kind: str) -> bool:
         if kind != self.kind or not self.open or self.overflowed_at is not None:
@@ -64,7 +73,12 @@ class Collector:
             return True
         return any(name_matches(tap.name, glob) for glob in self._globs)
 
-    def add(self, tap: Tap, tensor: Tensor, pass_index: int, parcel: Parcel) -> None:
+    def names(self, tap: Tap) -> bool:
+        """Whether it was asked for by its very name."""
+        return tap.name in self._globs
+
+    def add(self, tap: Tap, tensor: Tensor, reading: Reading, parcel: Parcel) -> None:
+        pass_index = reading.blank.identity.pass_index
         self._room -= tensor.nbytes
         if self._room < 0:
             self.overflowed_at = pass_index
@@ -72,9 +86,11 @@ class Collector:
         self._room += self._sizes.get((tap.name, pass_index), 0)
         self._sizes[tap.name, pass_index] = tensor.nbytes
         clone = parcel.clone(tensor)
-        parcel.then(lambda: self._insert(tap.name, clone, pass_index))
+        parcel.then(lambda: self._insert(tap.name, clone, reading.sample()))
 
-    def _insert(self, name: str, tensor: Tensor, pass_index: int) -> None:
+    def _insert(self, name: str, tensor: Tensor, blank: Sample) -> None:
+        pass_index = blank.identity.pass_index
+        self.frames[name][pass_index] = blank, tensor
         # Gradients arrive newest pass first, and again if backward runs twice; the last one stands.
         passes, tensors = self._passes[name], self._lists.setdefault(name, [])
         place = slice(bisect_left(passes, pass_index), bisect_right(passes, pass_index))

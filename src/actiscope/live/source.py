@@ -3,12 +3,13 @@
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.courier import Courier
+from actiscope.capture.fixed_input import FixedInput
 from actiscope.capture.hidden import WORTH_A_NOTE
 from actiscope.capture.probe import Probe
 from actiscope.capture.sink import Sink
@@ -17,20 +18,26 @@ from actiscope.capture.watcher import Watcher
 from actiscope.capture.weights import own_parameters
 from actiscope.core.names import (
     ACTIVATION_KINDS,
+    ATTENTION,
     MAX_TURNS,
     OUTPUT,
     TRAIN,
+    USUAL_KINDS,
     WEIGHT,
     gradient_of,
     is_gradient,
     is_weight_gradient,
 )
 from actiscope.core.sample import Sample
-from actiscope.core.source import Placement, Preset, Status
+from actiscope.core.source import About, Placement, Preset, Status, Stop
 from actiscope.core.view import Pane
+from actiscope.core.words import Vocabulary
 from actiscope.live.cards import CardsInUse
+from actiscope.live.guessing import Guesser
 from actiscope.live.outlets import Outlets
 from actiscope.live.reader import PassReader
+from actiscope.live.reels import Reels
+from actiscope.live.rivalry import Rivalry
 from actiscope.live.run import Collector
 from actiscope.live.store import Store
 from actiscope.ring.rings import Rings
@@ -58,13 +65,17 @@ class LiveSource:
         gradients: bool,
         sample_rate: int | None,
         compiled: bool,
+        vocabulary: Vocabulary,
     ) -> None:
         """`size` is the memory for surveyed values, besides the ring."""
         self.catalogue, self._budget, self._gradients = catalogue, budget, gradients
-        self._sample_rate = sample_rate
+        self._sample_rate, self.vocabulary = sample_rate, vocabulary
         self._modules = _parameters_by_module(catalogue)
         expected = sum((1 + gradients) * (1 + len(each)) for each in self._modules.values())
         self._store = Store(size, expected)
+        self._guesser = Guesser(catalogue, self._store, vocabulary)
+        self._reels = Reels(self._store, rings.host.slot_bytes // 2)
+        self.rivalry = Rivalry(self, budget)
         self._cards, staging = CardsInUse(), _STAGING_SLOTS * rings.host.slot_bytes
         self._courier = Courier(staging, budget.meter, self.failed, self._cards.saw)
         for reference in catalogue.roots:
@@ -85,14 +96,17 @@ class LiveSource:
             budget,
             self._courier,
             gradients,
-            lambda: self._wake(),
+            self._changed,
             self.watcher.updates.loss_scale,
+            self._attends,
         )
 
     def close(self) -> None:
         self.watcher.close()
         self._wake = _nothing
+        self.rivalry.close()
         self._courier.close(_CLOSING_TIMEOUT)
+        self._reels.clear()
         self._store.drop_values()
 
     def settle(self) -> None:
@@ -102,6 +116,7 @@ class LiveSource:
     @contextlib.contextmanager
     def collecting(self, collector: Collector) -> Iterator[None]:
         self._collectors.append(collector)
+        self._reels.capture(collector)
         self._budget.end_lulls()
         try:
             yield
@@ -109,6 +124,18 @@ class LiveSource:
             collector.open = False
             self._collectors.remove(collector)
         self.settle()
+        self._wake()
+
+    def add_fixed_input(
+        self, name: str, function: Callable[[], object], every: int, size: int
+    ) -> None:
+        self._reels.open(name, size)
+
+        def ended() -> None:
+            self._courier.then(lambda: self._reels.add_frame(name))
+            self._courier.then(self._changed)
+
+        self.watcher.fixed_inputs[name] = FixedInput(name, function, every, ended)
 
     def add(self, probe: Probe) -> None:
         """As one more root, or with a new preset if it is one already."""
@@ -121,6 +148,9 @@ class LiveSource:
     def taps_run(self) -> list[str]:
         return list(self._store.taps)
 
+    def has_run(self, tap: str) -> bool:
+        return tap in self._store.taps
+
     def names(self) -> list[str]:
         """Every name that may be asked for, whether or not it has run."""
         return list({**self._store.taps, **self._modules})
@@ -129,18 +159,18 @@ class LiveSource:
 
     def begin(self, moment: Moment, now: float) -> Sink | None:
         self._phases_run_at[moment.phase] = now
-        survey = self._budget.survey_due(moment, now)
+        survey = self._budget.survey_due(moment, now) or moment.phase in self.watcher.fixed_inputs
         self._cards.begin_pass(moment.step, survey=survey)
-        focus = self._in_focus(moment) if self._live else []
-        if focus and not self._budget.focus_due(now):
+        focus = self._in_focus(moment) if self._live or self.rivalry.guests else []
+        if focus and not self.rivalry.focus_due(moment, now):
             focus = []
         if not (survey or focus or self._collectors):
             return None
-        sample = (self._panes[0].sample if self._panes else 0) if survey else None
-        return PassReader(self._outlets, moment, sample, focus, tuple(self._collectors))
+        selected = self._panes if survey else None
+        return PassReader(self._outlets, moment, selected, focus, tuple(self._collectors))
 
     def lull_until(self, moment: Moment, now: float) -> float:
-        if self._collectors:
+        if self._collectors or self.rivalry.is_meeting or moment.phase in self.watcher.fixed_inputs:
             return now
         return self._budget.lull_until(moment, now, focusing=self._live)
 
@@ -151,9 +181,9 @@ class LiveSource:
             self._courier.then(lambda: self._store.forget_samples(names))
         self._wake()
 
-    def failed(self, error: Exception) -> None:
+    def failed(self, error: Exception, what: str = "a hook failed:") -> None:
         is_first = self._problem is None
-        self._problem = f"Training goes on, but a hook failed: {type(error).__name__}: {error}"
+        self._problem = f"Training goes on, but {what} {type(error).__name__}: {error}"
         if is_first and not self._live:
             _log.warning("actiscope: %s", self._problem)
         self._wake()
@@ -162,15 +192,28 @@ class LiveSource:
         reached = self._store.reached[moment.entry]
         return [
             pane
-            for pane in self._panes
-            if pane.phase == moment.phase and pane.turn in (None, moment.turn)
+            for pane in (*(self._panes if self._live else ()), *self.rivalry.guest_panes)
+            if pane.rewound is None
+            and pane.phase == moment.phase
+            and pane.turn in (None, moment.turn)
             if pane.tap in reached
         ]
+
+    def _changed(self) -> None:
+        self._wake()
+        self.rivalry.wake_guests()
+
+    def _attends(self, origin: str) -> bool:
+        return (node := self.catalogue.names.get(origin)) is not None and node.attends
 
     # The viewer's Source.
 
     def taps(self) -> Sequence[str]:
         return self._store.listing or list(self._modules)
+
+    def kinds(self, tap: str) -> Sequence[str]:
+        attention = [ATTENTION] if self._attends(self._store.origin_of(tap)) else []
+        return [*USUAL_KINDS, *attention, *self.parameters(tap)]
 
     def parameters(self, tap: str) -> Sequence[str]:
         known = self._store.taps.get(tap)
@@ -230,7 +273,11 @@ class LiveSource:
             return "It has no weights of its own."
         if is_gradient(pane.kind) and not self._gradients:
             return "Gradients are not watched: watch() was given gradients=False."
+        if pane.rewound is not None and (earlier := self._reels.sample(pane)):
+            return [earlier]
         if found := self._store.find(pane.tap, pane.kind, pane.phase, pane.turn):
+            if isinstance(found, list) and not found[0].is_whole and self._reels.captured:
+                return [*self._reels.captured_sample(pane, found[0].identity.pass_index), *found]
             return found
         return self._why_none(pane.tap, pane.kind, pane.phase, pane.turn)
 
@@ -244,11 +291,42 @@ class LiveSource:
                 return f"It has not been called.{has_weights}"
             if not store.find(tap, OUTPUT, phase, None):
                 return f"It has not run in the {phase} phase yet."
+        if kind == ATTENTION:
+            return "It is recomputed only while it is on screen. The next pass will show this."
         if turn and not is_weight_gradient(kind) and not store.find(tap, OUTPUT, phase, turn):
             return "It has not run that many times in one step."
         return "No backward pass has reached it yet." if is_gradient(kind) else "Not sampled yet."
 
+    def about(self, pane: Pane, sample: Sample) -> About:
+        return self._guesser.about(pane.tap or "", pane.kind, sample)
+
+    def stops(self, pane: Pane) -> Sequence[Stop]:
+        return self._reels.stops(pane)
+
+    def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
+        return self._store.traces.of(
+            (self._store.home(pane.tap or "", pane.kind), pane.kind, pane.phase)
+        )
+
+    def rivals(self, pane: Pane) -> Mapping[str, tuple["LiveSource", str]]:
+        return self.rivalry.rivals(pane.tap) if pane.tap else {}
+
+    def python(self, pane: Pane) -> str:
+        if pane.rewound is not None and (position := self._reels.position_in_run(pane)) is not None:
+            return f"run[{pane.tap!r}][{position}]"
+        arguments = [repr(pane.tap), *([repr(pane.kind)] if pane.kind != OUTPUT else [])]
+        extras = {"turn": pane.turn, "pass_index": pane.rewound}
+        arguments += [f"phase={pane.phase!r}"] if len(self.phases()) > 1 else []
+        arguments += [f"{name}={value}" for name, value in extras.items() if value is not None]
+        return f"scope.tensor({', '.join(arguments)})"
+
     def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
+        panes = [*panes, *self.rivalry.arrange(panes if live else (), lambda: self._wake())]
+        if len(panes) > 1 or self._store.on_screen:
+            homes = {(self._store.home(p.tap or "", p.kind), p.kind) for p in panes}
+            self._store.on_screen = homes if len(homes) > 1 else ()
+            taps, entries = {pane.tap for pane in panes}, list(self._store.reached.values())
+            self.rivalry.spans_entries = live and not any(taps <= each for each in entries)
         if list(map(_choice, panes)) != list(map(_choice, self._panes)):
             self._budget.hurry_focus()
         elif live and not self._live:
@@ -257,7 +335,7 @@ class LiveSource:
 
     def status(self) -> Status:
         budget, courier = self._budget, self._courier
-        kept = self._store.nbytes + courier.nbytes
+        kept = self._store.nbytes + courier.nbytes + self._reels.nbytes
         phase = next((pane.phase for pane in self._panes if pane.phase), TRAIN)
         reasons = set(self._store.hidden.get(phase, {}).values())
         hidden = next((each for each in WORTH_A_NOTE if each in reasons), None)
@@ -279,4 +357,4 @@ def _parameters_by_module(catalogue: Catalogue) -> dict[str, tuple[str, ...]]:
 
 
 def _choice(pane: Pane) -> tuple[object, ...]:
-    return pane.subject, pane.sample, pane.channel
+    return pane.subject, pane.part

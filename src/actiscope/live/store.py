@@ -9,10 +9,20 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from actiscope.capture.sink import Tap
-from actiscope.core.names import EVAL, GRAD, INPUT, MAX_TURNS, OUTPUT, TRAIN, is_weight_gradient
+from actiscope.core.names import (
+    ATTENTION,
+    EVAL,
+    GRAD,
+    INPUT,
+    MAX_TURNS,
+    OUTPUT,
+    TRAIN,
+    is_weight_gradient,
+)
 from actiscope.core.sample import Sample
 from actiscope.live.allowance import Allowance
 from actiscope.live.reading import Copied
+from actiscope.live.traces import Traces
 
 _PHASE_SHARES = {TRAIN: 5 / 8, EVAL: 1 / 4}
 
@@ -28,6 +38,7 @@ class Store:
     def __init__(self, size: int, expected: int) -> None:
         self._size, self._expected = size, expected
         self._allowances: dict[str, Allowance] = {}
+        self._own_sizes: dict[str, int] = {}
         self.taps: dict[str, Tap] = {}  # those that have run
         self.uncalled: dict[str, Tap] = {}  # worth listing, though some pass did not call them
         # By phase, why each of these may have run unseen.
@@ -39,6 +50,8 @@ class Store:
         self.focused: dict[Address, Sample | Copied] = {}
         # Newer than `surveyed`, but with no values: a GPU was too far behind to bring them.
         self.measured: dict[Address, Sample] = {}
+        self.on_screen: Collection[tuple[str, str]] = ()
+        self.traces = Traces()
 
     @property
     def phases(self) -> list[str]:
@@ -77,7 +90,7 @@ class Store:
         for table in (self.surveyed, self.focused, self.measured):
             for address in [each for each in list(table) if each.tap in names]:
                 table.pop(address, None)
-                self._allowances[address.phase].forget(address)
+                self.allowance(address.phase).forget(address)
 
     def file(self, addresses: Iterable[Address], found: Sample | Copied | str) -> None:
         for address in addresses:
@@ -86,13 +99,38 @@ class Store:
                 self.measured.pop(address, None)
             if isinstance(found, str):
                 self.focused.pop(address, None)
+            elif found.is_scalar:
+                self.traces.add(address[:3], _sample(found))
+
+    def publish(self, staged: dict[Address, Sample | Copied]) -> None:
+        """One pass's focus. A pane that it did not reach, in another model, keeps what it has."""
+        for address, found in staged.items():
+            if found.is_scalar:
+                self.traces.add(address[:3], _sample(found))
+        if len(self.on_screen) > len(staged):
+            others = set(self.on_screen) - {address[:2] for address in staged}
+            staged = {
+                at: each for at, each in list(self.focused.items()) if at[:2] in others
+            } | staged
+        self.focused = staged
+
+    def latest(self, phase: str, since: int) -> dict[Address, Sample]:
+        """What has been surveyed in a phase, from that pass on."""
+        found = ((at, each) for at, each in list(self.surveyed.items()) if at.phase == phase)
+        samples = ((at, _sample(each)) for at, each in found if not isinstance(each, str))
+        return {at: each for at, each in samples if each.identity.pass_index >= since}
+
+    def set_aside(self, phase: str, size: int) -> None:
+        """Memory of its own, beyond the store's."""
+        self._own_sizes[phase] = size
+        self._allowances.pop(phase, None)
 
     def allowance(self, phase: str) -> Allowance:
         if phase not in self._allowances:
             # Named phases share the last eighth: each takes half of what is left of it.
-            named = sum(each not in _PHASE_SHARES for each in self._allowances)
-            share = _PHASE_SHARES.get(phase, 0.5**named / 16)
-            self._allowances[phase] = Allowance(int(self._size * share), self._expected)
+            named = len(self._allowances.keys() - _PHASE_SHARES.keys() - self._own_sizes.keys())
+            size = int(self._size * _PHASE_SHARES.get(phase, 0.5**named / 16))
+            self._allowances[phase] = Allowance(self._own_sizes.get(phase, size), self._expected)
         return self._allowances[phase]
 
     def home(self, name: str, kind: str) -> str:
@@ -100,7 +138,7 @@ class Store:
         tap = self.taps.get(name)
         if tap is None or kind in (OUTPUT, GRAD):
             return name
-        return tap.call if kind == INPUT else tap.origin
+        return tap.call if kind in (INPUT, ATTENTION) else tap.origin
 
     def find(self, name: str, kind: str, phase: str, turn: int | None) -> list[Sample] | str | None:
         """Samples, newest and then fullest first; else a reason, if one is known."""
@@ -117,7 +155,7 @@ class Store:
         """Keep only the statistics."""
         merged = {address: _made(each) for address, each in list(self.surveyed.items())}
         for address, newer in [*self.focused.items(), *self.measured.items()]:
-            sample = newer.sample() if isinstance(newer, Copied) else newer
+            sample = _sample(newer)
             other = merged.get(address)
             if (
                 not isinstance(other, Sample)
@@ -130,6 +168,10 @@ class Store:
             for address, each in merged.items()
             if each is not None
         }
+
+
+def _sample(found: Sample | Copied) -> Sample:
+    return found.sample() if isinstance(found, Copied) else found
 
 
 def _made(found: Sample | Copied | str | None) -> Sample | str | None:

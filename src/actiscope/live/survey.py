@@ -1,14 +1,17 @@
 """Keeping something of every tensor in a pass, on the heap, until the next survey."""
 
 import weakref
+from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
-from actiscope.capture.keeping import keep, on_heap, whole_bytes
+from actiscope.capture.keeping import keep, keep_for, on_heap, whole_bytes
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.raw import Layout, layout_of
 from actiscope.capture.torch_internals import version_of
-from actiscope.core.names import ACTIVATION_KINDS, is_gradient
+from actiscope.core.names import ACTIVATION_KINDS, ATTENTION, INPUT, is_gradient
+from actiscope.core.view import Pane
 from actiscope.live.reading import Copied, Label, Reading
 from actiscope.live.store import Address, Store
 from actiscope.ring.staging import NoRoomError
@@ -17,9 +20,15 @@ from actiscope.ring.staging import NoRoomError
 class Survey:
     """One layer's output is the next one's input, and often its block's output: it is kept once."""
 
-    def __init__(self, store: Store, phase: str, sample: int, most_bytes: int) -> None:
-        """`sample` is the one to keep if only one fits."""
-        self._store, self._sample, self._most_bytes = store, sample, most_bytes
+    def __init__(self, store: Store, phase: str, selected: Sequence[Pane], most_bytes: int) -> None:
+        self._store, self._most_bytes = store, most_bytes
+        self._selected = {
+            (store.home(pane.tap, pane.kind), pane.kind): pane
+            for pane in reversed(selected)
+            if pane.tap
+        }
+        self._sample = selected[0].sample if selected else 0  # if only one fits
+        self._has_input = False
         self._allowance = store.allowance(phase)
         self._allowance.plan()
         self._copied: dict[Layout, tuple[bytes, Label, Copied]] = {}
@@ -48,6 +57,7 @@ class Survey:
             self._allowance.record(address, size, size)
             size = 0
         self._store.file(addresses, copied)
+        self._has_input |= addresses[0].kind == INPUT
         return True
 
     def keep(
@@ -62,20 +72,33 @@ class Survey:
         state = _state(first.kind, original, tensor, parcel)
         known = self._read.get(id(original))
         sizes = (0, 0)
-        if known is not None and known[0]() is original and known[1] == state:
+        pane = next(filter(None, (self._selected.get(each[:2]) for each in addresses)), None)
+        is_known = known is not None and known[0]() is original and known[1] == state
+        if known is not None and is_known and (pane is None or _is_whole(known[2])):
             reading = known[2]
         else:
             form = reading.blank.form
-            limit = min(self._allowance.limit(first), self._most_bytes)
+            # What is selected has first claim, and so has the input that maps are laid over.
+            comes_first = pane is not None or (first.kind == INPUT and not self._has_input)
+            self._has_input |= first.kind == INPUT
+            share = self._allowance.most if comes_first else self._allowance.limit
+            limit = min(share(first), self._most_bytes)
             try:
-                kept = keep(tensor, form, form.select(self._sample), limit, on_heap, parcel.copy)
+                if pane is None:
+                    kept = keep(
+                        tensor, form, form.select(self._sample), limit, on_heap, parcel.copy
+                    )
+                else:
+                    kept = keep_for(
+                        replace(pane, region=None), tensor, form, limit, on_heap, parcel.copy
+                    )
             except NoRoomError:
                 bare = reading.with_values(None, tensor, parcel)
                 parcel.then(lambda: store.measured.update(dict.fromkeys(addresses, bare.sample())))
                 return bare
             reading = reading.with_values(kept, tensor, parcel)
             sizes = (whole_bytes(tensor), kept.nbytes if kept else 0)
-            if state:
+            if state and not (kept and kept.plan):
                 self._read[id(original)] = (weakref.ref(original), state, reading)
         for address in addresses:
             self._allowance.record(address, *(sizes if address is first else (0, 0)))
@@ -83,9 +106,13 @@ class Survey:
         return reading
 
 
+def _is_whole(reading: Reading) -> bool:
+    return replace(reading.blank, kept=reading.kept).is_whole
+
+
 def _state(kind: str, original: Tensor, tensor: Tensor, parcel: Parcel) -> str | None:
     """The same for as long as the tensor is unchanged; None where that cannot be told."""
-    if is_gradient(kind) or original.is_inference():
+    if is_gradient(kind) or kind == ATTENTION or original.is_inference():
         return None
     if kind not in ACTIVATION_KINDS:
         return f"parameter {version_of(original)}"

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
-from actiscope.core.events import Drag, Event, Fit, Key, Zoom
+from actiscope.core.events import Click, Drag, Event, Fit, Key, Zoom
 from actiscope.core.view import Screen
+from actiscope.notebook.settings import REQUESTS, obey, settings
 from actiscope.notebook.stream import Plan, Stream, Wanted
 from actiscope.render.jobs import Drawing
 from actiscope.viewer.renderer import RenderError
@@ -54,9 +55,13 @@ class Broadcaster:
             stream.confirm(message["index"], message["delay"], now)
         elif message["type"] == "select":
             if message["tap"] in self._viewer.source.taps():
-                self._viewer.change(0, tap=message["tap"])
+                self._viewer.choose(tap=message["tap"])
         elif message["type"] == "play":
             self._play(name)
+        elif message["type"] == "save":
+            self._save(name, stream.screen)
+        elif message["type"] in REQUESTS:
+            obey(self._viewer, message)
         elif message["type"] == "stop":
             self._viewer.stop_playing()
         elif message["type"] == "pointer":
@@ -94,6 +99,12 @@ class Broadcaster:
             about = {"type": "audio", "view": name, "rate": rate, "channels": len(samples)}
             self._send(about, [samples.astype("<f4").tobytes()])
 
+    def _save(self, name: str, screen: Screen) -> None:
+        try:
+            self._send({"type": "file", "view": name}, [self._viewer.snapshot(screen)])
+        except (LookupError, RenderError) as error:
+            self._send({"type": "notice", "view": name, "text": str(error)}, [])
+
     def _describe(self, name: str, message: dict[str, Any], now: float) -> None:
         width, height = max(message["width"], 1), max(message["height"], 1)
         ratio = min(message["ratio"], _LONGEST_SIDE / max(width, height))
@@ -129,7 +140,14 @@ class Broadcaster:
         return Wanted(
             choice=([each.pane for each in showing], stream.screen),
             picture=([each.signature for each in showing], viewer.renderer.is_resting),
-            text=(stream.pointer, viewer.view.frozen, viewer.renderer.route, self._problem(), taps),
+            text=(
+                stream.pointer,
+                viewer.view.frozen,
+                viewer.renderer.route,
+                self._problem(),
+                taps,
+                settings(viewer, showing),
+            ),
         )
 
     def _problem(self) -> str | None:
@@ -146,7 +164,7 @@ class Broadcaster:
             except RenderError as error:
                 showing = [each._replace(sample=None, message=str(error)) for each in showing]
         index, image, status = next(self._indices), drawing.image, viewer.source.status()
-        stream.record(index, wanted, plan, image, began)
+        stream.record(index, wanted, plan, image, began, len(drawing.description))
         content: dict[str, Any] = {
             "type": "framebufferdata" if image else "caption",
             "view": name,
@@ -154,7 +172,8 @@ class Broadcaster:
             "timestamp": time.time(),
             "mimetype": image and image.mimetype,
             "size": stream.screen[:2],
-            "panes": [each.heading() for each in showing],
+            "panes": viewer.headings(showing, stream.screen),
+            **settings(viewer, showing),
             "frozen": viewer.view.frozen,
             "squeezed": stream.squeezed,
             "cost": status.cost,
@@ -177,6 +196,8 @@ def _event(message: dict[str, Any], ratio: float) -> Event:
             return Zoom(message["factor"], message["x"] * ratio, message["y"] * ratio)
         case "drag":
             return Drag(message["dx"] * ratio, message["dy"] * ratio)
+        case "click":
+            return Click(message["x"] * ratio, message["y"] * ratio)
         case "fit":
             return Fit()
     raise ValueError(f"the browser sent a message of unknown type {message['type']!r}")

@@ -7,14 +7,28 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from actiscope.core.names import GRAD, INPUT, OUTPUT, WEIGHT, gradient_of
-from actiscope.core.view import COLOURS, DECIBEL_RANGE, DECIBEL_STEP, GAMMA_RANGE, Pane
+from actiscope.core.names import ACTIVATION_KINDS, GRAD, STILL, USUAL_KINDS, WEIGHT, gradient_of
+from actiscope.core.view import (
+    BOXES,
+    COLOURS,
+    DECIBEL_RANGE,
+    DECIBEL_STEP,
+    GAMMA_RANGE,
+    GRID,
+    KEPT,
+    ORDERS,
+    OVERLAY,
+    RGB,
+    TOP,
+    Pane,
+)
 from actiscope.viewer.showing import Showing
+from actiscope.viewer.together import when
 from actiscope.viewer.viewer import Viewer
 
 _MOST_OPTIONS = 4096
-_KINDS = (("output", OUTPUT), ("input", INPUT), ("gradient", GRAD))
-_WEIGHT_KINDS = {WEIGHT: "weights", gradient_of(WEIGHT): gradient_of(WEIGHT)}
+_KINDS = {GRAD: "gradient", WEIGHT: "weights"}
+_VIEWS = {RGB: "RGB", TOP: "top-k"}
 # ipywidgets takes a value of None to mean that nothing is selected.
 _ANY = -1
 
@@ -34,11 +48,14 @@ class Controls:
             "kind": widgets.Dropdown(description="Show"),
             "phase": widgets.Dropdown(description="Phase"),
             "turn": widgets.Dropdown(description="Pass", tooltip="Which pass of each step"),
+            "minus": widgets.Dropdown(description="Minus", tooltip="Show the difference from…"),
             "frozen": widgets.ToggleButton(
                 description="Freeze", tooltip="Hold this picture; training goes on"
             ),
+            "view": widgets.Dropdown(description="View"),
             "sample": widgets.Dropdown(description="Sample"),
             "channel": widgets.Dropdown(description="Channel"),
+            "order": widgets.Dropdown(description="Order", options=ORDERS),
             "colours": widgets.Dropdown(description="Colours", options=COLOURS),
             "gamma": widgets.FloatSlider(
                 pane.gamma,
@@ -48,6 +65,7 @@ class Controls:
                 step=0.1,
                 readout_format=".1f",
             ),
+            "log": widgets.ToggleButton(description="log", tooltip="A symmetric log scale"),
             "decibels": widgets.ToggleButton(description="dB", tooltip="Show 20 log10 |x|"),
             "decibel_range": widgets.FloatRangeSlider(
                 value=pane.decibel_range,
@@ -59,10 +77,11 @@ class Controls:
             ),
         }
         for field, widget in self._widgets.items():
-            widget.add_class(f"actiscope-{field}")
+            # js/ has a class of its own called actiscope-view.
+            widget.add_class(f"actiscope-{'shown-as' if field == 'view' else field}")
             widget.observe(functools.partial(self._chosen, field), "value")
         ordered = list(self._widgets.values())
-        self.rows = [widgets.HBox(ordered[:5]), widgets.HBox(ordered[5:])]
+        self.rows = [widgets.HBox(ordered[:6]), widgets.HBox(ordered[6:])]
         for row in self.rows:
             row.add_class("actiscope-controls")
 
@@ -86,17 +105,24 @@ class Controls:
         if field == "frozen":
             viewer.worker.run(lambda: viewer.freeze(bool(value)))
         else:
-            viewer.worker.run(lambda: viewer.change(0, **{field: value}))
+            viewer.worker.run(lambda: viewer.choose(**{field: value}))
 
     def _show(self, shown: Showing) -> None:
         pane, source = shown.pane, self._viewer.source
         if (taps := (source.taps(), pane.tap)) != self._taps:  # there may be thousands
             self._offer("tap", [(tap, tap) for tap in taps[0]], pane.tap)
             self._taps = taps
-        parameters = source.parameters(pane.tap) if pane.tap else ()
-        weights = [(_WEIGHT_KINDS.get(kind, kind), kind) for kind in parameters or _WEIGHT_KINDS]
-        self._offer("kind", [*_KINDS, *weights], pane.kind)
+        kinds = list(source.kinds(pane.tap) if pane.tap else USUAL_KINDS)
+        if kinds[-1] in ACTIVATION_KINDS:  # "weights" follows the user from layer to layer
+            kinds += [WEIGHT, gradient_of(WEIGHT)]
+        self._offer("kind", [(_KINDS.get(kind, kind), kind) for kind in kinds], pane.kind)
         self._offer("phase", [(phase, phase) for phase in source.phases()], pane.phase)
+        self._reveal("phase", len(source.phases()) > 1)
+        kept = when(shown.reference) if shown.reference and pane.minus == KEPT else "this pass"
+        others = [("nothing", _ANY), (kept, KEPT), *((name, name) for name in source.rivals(pane))]
+        self._offer("minus", others, pane.minus or _ANY)
+        self.rows[0].layout.display = "none" if pane.phase == STILL else None
+        self._offer("view", [(_VIEWS.get(view, view), view) for view in shown.views], pane.view)
 
         turns = max(source.turns(pane), 1 if pane.turn is None else pane.turn + 1)
         passes = [("latest", _ANY), *((str(turn + 1), turn) for turn in range(turns))]
@@ -105,16 +131,19 @@ class Controls:
 
         form = shown.form
         # An epoch's short last batch must not rebuild a list that the user has open.
-        known = self._most_samples[1] if self._most_samples[0] == pane.subject else 1
+        known = (
+            self._most_samples[1] if self._most_samples[0] == (pane.subject, pane.part[2:]) else 1
+        )
         samples = max(form.samples if form else 1, known)
-        self._most_samples = (pane.subject, samples)
+        self._most_samples = ((pane.subject, pane.part[2:]), samples)
         self._offer("sample", _numbers(samples), min(pane.sample, samples - 1))
         channels = _numbers(form.channels) if form and form.channels > 1 else ()
         channel = _ANY if pane.channel is None or not channels else pane.channel
         self._offer("channel", [("all", _ANY), *channels], channel)
+        self._widgets["order"].disabled = not channels or shown.view not in (GRID, BOXES, OVERLAY)
 
         self._widgets["frozen"].value = self._viewer.view.frozen
-        for field in ("colours", "gamma", "decibels", "decibel_range"):
+        for field in ("order", "colours", "gamma", "log", "decibels", "decibel_range"):
             self._widgets[field].value = getattr(pane, field)
         self._reveal("decibel_range", pane.decibels)
 

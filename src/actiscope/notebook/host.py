@@ -51,7 +51,7 @@ class NotebookHost:
         return self._broadcaster.watching
 
     def refresh(self, showing: Sequence[Showing]) -> float | None:
-        delays = [self._broadcaster.refresh(showing), self._refresh_controls(showing[0])]
+        delays = [self._broadcaster.refresh(showing), self._refresh_controls(showing)]
         return soonest(delays)
 
     def close(self, reason: str) -> None:
@@ -67,13 +67,13 @@ class NotebookHost:
 
     def _join(self) -> None:
         self._viewer.hosts.append(self)
-        self._refresh_controls(self._viewer.showing()[0])
+        self._refresh_controls(self._viewer.showing())
 
     def _leave(self, reason: str) -> None:
         self._viewer.hosts.remove(self)
         showing = self._viewer.showing()
         self._broadcaster.finish(showing)
-        self._controls.show(showing[0])
+        self._controls.show(showing[self._viewer.view.active])
         self._controls.disable()
         self._frames.closed, self._frames.receive = reason, lambda _message: None
 
@@ -91,8 +91,9 @@ class NotebookHost:
             text = f"No desktop window can be opened: {reason}. Pop out now opens a browser window."
             self._frames.send({"type": "notice", "view": view, "text": text})
 
-    def _refresh_controls(self, shown: Showing) -> float | None:
-        choice = (shown.pane, self._viewer.view.frozen, shown.message)
+    def _refresh_controls(self, showing: Sequence[Showing]) -> float | None:
+        shown = showing[self._viewer.view.active]
+        choice = (shown.pane, self._viewer.view.frozen, shown.message, shown.views)
         wait = self._controls_at + _CONTROLS_INTERVAL - perf_counter()
         if choice == self._controls_showed and wait > 0:
             return wait

@@ -73,11 +73,17 @@ class Stream:
         return plan if now >= due else due - now
 
     def record(
-        self, index: int, wanted: Wanted, plan: Plan, image: Image | None, now: float
+        self,
+        index: int,
+        wanted: Wanted,
+        plan: Plan,
+        image: Image | None,
+        now: float,
+        text_bytes: int = 0,
     ) -> None:
         if not self._unconfirmed:
             self._waiting_since = now
-        self._unconfirmed[index] = len(image.data) if image else 0
+        self._unconfirmed[index] = len(image.data) + text_bytes if image else 0
         self._sent, self._sent_at = wanted, now
         if plan.encoding != "none":
             self.squeezed = image is not None and image.squeezed

@@ -6,7 +6,7 @@ from typing import Any
 from actiscope.render.adapters import best_adapter, gfx_painter, inventory, self_test
 from actiscope.render.draw import draw
 from actiscope.render.interop import Interop, card_that_draws
-from actiscope.render.jobs import Failure, Job
+from actiscope.render.jobs import Failure, Job, Spell, Unspelt
 from actiscope.render.link import link_to_parent
 from actiscope.render.numpy_painter import NumpyPainter
 from actiscope.render.picture import Painter
@@ -21,10 +21,13 @@ class _Server:
     _painter: Painter
     _interop: Interop | None = None
 
+    def __init__(self, spell: Spell) -> None:
+        self._spell = spell
+
     def answer(self, message: Any) -> object:
         match message:
             case Job():
-                return draw(message, self._readers, self._painter)
+                return draw(message, self._readers, self._painter, self._spell)
             case ("serve", host, backend, cards, ring):
                 self._open(host, backend, cards, ring)
             case ("check", place, seed) if self._interop:
@@ -66,7 +69,13 @@ def _attempt(answer: Callable[[object], object], message: object) -> object:
 
 
 def main() -> None:
-    link, server = link_to_parent(), _Server()
+    link = link_to_parent()
+
+    def spell(ids: list[int]) -> list[str]:
+        link.send(Unspelt(ids))
+        return list(link.recv())
+
+    server = _Server(spell)
     try:
         while True:
             link.send(_attempt(server.answer, link.recv()))

@@ -14,17 +14,16 @@ from numpy.typing import NDArray
 from pygfx.renderers.wgpu import BaseShader, Binding, register_wgpu_render_function
 from rendercanvas.offscreen import RenderCanvas
 
-from actiscope.core.scale import DECIBEL_FLOOR
+from actiscope.core.scale import DECIBEL_FLOOR, LOG_RANGE
 from actiscope.render.bridge import Bridge
 from actiscope.render.palette import SHADES, Mark
-from actiscope.render.picture import Picture
+from actiscope.render.picture import BARE, Picture
 from actiscope.ring.card_array import CardArray
 
-_MOSAIC = ("shift", "first_tile", "kept_tiles", "tile_step", "tiles", "across")
-_INTEGERS = ("width", "rows", "columns", *_MOSAIC)
-_FLAGS = ("diverging", "decibels")
+_INTEGERS = ("width", "rows", "columns", "shift", "across")
+_FLAGS = ("diverging", "decibels", "logarithmic")
 _FLOATS = ("origin", "slope", "clip_low", "clip_high", "gamma")
-_BUFFERS = {"values": np.uint32, "blocks": np.int32, "table": np.uint32}
+_BUFFERS = {"values": np.uint32, "blocks": np.int32, "places": np.int32, "table": np.uint32}
 
 
 class _PictureMaterial(pygfx.Material):
@@ -40,6 +39,7 @@ class _PictureShader(BaseShader):
 
     def get_bindings(self, quad: Any, shared: Any, scene: Any) -> dict[int, dict[int, Any]]:
         self["SHADES"], self["DECIBEL_FLOOR"] = SHADES, DECIBEL_FLOOR
+        self["LOG_RANGE"], self["BARE"] = LOG_RANGE, BARE
         for mark in Mark:
             self[mark.name] = mark.value
         uniforms = {"stdinfo": shared, "wobject": quad, "material": quad.material}
@@ -99,12 +99,13 @@ class GfxPainter:
         else:
             self._upload("values", picture.planes.view(np.uint32))
         self._upload("blocks", np.concatenate([picture.xs, picture.ys]))
+        self._upload("places", picture.places)
         self._upload("table", picture.table.view(np.uint32))
         ramp = picture.ramp
         settings = (
             *(len(picture.xs), *picture.planes.shape[1:]),
-            *(getattr(picture, name) for name in _MOSAIC),
-            *(ramp.diverging, ramp.decibels),
+            *(picture.shift, picture.places.shape[1]),
+            *(ramp.diverging, ramp.decibels, ramp.log),
             *(ramp.origin, ramp.slope, ramp.floor, ramp.ceiling, ramp.gamma),
         )
         uniforms = self._quad.material.uniform_buffer

@@ -1,17 +1,28 @@
 """The messages between the viewer and its own renderer process."""
 
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from actiscope.core.figures import Figures
 from actiscope.core.form import Cut, Form
+from actiscope.core.plan import Plan
 from actiscope.core.sample import Place
 from actiscope.core.sound import Sound
 from actiscope.core.stats import Identity
-from actiscope.core.view import Pane, Screen
+from actiscope.core.view import GRID, Pane, Screen
+from actiscope.core.words import Words
 
 # "none" describes the picture without painting it; "snapshot" is a PNG with its text drawn in;
 # "shared" leaves the pixels in shared memory, for the window.
 Encoding = Literal["none", "fast", "best", "snapshot", "shared"]
+
+
+class Operand(NamedTuple):
+    """Another tensor that goes into a picture. It holds the sample on show exactly."""
+
+    shape: tuple[int, ...]
+    cut: Cut
+    values: Place
 
 
 class PaneJob(NamedTuple):
@@ -23,6 +34,21 @@ class PaneJob(NamedTuple):
     values: Place
     sketch: Place | None
     sound: Sound | None = None  # given, it is drawn as spectrograms
+    view: str = GRID
+    plan: Plan | None = None  # None: the plain one
+    arranged: bool = False  # whether `cut` and `values` are already of the plan's array
+    words: tuple[Words | None, ...] = ()  # for each laid axis
+    image: Operand | None = None
+    reference: Operand | None = None  # to be subtracted
+    trace: Sequence[tuple[int, float]] = ()
+    notes: Sequence[str] = ()
+    python: str = "x"
+    counted: int | None = None
+
+    @property
+    def places(self) -> list[Place]:
+        others = (each.values for each in (self.image, self.reference) if each)
+        return [self.values, *filter(None, [self.sketch]), *others]
 
 
 class Job(NamedTuple):
@@ -31,6 +57,15 @@ class Job(NamedTuple):
     encoding: Encoding
     max_bytes: int | None = None
     pointer: tuple[float, float] | None = None
+
+
+class Unspelt(NamedTuple):
+    """The renderer's question in the middle of a job. The answer is a word for each id."""
+
+    ids: list[int]
+
+
+Spell = Callable[[list[int]], list[str]]
 
 
 class Image(NamedTuple):

@@ -2,6 +2,7 @@
 
 import functools
 from enum import IntEnum
+from typing import Literal
 
 import cmap
 import numpy as np
@@ -40,7 +41,12 @@ _MAPS: dict[str, tuple[str | list[str], Colour, Colour]] = {
     "viridis": ("bids:viridis", _WHITE, _RED),
     "inferno": ("bids:inferno", (40, 110, 255), _IVORY),
     "gray": ("matlab:gray", (40, 110, 255), _RED),
+    "cyclic": ("crameri:romaO", _CYAN, _AMBER),
+    "one of three": ("matlab:gray", (0, 0, 0), _WHITE),  # a mark would pass for a colour
+    "ink": (["#5b87bd"] * 2, _CYAN, _AMBER),  # reads on a light page and on a dark one
 }
+# Paul Tol's "muted" scheme, made for colour-blind readers, with its grey for zero.
+_CATEGORIES = "dddddd 332288 ddcc77 117733 cc6677 88ccee 882255 44aa99 999933 aa4499"
 
 
 def colour_table(colours: str, *, diverging: bool, screen: Screen) -> NDArray[np.uint8]:
@@ -50,6 +56,24 @@ def colour_table(colours: str, *, diverging: bool, screen: Screen) -> NDArray[np
     elif colours not in _MAPS:
         colours = "viridis"
     return _table(colours, screen.background)
+
+
+@functools.lru_cache(maxsize=16)
+def category_table(count: int, screen: Screen) -> NDArray[np.uint8]:
+    table = _table("gray", screen.background).copy()
+    colours = np.frombuffer(bytes.fromhex(_CATEGORIES), np.uint8).reshape(-1, 3)
+    table[:SHADES, :3] = colours[np.arange(SHADES) * count // SHADES]
+    return table
+
+
+def hex_of(colour: NDArray[np.uint8]) -> str:
+    return f"#{colour[:3].tobytes().hex()}"
+
+
+def inks_on(colours: NDArray[np.uint8]) -> list[Literal["dark", "light"]]:
+    """Whichever has the greater contrast, by WCAG's luminance."""
+    luminance = (colours[:, :3] / 255) ** 2.2 @ (0.2126, 0.7152, 0.0722)
+    return ["dark" if each > 0.18 else "light" for each in luminance]
 
 
 @functools.lru_cache(maxsize=16)

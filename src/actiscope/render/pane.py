@@ -1,148 +1,169 @@
 """One pane of a frame: its pixels, and the text that goes with them."""
 
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actiscope.core.code import python_for, slice_text
 from actiscope.core.figures import measure_array
-from actiscope.core.form import Cut, Form, spread_stride
-from actiscope.core.labels import labels_for
-from actiscope.core.layout import lay_out
-from actiscope.core.sample import Place
-from actiscope.core.scale import Scale, choose_scale, to_decibels
-from actiscope.core.sound import Sound, spectrogram
-from actiscope.core.stats import Stats, stats_of
-from actiscope.core.view import Screen
-from actiscope.render import sound as sound_parts
-from actiscope.render.describe import describe, legend, shortfalls, slice_text
-from actiscope.render.hover import NameCells, hover, name_elements
-from actiscope.render.jobs import PaneJob
-from actiscope.render.palette import colour_table
-from actiscope.render.picture import Painter, prepare, real_values
-from actiscope.ring.card_array import CardArray
-from actiscope.ring.rings import Readers, Values
+from actiscope.core.labels import Label, Wording, labels_for, legible
+from actiscope.core.layout import Layout, lay_out
+from actiscope.core.plan import plain_plan
+from actiscope.core.scale import LOG_RANGE, Scale, choose_scale
+from actiscope.core.stats import stats_of
+from actiscope.core.view import MOST_PANES, Screen
+from actiscope.core.views import picture_form
+from actiscope.render import describe
+from actiscope.render.hover import Hit
+from actiscope.render.jobs import PaneJob, Spell
+from actiscope.render.operands import OnShow, on_show, spread
+from actiscope.render.palette import category_table, colour_table
+from actiscope.render.picture import Painter, prepare
+from actiscope.ring.rings import Readers
 
-# The histogram and the colour limits come from at most this many values.
-_HISTOGRAM_VALUES = 16_384
-_FAINT = 4
+T = TypeVar("T")
+Tip = dict[str, Any]  # a Hover of js/src/protocol.ts
 
 
-def pane_drawing(job: PaneJob, ring: Readers, screen: Screen) -> "_Drawing":
-    if job.sound is not None:
-        return _Spectrograms(job, job.sound, ring, screen)
-    return _Elements(job, ring, screen)
+class PaneDrawing:
+    """A subclass's `prepare` sets `shown`, chooses colours, and adds labels and notes."""
 
+    shown: OnShow
+    scale: Scale
+    table: NDArray[np.uint8]
 
-class _Drawing:
-    """A subclass says which array is coloured."""
+    def __init__(self, job: PaneJob, ring: Readers, screen: Screen, spell: Spell) -> None:
+        self.job, self.ring, self.screen, self._spell = job, ring, screen, spell
+        pane, identity = job.pane, job.identity
+        self.plan = plan = job.plan or plain_plan(identity.shape, bool(job.form.sample_axes), ())
+        worded = tuple(self.wording(axis) is not None for axis in range(len(plan.names)))
+        self.form = job.sound.form if job.sound else picture_form(plan, job.view, worded)
+        self.layout = layout = lay_out(self.form, pane, screen)
+        figures = job.figures or self.once(lambda: measure_array(np.asarray(ring.view(job.values))))
+        self.stats = stats_of(identity, figures)
+        self.labels: list[Label] = []
+        self.notes = [*filter(None, [identity.note]), *job.notes]
 
-    _name_cells: NameCells = staticmethod(name_elements)
-    _values: Values
-    _cut: Cut
-    _scale: Scale
+        sample = layout.shown.samples.start
+        opened = self.form.tile_index(layout.shown.tiles.start)[: len(pane.opened)]
+        part = (plan, sample, () if job.sound else opened)
+        sight = layout.region(0) if pane.zoom > 1 and not job.sound else plan.form.whole
+        self.description: dict[str, Any] = describe.figures(self.stats) | {
+            "slice": slice_text(*part),
+            "python": python_for(job.python, identity.dtype, *part, sight),
+            "axes": describe.axes_of(plan, sample),
+            "counted": job.counted or job.form.whole.size,
+            "zoom": pane.zoom,
+            "aspect": layout.aspect(self.form),
+        }
+        self.prepare()
+        self.description["notes"] = self.notes
+        self.description["labels"] = [(r, round(x), round(y), t) for r, x, y, t in self.labels]
 
-    def __init__(self, job: PaneJob, form: Form, ring: Readers, screen: Screen) -> None:
-        self.job, self._form, self._screen = job, form, screen
-        self._layout = lay_out(form, job.pane, screen)
-        self._kept = ring.view(job.values)
-        self.stats = stats_of(job.identity, job.figures or measure_array(np.asarray(self._kept)))
-        self.description = describe(job.pane, self.stats, form, self._layout)
+    def prepare(self) -> None:
+        raise NotImplementedError
 
-    def _finish(self, stats: Stats, finite: NDArray[np.float64], drawn: int) -> None:
-        colours, diverging = self.job.pane.colours, self._scale.diverging
-        self._table = colour_table(colours, diverging=diverging, screen=self._screen)
-        labels = self.description["labels"]
-        self.description["labels"] = [
-            (role, round(x), round(y), text) for role, x, y, text in labels
-        ]
-        self.description["legend"] = legend(stats, self._scale, self._table, finite, drawn)
-
-    def point_at(self, x: float, y: float) -> None:
-        found = hover(self._values, self._cut, self._form, self._layout, x, y, self._name_cells)
-        self.description["hover"] = found
+    def point_at(self, x: float, y: float) -> Tip | None:
+        raise NotImplementedError
 
     def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
-        size = (self._screen.width, self._screen.height)
+        return self.paint_with(painter, self.layout, shrink)
+
+    def paint_with(self, painter: Painter, layout: Layout, shrink: float) -> NDArray[np.uint8]:
+        shown, size = self.shown, self.screen[:2]
         return painter.paint(
-            prepare(self._values, self._cut, self._layout, size, self._scale, self._table, shrink)
+            prepare(shown.values, shown.cut, layout, size, self.scale, self.table, shrink)
         )
 
+    def take_values(self) -> None:
+        self.shown = shown = on_show(self.job, self.plan, self.ring, self.stats)
+        pane = self.job.pane
+        wanted = self.plan.form.select(pane.sample, pane.channel, within=pane.within)
+        self.notes += describe.shortfalls(shown.cut, wanted)
+        if self.job.reference is not None:
+            self.notes.append(f"changes from {shown.stats.min:.3g} to {shown.stats.max:.3g}")
 
-class _Elements(_Drawing):
-    def __init__(self, job: PaneJob, ring: Readers, screen: Screen) -> None:
-        super().__init__(job, job.form, ring, screen)
-        self._values, self._cut = self._kept, job.cut
-        self.description |= {
-            "slice": slice_text(job, self._layout),
-            "notes": shortfalls(job, self._layout),
-            "labels": labels_for(job.form, self._layout, screen.ratio),
+    def choose_colours(self, scale: Scale | None = None, colours: str | None = None) -> None:
+        shown, pane = self.shown, self.job.pane
+        finite, drawn = spread(shown.values if shown.sketch is None else shown.sketch)
+        self.scale = scale = self.adjusted(scale or choose_scale(pane, shown.stats, finite))
+        if scale.categories:
+            self.table = category_table(scale.categories, self.screen)
+        else:
+            diverging = scale.diverging and colours is None
+            self.table = colour_table(
+                colours or pane.colours, diverging=diverging, screen=self.screen
+            )
+        if scale.log:
+            self.notes.append(f"log scale, linear within {scale.reach / LOG_RANGE:.2g}")
+        self.description["legend"] = describe.legend(shown.stats, scale, self.table, finite, drawn)
+
+    def once(self, work: Callable[[], T]) -> T:
+        """Hover and zoom draw the same values again and again."""
+        job, pane = self.job, self.job.pane
+        key = (job.values, job.reference, self.plan, pane.sample, pane.opened, pane.order)
+        results = _results(self.ring, work.__code__, key)
+        if not results:
+            results.append(work())
+        return cast(T, results[0])
+
+    def adjusted(self, scale: Scale) -> Scale:
+        return scale
+
+    def label_axes(self) -> None:
+        plan = self.plan
+        rows, columns = map(self.wording, (plan.row_axis, plan.column_axis))
+        name = plan.names[plan.tile_axes[0]] if plan.tile_axes else ""
+        name = "" if name.startswith("axis") else name
+        self.labels += labels_for(self.form, self.layout, self.screen.ratio, rows, columns, name)
+
+    def wording(self, axis: int | None) -> Wording | None:
+        if axis is None or not self.job.words or not (words := self.job.words[axis]):
+            return None
+
+        def worded(indices: Sequence[int]) -> list[str]:
+            chosen: list[Any] = [words[index] for index in indices]
+            return chosen if isinstance(words[0], str) or not chosen else self._spell(chosen)
+
+        return worded
+
+    def tip(self, hit: Hit, across: int | None = None) -> Tip:
+        """For a cell of the plan's array, or for all along the laid axis `across`."""
+        tile = self.form.tile_index(hit.tile)
+        if hit.value is None:
+            return {"index": "", "value": "not kept", "note": "", "tile": tile}
+        first, last = (
+            tuple(
+                ":" if axis == across else at for axis, at in enumerate(self.plan.laid_index(end))
+            )
+            for end in (hit.first, hit.last)
+        )
+        ends = [_written(self.plan.source_index(each) or each) for each in {first: 0, last: 0}]
+        return {
+            "index": " to ".join(ends),
+            "value": str(hit.value),
+            "note": hit.note,
+            "where": self._where(first) if first == last else "",
+            "tile": tile,
         }
-        finite, drawn = _spread(ring.view(job.sketch) if job.sketch else self._values)
-        self._scale = choose_scale(job.pane, self.stats, finite)
-        self._favour_faint_sample()
-        self._finish(self.stats, finite, drawn)
 
-    def point_at(self, x: float, y: float) -> None:
-        super().point_at(x, y)
-        found = self.description["hover"]
-        if found and self._scale.decibels and "float" in self.stats.dtype and found["index"]:
-            level = f"{to_decibels(np.array(float(found['value']))):.1f} dB"
-            found["note"] = ", ".join(filter(None, (level, found["note"])))
-
-    def _favour_faint_sample(self) -> None:
-        """Samples share a scale, unless this one would be blank on it, as a gradient often is."""
-        job, sample = self.job, self._layout.shown.samples
-        if job.form.samples > 1 and job.cut.covers(job.form.whole._replace(samples=sample)):
-            finite, _ = _spread(self._values[sample.start - job.cut.samples.start])
-            own, shared = choose_scale(job.pane, self.stats, finite), self._scale
-            if _FAINT * own.reach <= shared.reach:
-                self._scale = own
-                self.description["notes"].append("colours fit this faint sample")
+    def _where(self, index: tuple[int | str, ...]) -> str:
+        parts = []
+        for axis, (name, at) in enumerate(zip(self.plan.names, index, strict=True)):
+            wording = self.wording(axis)
+            word = f" “{legible(wording([at])[0], 60)}”" if wording and isinstance(at, int) else ""
+            if word or not (self.plan.lengths[axis] == 1 or name.startswith("axis") or at == ":"):
+                parts.append(f"{name} {at}{word}")
+        return " · ".join(parts)
 
 
-class _Spectrograms(_Drawing):
-    """The figures are the waveform's, and the legend is of the magnitudes on show."""
-
-    def __init__(self, job: PaneJob, sound: Sound, ring: Readers, screen: Screen) -> None:
-        super().__init__(job, sound.form, ring, screen)
-        self._cut = shown = self._layout.shown
-        self._name_cells = functools.partial(sound_parts.name_cell, sound)
-        signals, self._values = _analyse(ring, job.values, job.cut, shown, sound)
-        self._played = signals[slice(*sound.played(job.pane.channel)[:2])]
-        self.description |= sound_parts.annotations(sound, self._layout, job.pane, screen.ratio)
-        identity = job.identity._replace(shape=shown.shape)
-        magnitudes = stats_of(identity, measure_array(self._values))
-        finite, drawn = _spread(self._values)
-        self._scale = choose_scale(job.pane, magnitudes, finite)
-        self._finish(magnitudes, finite, drawn)
-
-    def point_at(self, x: float, y: float) -> None:
-        super().point_at(x, y)
-        if found := self.description["hover"]:
-            magnitude = float(found["value"])
-            found["value"] = f"{magnitude:.4g}, or {to_decibels(np.array(magnitude)):.1f} dB"
-
-    def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
-        pixels = super().paint(painter, shrink)
-        sound_parts.draw_envelope(pixels, self._played, self._layout, self._screen, self._table)
-        return pixels
+def _written(index: tuple[int | str, ...]) -> str:
+    return f"[{', '.join(map(str, index))}]"
 
 
-@functools.lru_cache(maxsize=1)  # hover and zoom ask again and again
-def _analyse(
-    ring: Readers, place: Place, kept: Cut, shown: Cut, sound: Sound
-) -> tuple[NDArray[Any], NDArray[np.float32]]:
-    signals = sound.signals(np.asarray(ring.view(place)[shown.samples.start - kept.samples.start]))
-    return signals, spectrogram(signals[shown.tiles.start : shown.tiles.stop])[None]
-
-
-def _spread(values: Values) -> tuple[NDArray[np.float64], int]:
-    """The finite ones of some values from all over the array, and how many were drawn."""
-    stride = spread_stride(values.size, _HISTOGRAM_VALUES)
-    if isinstance(values, CardArray):
-        drawn = values.every(stride)
-    else:
-        drawn = real_values(values.reshape(-1)[::stride])
-    return drawn[np.isfinite(drawn)].astype(np.float64), drawn.size
+@functools.lru_cache(maxsize=3 * MOST_PANES)
+def _results(*_key: object) -> list[object]:
+    return []

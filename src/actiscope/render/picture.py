@@ -7,13 +7,16 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from actiscope.core.axis import Axis
 from actiscope.core.form import Cut, Span
-from actiscope.core.layout import Axis, Layout
-from actiscope.core.scale import Scale
+from actiscope.core.layout import Layout
+from actiscope.core.scale import Scale, shade, to_decibels, to_log
+from actiscope.render.palette import SHADES, Mark
 from actiscope.ring.card_array import CardArray
 from actiscope.ring.rings import Values
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+NOT_KEPT, BARE = -1, -2
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +29,7 @@ class Ramp:
     ceiling: float
     diverging: bool
     decibels: bool
+    log: bool
     gamma: float
 
 
@@ -39,11 +43,7 @@ class Picture:
 
     planes: NDArray[np.float32] | CardArray  # tiles × rows × columns
     shift: int  # on a GPU only: the painter is to multiply each peak by two to this power
-    first_tile: int  # the place of planes[0] in the mosaic; may be negative
-    kept_tiles: int  # how many places the planes stand for
-    tile_step: int  # and how many each one does
-    tiles: int  # places from here on are bare
-    across: int
+    places: NDArray[np.int32]  # the plane at each place in the mosaic, NOT_KEPT or BARE
     xs: NDArray[np.int32]
     ys: NDArray[np.int32]
     ramp: Ramp
@@ -73,16 +73,18 @@ def prepare(
     return Picture(
         planes=planes,
         shift=shift,
-        first_tile=cut.tiles.start - layout.shown.tiles.start,
-        kept_tiles=cut.tiles.stop - cut.tiles.start,
-        tile_step=cut.tiles.step,
-        tiles=layout.shown.tiles.length,
-        across=layout.x.count,
+        places=planes_of(layout.places, cut.tiles),
         xs=pixel_table(layout.x.scaled(width / size[0]), cut.columns, np.arange(width)),
         ys=pixel_table(layout.y.scaled(height / size[1]), cut.rows, np.arange(height)),
         ramp=_ramp(scale, gain),
         table=table,
     )
+
+
+def planes_of(tiles: NDArray[np.int32], kept: Span) -> NDArray[np.int32]:
+    inside = (tiles >= kept.start) & (tiles < kept.stop)
+    planes = np.where(inside, (tiles - kept.start) // kept.step, NOT_KEPT)
+    return np.where(tiles < 0, BARE, planes).astype(np.int32)
 
 
 def pixel_table(axis: Axis, kept: Span, pixels: NDArray[np.int64]) -> NDArray[np.int32]:
@@ -113,6 +115,27 @@ def from_peak_keys(keys: NDArray[np.uint32]) -> NDArray[np.float32]:
     return ((keys >> 1) | (keys << 31)).view(np.float32)
 
 
+def entries_of(values: NDArray[np.float32], ramp: Ramp) -> NDArray[np.int16]:
+    """In the colour table."""
+    if ramp.decibels:
+        values = np.abs(values)
+    position = ((to_decibels(values) if ramp.decibels else values) - ramp.origin) * ramp.slope
+    position = position.clip(-1 if ramp.diverging else 0, 1)
+    position = to_log(position) if ramp.log else position
+    level = shade(position, diverging=ramp.diverging, gamma=ramp.gamma)
+    entries: NDArray[np.int16] = (level * (SHADES - 1) + 0.5).astype(np.int16)
+    entries[values < np.float32(ramp.floor)] = Mark.UNDER
+    entries[values > np.float32(ramp.ceiling)] = Mark.OVER
+    entries[np.isinf(values)] = Mark.INF
+    entries[np.isnan(values)] = Mark.NAN
+    return entries
+
+
+def colours_of(values: NDArray[Any], scale: Scale, table: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    gain = math.ldexp(1, _shift_for(scale))
+    return table[entries_of(_as_float32(values, gain), _ramp(scale, gain))]
+
+
 def real_values(values: NDArray[Any]) -> NDArray[Any]:
     return np.abs(values) if values.dtype.kind == "c" else values
 
@@ -140,4 +163,5 @@ def _ramp(scale: Scale, gain: float) -> Ramp:
         # Silence is what the bottom of a dB range is for, so it carries no mark.
         floor, ceiling = 0.0, 10 ** (high / 20)
     slope = 1 / (high - origin)
-    return Ramp(origin, slope, floor, ceiling, scale.diverging, scale.decibels, scale.gamma)
+    flags = (scale.diverging, scale.decibels, scale.log)
+    return Ramp(origin, slope, floor, ceiling, *flags, scale.gamma)

@@ -19,10 +19,9 @@ fn peak_key(x: vec2<i32>, y: vec2<i32>) -> u32 {
     var peak = 0u;
     for (var j = y[0]; j < y[1]; j++) {
         for (var i = x[0]; i < x[1]; i++) {
-            let tile = j / u_material.rows * u_material.across + i / u_material.columns;
-            let plane = tile - u_material.first_tile;
-            if (plane >= 0 && plane < u_material.kept_tiles && tile < u_material.tiles) {
-                let row = plane / u_material.tile_step * u_material.rows + j % u_material.rows;
+            let plane = s_places[j / u_material.rows * u_material.across + i / u_material.columns];
+            if (plane >= 0) {
+                let row = plane * u_material.rows + j % u_material.rows;
                 let bits = s_values[row * u_material.columns + i % u_material.columns];
                 peak = max(peak, (bits << 1u) | (bits >> 31u));
             }
@@ -58,6 +57,9 @@ fn entry_of_key(key: u32) -> i32 {
 
     let diverging = u_material.diverging != 0;
     var level = clamp((value - u_material.origin) * u_material.slope, select(0.0, -1.0, diverging), 1.0);
+    if (u_material.logarithmic != 0) {
+        level = sign(level) * log(1.0 + abs(level) * {{ LOG_RANGE }}) / log(1.0 + {{ LOG_RANGE }});
+    }
     if (u_material.gamma != 1.0 && level != 0.0) {
         level = sign(level) * pow(abs(level), u_material.gamma);
     }
@@ -68,16 +70,12 @@ fn entry_of_key(key: u32) -> i32 {
 fn entry_of_pixel(pixel: vec2<i32>) -> i32 {
     let at_x = 3 * pixel.x;
     let at_y = 3 * (u_material.width + pixel.y);
-    let tile = s_blocks[at_y] * u_material.across + s_blocks[at_x];
-    if (s_blocks[at_x] < 0 || s_blocks[at_y] < 0 || tile >= u_material.tiles) {
-        return {{ BACKGROUND }};
-    }
+    if (s_blocks[at_x] < 0 || s_blocks[at_y] < 0) { return {{ BACKGROUND }}; }
+    let plane = s_places[s_blocks[at_y] * u_material.across + s_blocks[at_x]];
+    if (plane == {{ BARE }}) { return {{ BACKGROUND }}; }
     let x = vec2<i32>(s_blocks[at_x + 1], s_blocks[at_x + 2]);
     let y = vec2<i32>(s_blocks[at_y + 1], s_blocks[at_y + 2]);
-    let plane = tile - u_material.first_tile;
-    if (x[0] == x[1] || y[0] == y[1] || plane < 0 || plane >= u_material.kept_tiles) {
-        return {{ NOT_KEPT }};
-    }
+    if (x[0] == x[1] || y[0] == y[1] || plane < 0) { return {{ NOT_KEPT }}; }
     return entry_of_key(peak_key(x, y));
 }
 

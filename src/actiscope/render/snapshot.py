@@ -5,55 +5,52 @@ from typing import Any
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
-from PIL import ImageDraw, ImageFont
 
+from actiscope.core.names import STILL
 from actiscope.core.stats import Stats
 from actiscope.core.view import Pane, Screen
+from actiscope.render.pen import Box, Pen
 
-_HEADER, _FOOTER, _INDENT = 30, 50, 12
+_HEADER, _FOOTER, _INDENT, _LINE = 30, 50, 12, 13
 _BAR_WIDTH = 256
-# Pillow's anchor, and the gap to the picture.
-_LABELS = {"tile": ("ld", 0, -1), "row": ("rm", -4, 0), "column": ("md", 0, -2)}
 
 
 def annotate(
     pixels: NDArray[np.uint8], pane: Pane, stats: Stats, description: dict[str, Any], screen: Screen
 ) -> PIL.Image.Image:
-    size = (screen.width, _HEADER + screen.height + _FOOTER)
-    page = PIL.Image.new("RGB", size, screen.background)
-    page.paste(PIL.Image.fromarray(pixels), (0, _HEADER))
-    pen = ImageDraw.Draw(page)
-    ink = (220, 220, 220) if screen.dark else (40, 40, 40)
-    small, large = ImageFont.load_default(11), ImageFont.load_default(14)
+    ratio, legend = screen.ratio, description["legend"]
+    size = (screen.width, screen.height + round((_HEADER + _FOOTER) * ratio))
+    pen = Pen(size, ratio, screen.background)
+    pen.image.paste(PIL.Image.fromarray(pixels), (0, round(_HEADER * ratio)))
+    picture = Box(0, _HEADER, pen.width, pen.height - _FOOTER)
+    pen.label(picture, description["labels"])
 
-    title = f"{pane.tap}   {pane.kind} {description['slice']}"
-    pen.text((_INDENT, 8), title, ink, large)
     moment = f"{stats.phase}   step {stats.step}   pass {stats.pass_index}"
-    pen.text((screen.width - _INDENT, 8), moment, ink, large, "ra")
-    for role, x, y, text in description["labels"]:
-        anchor, dx, dy = _LABELS[role]
-        pen.text((x + dx, _HEADER + y + dy), text, ink, small, anchor)
+    moment, kind = ("", "") if stats.phase == STILL else (moment, pane.kind)
+    room = pen.width - 3 * _INDENT - pen.measure(moment)
+    title = f"{pane.tap}   {kind} {description['slice']}"
+    pen.write(_INDENT, _HEADER / 2, pen.shortened(title, room, 14), pen.ink, 14)
+    pen.write(pen.width - _INDENT, _HEADER / 2, moment, pen.ink, align=1)
 
-    top, legend = _HEADER + screen.height + 6, description["legend"]
-    step = _BAR_WIDTH / len(legend["gradient"])
+    top, width = picture.bottom + 6, min(_BAR_WIDTH, pen.width / 4)
+    step = width / len(legend["gradient"])
     for position, colour in enumerate(legend["gradient"]):
         left = _INDENT + position * step
-        pen.rectangle((left, top, left + step, top + 12), colour)
-    pen.text((_INDENT, top + 18), f"{legend['low']:.4g}", ink, small)
+        pen.fill(Box(left, top, left + step, top + 12), colour)
+    pen.write(_INDENT, top + 23, f"{legend['low']:.4g}", pen.ink, 11)
     high = f"{legend['high']:.4g} {legend['unit']}".strip()
-    pen.text((_INDENT + _BAR_WIDTH, top + 18), high, ink, small, "ra")
+    pen.write(_INDENT + width, top + 23, high, pen.ink, 11, align=1)
 
-    left = 3 * _INDENT + _BAR_WIDTH
-    figures = (
-        f"{list(stats.shape)} {stats.dtype} {stats.device}    min {stats.min:.4g}"
-        f"    max {stats.max:.4g}    mean {stats.mean:.4g}    std {stats.std:.4g}"
-        f"    NaN {stats.nan}    Inf {stats.inf}"
-    )
-    pen.text((left, top), figures, ink, small)
-    for colour, text in legend["marks"]:
-        pen.rectangle((left, top + 20, left + 9, top + 29), colour, ink)
-        pen.text((left + 14, top + 18), text, ink, small)
-        left += 26 + pen.textlength(text, small)
-    # The built-in font has no multiplication sign.
-    pen.text((left, top + 18), "; ".join(description["notes"]).replace("×", "x"), ink, small)
-    return page
+    left = 3 * _INDENT + width
+    figures = [f"{list(stats.shape)} {stats.dtype} {stats.device}"]
+    figures += [f"{name} {getattr(stats, name):.4g}" for name in ("min", "max", "mean", "std")]
+    figures += [f"NaN {stats.nan}", f"Inf {stats.inf}"]
+    x, y = left, top + 4
+    for text in (*figures, *(text for _, text in legend["marks"]), *description["notes"]):
+        if x > left and x + pen.measure(text, 11) + 13 > pen.width:
+            x, y = left, y + _LINE
+        for colour in (colour for colour, mark in legend["marks"] if mark == text):
+            pen.fill(Box(x, y - 4, x + 9, y + 5), colour, pen.rule)
+            x += 13
+        x = pen.write(x, y, text, pen.ink, 11) + 14
+    return pen.image

@@ -1,5 +1,6 @@
-"""What a spectrogram has that other pictures lack: seconds, hertz and an envelope."""
+"""Spectrograms, with their seconds, their hertz and an envelope."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -8,18 +9,68 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from actiscope.core.labels import Label, labels_for
-from actiscope.core.layout import ENVELOPE_GAP, ENVELOPE_HEIGHT, Axis, Layout
-from actiscope.core.sound import HOP, WINDOW, Sound
-from actiscope.core.view import Pane, Screen
+from actiscope.core.axis import Axis
+from actiscope.core.figures import measure_array
+from actiscope.core.form import Cut
+from actiscope.core.labels import Label, labels_for, ticks
+from actiscope.core.layout import ENVELOPE_GAP, ENVELOPE_HEIGHT, Layout
+from actiscope.core.sample import Place
+from actiscope.core.scale import to_decibels
+from actiscope.core.sound import HOP, WINDOW, Sound, spectrogram
+from actiscope.core.stats import stats_of
+from actiscope.core.view import MOST_PANES, Pane, Screen
+from actiscope.render.hover import find
+from actiscope.render.operands import OnShow
 from actiscope.render.palette import Mark
+from actiscope.render.pane import PaneDrawing, Tip
+from actiscope.render.picture import Painter
+from actiscope.ring.rings import Readers
 
 # In CSS pixels.
 _TIME_SPACING, _FREQUENCY_SPACING, _LABEL_HEIGHT = 70, 26, 13
 _INK = (112, 146, 190, 255)  # reads on a light page and on a dark one
 
 
-def annotations(sound: Sound, layout: Layout, pane: Pane, ratio: float) -> dict[str, Any]:
+class Spectrograms(PaneDrawing):
+    """The figures are the waveform's, and the legend is of the magnitudes on show."""
+
+    def prepare(self) -> None:
+        job, sound, shown = self.job, self.job.sound, self.layout.shown
+        assert sound is not None
+        signals, values = _analyse(self.ring, job.values, job.cut, shown, sound)
+        self._sound, self._played = sound, signals[slice(*sound.played(job.pane.channel)[:2])]
+        magnitudes = stats_of(job.identity._replace(shape=shown.shape), measure_array(values))
+        self.shown = OnShow(values, shown, None, magnitudes)
+        about = _annotations(sound, self.layout, job.pane, self.screen.ratio)
+        self.labels += about.pop("labels")
+        self.notes += about.pop("notes")
+        self.description |= about
+        self.choose_colours()
+
+    def point_at(self, x: float, y: float) -> Tip | None:
+        hit = find(self.shown.values, self.shown.cut, self.form, self.layout, x, y)
+        if hit is None or hit.value is None:
+            return None
+        value = f"{hit.value:.4g}, or {to_decibels(np.array(hit.value)):.1f} dB"
+        tile = self.form.tile_index(hit.tile)
+        index = _name_cell(self._sound, hit.first)
+        return {"index": index, "value": value, "note": hit.note, "tile": tile}
+
+    def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
+        pixels = super().paint(painter, shrink)
+        _draw_envelope(pixels, self._played, self.layout, self.screen, self.table)
+        return pixels
+
+
+@functools.lru_cache(maxsize=MOST_PANES)  # hover and zoom ask again and again
+def _analyse(
+    ring: Readers, place: Place, kept: Cut, shown: Cut, sound: Sound
+) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    signals = sound.signals(np.asarray(ring.view(place)[shown.samples.start - kept.samples.start]))
+    return signals, spectrogram(signals[shown.tiles.start : shown.tiles.stop])[None]
+
+
+def _annotations(sound: Sound, layout: Layout, pane: Pane, ratio: float) -> dict[str, Any]:
     """Entries for a PaneDescription (js/src/protocol.ts)."""
     x, y, played = layout.x, layout.y, sound.played(pane.channel)
     tiles = [each for each in labels_for(sound.form, layout, ratio) if each.role == "tile"]
@@ -45,13 +96,13 @@ def annotations(sound: Sound, layout: Layout, pane: Pane, ratio: float) -> dict[
     }
 
 
-def name_cell(sound: Sound, first: tuple[int, ...], _last: tuple[int, ...]) -> str:
-    *index, row, column = first
+def _name_cell(sound: Sound, cell: tuple[int, ...]) -> str:
+    *index, row, column = cell
     place = f"{row * sound.rate / WINDOW:,.0f} Hz, {column * HOP / sound.rate:.3f} s"
     return f"{index} {place}" if index else place
 
 
-def draw_envelope(
+def _draw_envelope(
     pixels: NDArray[np.uint8],
     signals: NDArray[Any],
     layout: Layout,
@@ -90,7 +141,7 @@ def _time_labels(sound: Sound, x: Axis, at: float, ratio: float) -> Iterator[Lab
     per_pixel = HOP / sound.rate / x.cell
     first, last = ((edge - _pixel_of(x, 0)) * per_pixel for edge in (x.low, x.high - 12 * ratio))
     last = min(last, sound.length / sound.rate)
-    for seconds in _ticks(max(first, 0), last, _TIME_SPACING * ratio * per_pixel):
+    for seconds in ticks(max(first, 0), last, _TIME_SPACING * ratio * per_pixel):
         yield Label("column", _pixel_of(x, seconds * sound.rate), at, f"{seconds:g} s")
 
 
@@ -100,14 +151,8 @@ def _frequency_labels(sound: Sound, y: Axis, at: float, ratio: float) -> Iterato
         return
     tiles, rows = y.in_sight()
     least = _FREQUENCY_SPACING * ratio * per_row / y.cell
-    ticks = _ticks(rows.start * per_row, (rows.stop - 1) * per_row, least)
-    for tile, hertz in itertools.product(range(*tiles[:2]), ticks):
+    marked = ticks(rows.start * per_row, (rows.stop - 1) * per_row, least)
+    for tile, hertz in itertools.product(range(*tiles[:2]), marked):
         if y.low <= (height := y.centre_of(tile, hertz / per_row)) <= y.high:
             text = f"{hertz / 1000:g}k" if hertz >= 1000 else f"{hertz:g}" if hertz else "0 Hz"
             yield Label("row", at, height, text)
-
-
-def _ticks(first: float, last: float, at_least: float) -> list[float]:
-    power = 10.0 ** math.floor(math.log10(at_least))
-    step = next(digit * power for digit in (1, 2, 5, 10) if digit * power >= at_least)
-    return [number * step for number in range(math.ceil(first / step), math.floor(last / step) + 1)]

@@ -60,9 +60,13 @@ class Lease:
         self.memory, self._name = memory, (ring, slot, generation)
         self._offset, self._end = slot * size, (slot + 1) * size
 
+    @property
+    def room(self) -> int:
+        return self._end - self._offset
+
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Block:
         size = math.prod(shape) * self.memory.itemsize(dtype)
-        if self._offset + size > self._end:
+        if size > self.room:
             raise ValueError(f"{size} bytes do not fit in what is left of a ring slot")
         place = Place(*self._name, self._offset, shape, np.dtype(dtype).str)
         self._offset += aligned(size)

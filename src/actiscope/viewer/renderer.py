@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from actiscope.core.source import Placement
-from actiscope.render.jobs import Drawing, Failure, Job
+from actiscope.render.jobs import Drawing, Failure, Job, Unspelt
 from actiscope.ring.driver import CudaError
 from actiscope.ring.rings import Rings
 from actiscope.viewer import choosing
@@ -48,7 +48,8 @@ class Renderer:
         self._barred: dict[str, str] = {}  # the routes that failed in use, and how
         self._crashes = 0  # in a row
         self._rest, self._rests_until, self._why_resting = _FIRST_REST, -math.inf, ""
-        self._shortage_checked_at = -math.inf
+        self._shortage_checked_at = self._drew_at = -math.inf
+        self.idle_limit = math.inf  # seconds, after which the process ends until it is needed
         self._has_drawn = self._closed = False
         if choice in ("auto", "cpu"):
             reason = "looking for a graphics adapter" if self._automatic else "asked for"
@@ -75,16 +76,20 @@ class Renderer:
         """Optional: the first `draw` starts the process too."""
         if not (self._closed or self.is_resting):
             with contextlib.suppress(ChildError):  # draw tries again, and says why it cannot
+                self._drew_at = perf_counter()
                 self._station.start()
 
-    def draw(self, make_job: Callable[[], Job]) -> Drawing:
+    def draw(self, make_job: Callable[[], Job], spell: Callable[[int], str]) -> Drawing:
         """`make_job` is called again if the route changes, and with it the rings."""
         if self.is_resting:
             raise RenderError(self._why_resting)
         while not self._closed:
             try:
                 answer = self._station.ask(make_job(), _DRAW_TIMEOUT)
+                while isinstance(answer, Unspelt):
+                    answer = self._station.ask(list(map(spell, answer.ids)), _DRAW_TIMEOUT)
                 if isinstance(answer, Drawing):
+                    self._drew_at = perf_counter()
                     self._crashes, self._rest = 0, _FIRST_REST
                     self._station.weigh()
                     if not self._has_drawn:
@@ -129,6 +134,14 @@ class Renderer:
             return rest
         on_a_card = self._automatic and self.route.backend and placement.cards
         return _SHORTAGE_INTERVAL if on_a_card else None
+
+    def end_if_idle(self) -> float | None:
+        """Returns the seconds after which to be called again."""
+        if self.idle_limit < math.inf and self._station.is_running:
+            if (left := self._drew_at + self.idle_limit - perf_counter()) > 0:
+                return left
+            self._station.dismiss()
+        return None
 
     def interrupt(self) -> None:
         """From any thread: end a draw that has hung, and all later ones."""

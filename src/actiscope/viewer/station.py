@@ -36,6 +36,10 @@ class Station:
         # Only an estimate: training may have taken or freed some at the same time.
         self.process_bytes: int | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
     def start(self) -> None:
         """Raises ChildError, after which it may be tried again."""
         if self._child is not None:
@@ -48,7 +52,7 @@ class Station:
         uuids = tuple(card.uuid for card in self._cards)
         serve = ("serve", self._host, self.route.backend, uuids, ring and ring.card_handle)
         if isinstance(answer := self.ask(serve, START_TIMEOUT), Failure):
-            self._dismiss()
+            self.dismiss()
             raise ChildError(f"could not start: {answer.message}")
 
     def ask(self, message: object, timeout: float) -> Any:
@@ -72,11 +76,11 @@ class Station:
             child.kill()
 
     def close(self) -> None:
-        self._dismiss()
+        self.dismiss()
         if self.ring is not None:
             self.ring.close()
 
-    def _dismiss(self) -> None:
+    def dismiss(self) -> None:
         child, self._child = self._child, None
         if child is not None:
             # Under MPS, killing a process with work on the GPU can take the others down too.

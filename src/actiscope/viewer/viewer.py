@@ -1,27 +1,23 @@
 """The View, and pictures of it, for any source and any host."""
 
-import collections
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from actiscope.core.events import Event, Key, apply
-from actiscope.core.layout import lay_out
-from actiscope.core.names import ACTIVATION_KINDS
-from actiscope.core.sample import Block, Kept, Place
+from actiscope.core.events import Event
 from actiscope.core.source import Source
 from actiscope.core.view import Screen, View
-from actiscope.render.jobs import Drawing, Encoding, Job, PaneJob
+from actiscope.render.jobs import Drawing, Encoding, Job
 from actiscope.ring.rings import Rings
-from actiscope.ring.slots import Lease
-from actiscope.viewer.looks import Looks
-from actiscope.viewer.renderer import Renderer, RenderError
-from actiscope.viewer.showing import Showing, choose
+from actiscope.viewer import gestures
+from actiscope.viewer.jobs import PaneJobs
+from actiscope.viewer.panes import Panes
+from actiscope.viewer.renderer import Renderer
+from actiscope.viewer.showing import Showing
 from actiscope.viewer.worker import Worker, soonest
 
 # Seconds past a sound's end after which its player is taken to have gone.
@@ -44,14 +40,10 @@ class Viewer:
 
     def __init__(self, source: Source, rings: Rings, route: str) -> None:
         self.source, self.rings = source, rings
-        self.view = View()
+        self.panes, self._jobs = Panes(source), PaneJobs(source, rings)
         self.hosts: list[Host] = []
         self.problem: str | None = None
-        # These pin what is on screen, for hover and freeze.
-        self._drawn: Sequence[Showing] = ()
-        self._frozen: Sequence[Showing] = ()
-        self._staged: dict[Kept, Kept] = {}
-        self._looks: dict[int, Looks] = collections.defaultdict(Looks)
+        self.complaint: tuple[str, str] | None = None  # a field, and why what was typed is wrong
         self._thaw_at: float | None = None  # if it was frozen only for a sound
         self._is_watched = self._is_polling = self._has_news = False
         self._news_at = -math.inf
@@ -63,11 +55,18 @@ class Viewer:
         """May be called from any thread."""
         self.worker.stop()
         self.renderer.close()
-        self._drawn, self._frozen, self._staged, self.hosts = (), (), {}, []
+        self.panes.close()
+        self._jobs.clear()
+        self.hosts = []
+
+    @property
+    def view(self) -> View:
+        return self.panes.view
 
     @property
     def host_bytes(self) -> int:
-        return self.source.status().host_bytes + self.rings.host.nbytes
+        kept = self.source.status().host_bytes + self.panes.references.nbytes
+        return kept + self.rings.host.nbytes
 
     @property
     def notice(self) -> str | None:
@@ -76,19 +75,32 @@ class Viewer:
         return status.problem or self.problem or status.hidden
 
     def change(self, position: int, /, **changes: Any) -> None:
-        self.view = self.view.with_pane(position, self.view.panes[position].changed(**changes))
+        self.complaint = None
+        self.panes.put(position, self.view.panes[position].changed(**changes), **changes)
         # At once, so that the very next pass is cut for the new choice.
         self._look_at(self.showing())
 
+    def choose(self, **changes: Any) -> None:
+        self.change(self.view.active, **changes)
+
+    def type_in(self, field: str, text: str) -> None:
+        """Names or a pattern. If they are wrong, the picture stays as it is."""
+        try:
+            value = self.panes.understood(self.view.panes[self.view.active], field, text)
+        except ValueError as error:
+            self.complaint = field, str(error)
+        else:
+            self.choose(**{field: value}, roles=(), at=())
+
     def freeze(self, frozen: bool) -> None:
-        self.view = replace(self.view, frozen=frozen)
-        self._frozen, self._thaw_at = self._drawn if frozen else (), None
+        self.panes.freeze(frozen)
+        self._thaw_at = None
 
     def play(self) -> tuple[NDArray[np.float32], int] | None:
         """The sound on screen and its rate. The picture is held until `stop_playing`."""
         by_user = self.view.frozen and self._thaw_at is None
         self.freeze(True)
-        shown = self.showing()[0]
+        shown = self.showing()[self.view.active]
         if (audio := shown.audio()) is None or shown.sound is None:
             self.freeze(by_user)
             return None
@@ -100,45 +112,11 @@ class Viewer:
         if self._thaw_at is not None:
             self.freeze(False)
 
-    def handle(self, event: Event, screen: Screen, position: int = 0) -> None:
-        """`screen` is the pane's own part of the surface that the event came from."""
-        if event in (Key("f"), Key("F")):
-            self.freeze(not self.view.frozen)
-            return
-        shown, before = self.showing()[position], self.view.panes[position]
-        if event in (Key("e"), Key("E")) and shown.pane.phase in (phases := self.source.phases()):
-            self.change(position, phase=phases[(phases.index(shown.pane.phase) + 1) % len(phases)])
-            return
-        tap, form = shown.pane.tap, shown.form
-        kinds = [*ACTIVATION_KINDS, *(self.source.parameters(tap) if tap else ())]
-        pane = replace(before, tap=tap)
-        pane = apply(pane, event, taps=self.source.taps(), kinds=kinds, form=form, screen=screen)
-        if form is not None and shown.sound is None and pane.zoom > 1:
-            pane = replace(pane, region=lay_out(form, pane, screen).region())
-        self.view = self.view.with_pane(position, pane)
+    def handle(self, event: Event, screen: Screen) -> None:
+        gestures.handle(self, event, screen)
 
     def showing(self) -> list[Showing]:
-        frozen = self.view.frozen
-        pinned = (*self._drawn, *self._frozen) if frozen else ()
-        held = {each.pane.subject: each.candidates for each in pinned}
-        showing = []
-        for position, chosen in enumerate(self.view.panes):
-            pane = self.source.resolve(chosen)
-            if chosen.tap is None and chosen.kind in ACTIVATION_KINDS and pane.kind != chosen.kind:
-                # The source has nothing of that kind. From here on, the user's choice stands.
-                chosen = replace(chosen, tap=pane.tap, kind=pane.kind)
-                self.view = self.view.with_pane(position, chosen)
-            found, preset = held.get(pane.subject), self.source.preset(pane.tap)
-            shown = choose(pane, found or self.source.samples(pane), frozen, preset.sample_rate)
-            dressed = chosen
-            if shown.candidates:
-                dressed = self._looks[position].dress(chosen, pane.tap, preset, bool(shown.sound))
-            if dressed is not chosen:
-                self.view = self.view.with_pane(position, dressed)
-                pane = self.source.resolve(dressed)
-                shown = choose(pane, shown.candidates, frozen, preset.sample_rate)
-            showing.append(shown)
-        return showing
+        return self.panes.showing()
 
     def draw(
         self,
@@ -148,41 +126,32 @@ class Viewer:
         max_bytes: int | None = None,
         pointer: tuple[float, float] | None = None,
     ) -> Drawing:
-        self._drawn = showing
-        needed = [each.sample.kept for each in showing if each.sample]
-        self._staged = {kept: copy for kept, copy in self._staged.items() if kept in needed}
+        self.panes.drawn = showing
         return self.renderer.draw(
-            lambda: Job(tuple(map(self._pane_job, showing)), screen, encoding, max_bytes, pointer)
+            lambda: Job(self._jobs.make(showing), screen, encoding, max_bytes, pointer),
+            self.source.vocabulary.spell,
         )
 
-    def _pane_job(self, shown: Showing) -> PaneJob | None:
-        if (sample := shown.sample) is None or (kept := sample.kept) is None:
-            return None
-        if not self.rings.hold(kept.values.place):
-            if kept not in self._staged:
-                self._staged[kept] = self._copy_to_ring(kept)
-            kept = self._staged[kept]
-        values, sketch = _place(kept.values), _place(kept.sketch) if kept.sketch else None
-        return PaneJob(
-            shown.pane,
-            sample.identity,
-            sample.figures,
-            sample.form,
-            kept.cut,
-            values,
-            sketch,
-            shown.sound,
-        )
+    def headings(self, showing: Sequence[Showing], screen: Screen) -> list[dict[str, Any]]:
+        return [
+            shown.heading() | {"box": (left, top, left + own.width, top + own.height)}
+            for shown, (left, top, own) in zip(showing, screen.split(len(showing)), strict=True)
+        ]
 
-    def _copy_to_ring(self, kept: Kept) -> Kept:
-        if (lease := self.rings.host.claim()) is None:
-            raise RenderError("Every slot of the ring is in use.")
-        return Kept(kept.cut, _copy(kept.values, lease), kept.sketch and _copy(kept.sketch, lease))
+    def snapshot(self, screen: Screen) -> bytes:
+        """A PNG, with its text drawn in."""
+        showing = self.showing()
+        if not any(each.sample for each in showing):
+            raise LookupError(f"There is no picture. {showing[self.view.active].message}")
+        image = self.draw(showing, screen, "snapshot").image
+        assert image is not None
+        return image.data
 
     def _look_at(self, showing: Sequence[Showing]) -> None:
         self._is_watched = any(host.watching for host in self.hosts)
         live = self._is_watched and not self.view.frozen
-        self.source.look_at([each.pane for each in showing], live=live)
+        beside = [pane for each in showing for pane in each.companions]
+        self.source.look_at([*(each.pane for each in showing), *beside], live=live)
 
     def _hear_news(self) -> None:
         """From any thread."""
@@ -210,7 +179,14 @@ class Viewer:
         showing = self.showing()
         delays = [host.refresh(showing) for host in self.hosts]
         self._look_at(showing)
-        return soonest([again, *delays, self._interval if self._is_polling else None])
+        return soonest(
+            [
+                again,
+                self.renderer.end_if_idle(),
+                *delays,
+                self._interval if self._is_polling else None,
+            ]
+        )
 
     def _failed(self, error: Exception) -> None:
         self._is_polling = False  # a refresh that fails sets no time for the next
@@ -218,15 +194,3 @@ class Viewer:
         if problem != self.problem:
             self.problem = problem
             self.worker.wake()
-
-
-def _copy(block: Block, lease: Lease) -> Block:
-    values = np.asarray(block.array)
-    copy = lease.allocate(values.shape, values.dtype)
-    np.copyto(np.asarray(copy.array), values)
-    return copy
-
-
-def _place(block: Block) -> Place:
-    assert block.place is not None
-    return block.place

@@ -7,7 +7,7 @@ from time import perf_counter
 
 import PIL.Image
 
-from actiscope.core.events import Drag, Fit, Key, Zoom
+from actiscope.core.events import Click, Drag, Fit, Key, Zoom
 from actiscope.core.view import Screen
 from actiscope.ring.frame import read_frame
 from actiscope.window import sidebar
@@ -19,7 +19,7 @@ from actiscope.window.surface import Surface
 _PICTURE, _LEAST_PICTURE = (960, 540), (700, 200)
 _MARGINS = (48, 28)  # of the picture, around its cells
 _IDLE_WAIT, _CURSOR_WAIT = 0.25, 1 / 30
-_DOUBLE_CLICK = 0.35
+_DOUBLE_CLICK, _SLOP = 0.35, 4
 _ZOOM_PER_NOTCH = 2**0.5
 
 
@@ -34,6 +34,8 @@ class App:
         self._screen: object = None
         self._at: tuple[float, float] | None = None  # the pointer, within the picture
         self._dragging, self._clicked_at = False, -math.inf
+        self._pressed_at: tuple[float, float] | None = None
+        self._click: Click | None = None  # held until it is known not to be half a double-click
         self._stale = True
         self._surface.tell(self)
 
@@ -53,7 +55,10 @@ class App:
                 self._stale, clock = False, page.clock()
                 if not surface.is_hidden:
                     surface.show(page.draw(surface.size, surface.ratio, self._player.position()))
-            surface.wait(_CURSOR_WAIT if self._player.is_playing else _IDLE_WAIT)
+            if self._click and perf_counter() > self._clicked_at + _DOUBLE_CLICK:
+                self._send(self._click)
+                self._click = None
+            surface.wait(_CURSOR_WAIT if self._player.is_playing or self._click else _IDLE_WAIT)
 
     # The surface's Listener.
 
@@ -83,7 +88,10 @@ class App:
     def button(self, pressed: bool) -> None:
         page, self._dragging = self._page, pressed and self._over_picture
         if not pressed:
+            if self._at and self._pressed_at and math.dist(self._at, self._pressed_at) < _SLOP:
+                self._click = Click(*self._at)
             return
+        self._pressed_at, self._click = self._at if self._dragging else None, None
         if (tap := page.sidebar.tap_at(page.pointer)) is not None:
             self._send(Select(tap))
         for key, box in page.buttons.items():
@@ -91,6 +99,7 @@ class App:
                 self.key(key)
         if self._dragging and perf_counter() < self._clicked_at + _DOUBLE_CLICK:
             self._send(Fit())
+            self._pressed_at = None
         self._clicked_at = perf_counter() if self._dragging else -math.inf
 
     def scroll(self, notches: float) -> None:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from actiscope.core.events import Drag, Fit, Key, Zoom
+from actiscope.core.events import Click, Drag, Fit, Key, Zoom
 from actiscope.core.view import Screen
 from actiscope.render.jobs import Encoding
 from actiscope.viewer.child import Child, ChildError
@@ -88,24 +88,26 @@ class _WindowHost:
     def refresh(self, showing: Sequence[Showing]) -> float | None:
         if self._screen is None or self._unanswered:
             return None
-        viewer, screen, shown = self._viewer, self._screen, showing[0]
+        viewer, screen, active = self._viewer, self._screen, self._viewer.view.active
         taps, route = list(viewer.source.taps()), viewer.renderer.route.name
         problem = viewer.notice
-        picture = (shown.signature, screen, viewer.renderer.is_resting)
-        text = (self._pointer, viewer.view.frozen, route, problem, taps)
+        picture = ([each.signature for each in showing], screen, viewer.renderer.is_resting)
+        text = (self._pointer, active, viewer.view.frozen, route, problem, taps)
         if (picture, text) == self._sent:
             return None
-        paint, description = picture != self._sent[0] and shown.sample is not None, b"[]"
-        if shown.sample is not None:
+        has_picture = any(each.sample for each in showing)
+        paint, description = picture != self._sent[0] and has_picture, b"[]"
+        if has_picture:
             try:
                 encoding: Encoding = "shared" if paint else "none"
                 description = viewer.draw(
-                    [shown], screen, encoding, None, self._pointer
+                    showing, screen, encoding, None, self._pointer
                 ).description
             except RenderError as error:
-                shown, paint = shown._replace(sample=None, message=str(error)), False
+                showing = [each._replace(sample=None, message=str(error)) for each in showing]
+                paint = False
         new_taps, painted = taps if taps != self._sent_taps else None, screen if paint else None
-        about = (shown.heading(), description, shown.pane)
+        about = (viewer.headings(showing, screen), description, active, showing[active].pane)
         self.send(Update(*about, painted, new_taps, viewer.view.frozen, route, problem))
         self._sent, self._sent_taps, self._unanswered = (picture, text), taps, True
         return None
@@ -152,8 +154,8 @@ class _WindowHost:
             case Pointer(at):
                 self._pointer = at
             case Select(tap):
-                viewer.change(0, tap=tap)
-            case Key() | Zoom() | Drag() | Fit():
+                viewer.choose(tap=tap)
+            case Key() | Zoom() | Drag() | Click() | Fit():
                 viewer.handle(message, self._screen or Screen())
             case "taken":
                 self._unanswered = False

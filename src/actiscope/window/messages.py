@@ -19,14 +19,19 @@ class Open(NamedTuple):
 class Update(NamedTuple):
     """Answered by "taken", after which the next may come."""
 
-    heading: dict[str, Any]  # a PaneHeading, as js/src/protocol.ts has it
-    description: bytes  # JSON: a list with a PaneDescription, or an empty one
-    pane: Pane
+    headings: list[dict[str, Any]]  # PaneHeadings, as js/src/protocol.ts has them
+    description: bytes  # JSON: a PaneDescription or null for each, or an empty list
+    active: int
+    pane: Pane  # the active one
     painted: Screen | None  # that of a new frame in shared memory
     taps: list[str] | None  # if they have changed
     frozen: bool
     route: str
     problem: str | None
+
+    @property
+    def heading(self) -> dict[str, Any]:
+        return self.headings[self.active]
 
 
 class Audio(NamedTuple):

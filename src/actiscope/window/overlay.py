@@ -3,20 +3,29 @@
 from typing import Any
 
 from actiscope.core.keys import KEYS
-from actiscope.window.pen import Box, Pen
+from actiscope.render.pen import Box, Pen
 
-# By role: the shift from a label's point, and how much of it lies to the left.
-_LABELS = {"tile": (0, -8, 0), "row": (-4, 0, 1), "column": (0, -9, 0.5)}
 _GAP, _PADDING, _LINE = 14, 8, 16
-_KEY_LINE, _KEY_WIDTH, _KEYS_WIDTH = 20, 90, 370
+_KEY_LINE, _KEY_WIDTH, _KEYS_WIDTH = 17, 90, 390
 
 
-def draw_labels(pen: Pen, picture: Box, labels: list[tuple[str, float, float, str]]) -> None:
-    for role, x, y, text in labels:
-        dx, dy, align = _LABELS[role]
-        x, y = picture.left + x / pen.ratio + dx, picture.top + y / pen.ratio + dy
-        if picture.holds((x, y)):
-            pen.write(x, y, text, pen.faint, 10, align)
+def draw_titles(
+    pen: Pen,
+    picture: Box,
+    headings: list[dict[str, Any]],
+    panes: list[dict[str, Any] | None],
+    active: int,
+) -> None:
+    for number, (heading, pane) in enumerate(zip(headings, panes, strict=True)):
+        left, top, right, bottom = (side / pen.ratio for side in heading["box"])
+        x, y, width = picture.left + left + _PADDING, picture.top + top, right - left - 2 * _PADDING
+        limits = "   {low:.3g} to {high:.3g}".format(**pane["legend"]) if pane else ""
+        title = pen.shortened(f"{heading['tap']}  {heading['kind']}{limits}", width)
+        pen.write(x, y - 9, title, pen.accent if number == active else pen.ink)
+        if heading["message"]:
+            pen.write(
+                x, y + (bottom - top) / 2, pen.shortened(heading["message"], width), pen.faint
+            )
 
 
 def draw_cursor(pen: Pen, picture: Box, sound: dict[str, Any], seconds: float) -> None:
@@ -28,7 +37,7 @@ def draw_cursor(pen: Pen, picture: Box, sound: dict[str, Any], seconds: float) -
 
 
 def draw_tip(pen: Pen, picture: Box, pointer: tuple[float, float], hover: dict[str, str]) -> None:
-    lines = [each for each in (hover["value"], hover["index"], hover["note"]) if each]
+    lines = [each for each in map(hover.get, ("value", "index", "where", "note")) if each]
     width = max(map(pen.measure, lines)) + 2 * _PADDING
     height = len(lines) * _LINE + _PADDING
     x, y = pointer

@@ -8,9 +8,10 @@ from typing import Any
 
 import PIL.Image
 
+from actiscope.core.names import STILL
+from actiscope.render.pen import Box, Pen
 from actiscope.window import overlay, readings, sidebar
 from actiscope.window.messages import Update
-from actiscope.window.pen import Box, Pen
 
 HEADER = 36
 # What surrounds the picture, in CSS pixels.
@@ -30,6 +31,7 @@ class Page:
         self.notice: str | None = None
         self.shows_keys = False
         self.buttons: dict[str, Box] = {}  # by the key that each stands for
+        self._panes: list[dict[str, Any] | None] = []
         self._frame: PIL.Image.Image | None = None
         self._taken_at = 0.0
         self._arrivals: deque[float] = deque(maxlen=256)
@@ -41,7 +43,8 @@ class Page:
             if not before or before["pass"] != moment["pass"]:
                 self._arrivals.append(perf_counter())
         self.update, self._frame = update, frame or self._frame
-        self.pane = next(iter(json.loads(update.description)), None)
+        self._panes = json.loads(update.description)
+        self.pane = self._panes[update.active] if self._panes else None
         if update.taps is not None:
             self.sidebar.taps = update.taps
 
@@ -57,10 +60,13 @@ class Page:
         pen = Pen(size, ratio, self.background)
         picture = Box(sidebar.WIDTH, HEADER, pen.width, pen.height - readings.HEIGHT)
         update, pane, (age, lamp, rate) = self.update, self.pane, self.clock()
-        if pane is not None and self._frame is not None:
+        if update and any(self._panes) and self._frame is not None:
             pen.image.paste(self._frame, (round(picture.left * ratio), round(picture.top * ratio)))
-            overlay.draw_labels(pen, picture, pane["labels"])
-            if playing is not None and "sound" in pane:
+            for each in filter(None, self._panes):
+                pen.label(picture, each["labels"])
+            if len(self._panes) > 1:
+                overlay.draw_titles(pen, picture, update.headings, self._panes, update.active)
+            if playing is not None and pane and "sound" in pane:
                 overlay.draw_cursor(pen, picture, pane["sound"], playing)
         else:
             message = update.heading["message"] if update else "Starting…"
@@ -74,8 +80,9 @@ class Page:
         )
         if problem := self.notice or (update and update.problem):
             _paragraph(pen, picture, problem, framed=True)
-        if pane and pane.get("hover") and self.pointer and picture.holds(self.pointer):
-            overlay.draw_tip(pen, picture, self.pointer, pane["hover"])
+        hover = next((each["hover"] for each in self._panes if each and each.get("hover")), None)
+        if hover and self.pointer and picture.holds(self.pointer):
+            overlay.draw_tip(pen, picture, self.pointer, hover)
         if self.shows_keys:
             overlay.draw_keys(pen)
         return pen.image
@@ -88,12 +95,14 @@ class Page:
         assert self.update is not None
         pane = self.update.pane
         levels = "{:g} to {:g} dB".format(*pane.decibel_range) if pane.decibels else "linear"
-        return [f"gamma {pane.gamma:g}", levels]
+        levels = "log" if pane.log else levels
+        return [*(["limits locked"] if pane.limits else []), f"gamma {pane.gamma:g}", levels]
 
     def _draw_header(self, pen: Pen, age: str, lamp: str, playing: bool) -> None:
         middle, right, self.buttons = HEADER / 2, pen.width - 12, {}
-        pen.write(right, middle, lamp, pen.faint, align=1)
-        pen.fill(Box(right - 56, middle - 4, right - 48, middle + 4), _LAMPS[lamp], radius=4)
+        if self.update is None or self.update.pane.phase != STILL:
+            pen.write(right, middle, lamp, pen.faint, align=1)
+            pen.fill(Box(right - 56, middle - 4, right - 48, middle + 4), _LAMPS[lamp], radius=4)
         right -= 66
         if self.update is None or not (heading := self.update.heading)["tap"]:
             return

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from actiscope.window.pen import Box, Pen
+from actiscope.render.pen import Box, Pen
 
 HEIGHT = 84
 _INDENT, _BAR_WIDTH, _BARS_HEIGHT, _LINE = 12, 220, 26, 20

@@ -2,7 +2,7 @@
 
 import math
 
-from actiscope.window.pen import Box, Pen
+from actiscope.render.pen import Box, Pen
 
 WIDTH = 220
 _TOP, _ROW, _BOTTOM, _INDENT = 36, 22, 28, 12

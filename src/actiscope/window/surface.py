@@ -15,6 +15,7 @@ _NAMED_KEYS = {
     glfw.KEY_UP: "ArrowUp",
     glfw.KEY_DOWN: "ArrowDown",
     glfw.KEY_ESCAPE: "Escape",
+    glfw.KEY_BACKSPACE: "Backspace",
 }
 _SCREEN_SHARE = 0.95
 
@@ -66,9 +67,10 @@ class Surface:
     def tell(self, listener: Listener) -> None:
         window = self._window
 
-        def on_key(_window: object, key: int, _code: int, action: int, _held: int) -> None:
-            if action != glfw.RELEASE and key in _NAMED_KEYS:
-                listener.key(_NAMED_KEYS[key])
+        def on_key(_window: object, key: int, _code: int, action: int, held: int) -> None:
+            if action != glfw.RELEASE and (name := _NAMED_KEYS.get(key)):
+                is_shifted = held & glfw.MOD_SHIFT and name.startswith("Arrow")
+                listener.key(f"Shift+{name}" if is_shifted else name)
 
         def on_button(_window: object, button: int, action: int, _held: int) -> None:
             if button == glfw.MOUSE_BUTTON_LEFT:

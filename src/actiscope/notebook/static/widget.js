@@ -1,6 +1,16 @@
 // src/dom.ts
+var SVG = "http://www.w3.org/2000/svg";
 function add(parent, name, text = "") {
-  const child = document.createElement("div");
+  return addElement(parent, "div", name, text);
+}
+function addShape(parent, tag, attributes) {
+  const shape = document.createElementNS(SVG, tag);
+  for (const [name, value] of Object.entries(attributes)) shape.setAttribute(name, value);
+  parent.append(shape);
+  return shape;
+}
+function addElement(parent, tag, name, text = "") {
+  const child = document.createElement(tag);
   child.className = `actiscope-${name}`;
   child.textContent = text;
   parent.append(child);
@@ -18,16 +28,17 @@ function whenChanged(rebuild) {
   };
 }
 function addButton(parent, name, text, onClick) {
-  const button = document.createElement("button");
-  button.className = `actiscope-${name}`;
-  button.textContent = text;
+  const button = addElement(parent, "button", name, text);
   button.addEventListener("click", onClick);
-  parent.append(button);
   return button;
 }
 
 // src/format.ts
 var COUNT = new Intl.NumberFormat("en-US");
+var KINDS = { grad: "gradient", weight: "weights" };
+function kindName(kind) {
+  return KINDS[kind] ?? kind;
+}
 function count(value) {
   return COUNT.format(value);
 }
@@ -53,6 +64,143 @@ function age(seconds) {
   return `${Math.round(seconds / 3600)} h ago`;
 }
 
+// src/slider.ts
+var SETTLING_MS = 600;
+var Slider = class {
+  input;
+  movedAt = Number.NEGATIVE_INFINITY;
+  constructor(parent, label, move) {
+    this.input = addElement(parent, "input", "slider");
+    this.input.type = "range";
+    this.input.ariaLabel = label;
+    this.input.addEventListener("input", () => {
+      this.movedAt = performance.now();
+      move(this.input.valueAsNumber);
+    });
+  }
+  show(at, last) {
+    if (this.input.max !== String(last)) this.input.max = String(last);
+    const isSettled = performance.now() > this.movedAt + SETTLING_MS;
+    if (isSettled && this.input.valueAsNumber !== at) this.input.valueAsNumber = at;
+  }
+};
+
+// src/axes.ts
+var ROLES = ["rows", "columns", "tiles", "slider", "mean", "max", "abs-max", "std"];
+var Axes = class {
+  /** For other buttons. */
+  bar;
+  guessed;
+  toggle;
+  editor;
+  dims;
+  pattern;
+  complaint;
+  showNames;
+  openFor;
+  chips = [];
+  constructor(parent, send) {
+    this.bar = add(parent, "axes");
+    const list = add(this.bar, "chips");
+    this.guessed = add(this.bar, "guessed", "names guessed");
+    this.toggle = addButton(this.bar, "edit", "Edit axes", () => this.open(!this.isOpen));
+    this.editor = add(parent, "editor");
+    this.dims = new Field(
+      this.editor,
+      "Names",
+      (text) => send({ type: "type", field: "dims", text })
+    );
+    this.pattern = new Field(
+      this.editor,
+      "Pattern",
+      (text) => send({ type: "type", field: "pattern", text })
+    );
+    this.pattern.input.placeholder = "b (h w) c -> b c h w, h=14";
+    this.complaint = add(this.editor, "complaint");
+    this.complaint.role = "alert";
+    this.open(false);
+    this.showNames = whenChanged((names) => {
+      list.replaceChildren();
+      this.chips = names.map((name) => new Chip(list, name, send));
+    });
+    this.openFor = whenChanged((text) => text && this.open(true));
+  }
+  show({ update, pane }) {
+    if (pane) this.showNames(pane.axes.map((axis) => axis.name));
+    for (const [position, chip] of this.chips.entries()) chip.show(pane?.axes[position]);
+    const hasNames = pane?.axes.some((axis) => !/^axis\d/.test(axis.name));
+    this.guessed.hidden = !(hasNames && update.guessed && !update.pattern);
+    const [field, complaint] = update.complaint ?? [null, ""];
+    this.dims.input.placeholder = update.guessed ? update.dims : "";
+    this.dims.show(update.guessed ? "" : update.dims, field === "dims");
+    this.pattern.show(update.pattern, field === "pattern");
+    write(this.complaint, complaint);
+    this.openFor(update.pattern + complaint);
+  }
+  get isOpen() {
+    return !this.editor.hidden;
+  }
+  open(open) {
+    this.editor.hidden = !open;
+    this.toggle.ariaExpanded = String(open);
+  }
+};
+var Chip = class {
+  root;
+  length;
+  slider;
+  at;
+  showRole;
+  isSample = false;
+  constructor(parent, name, send) {
+    this.root = add(parent, "chip");
+    add(this.root, "axis", name);
+    this.length = add(this.root, "caption");
+    const select = addElement(this.root, "select", "role");
+    select.ariaLabel = `${name} axis`;
+    select.addEventListener("change", () => send({ type: "role", axis: name, role: select.value }));
+    this.slider = new Slider(
+      this.root,
+      `${name} index`,
+      (at) => send({ type: "slide", axis: name, isSample: this.isSample, at })
+    );
+    this.at = add(this.root, "at");
+    this.showRole = whenChanged((role) => {
+      const roles = /* @__PURE__ */ new Set([...ROLES, role]);
+      select.replaceChildren(...[...roles].map((each) => new Option(each, each)));
+      select.value = role;
+    });
+  }
+  show(axis) {
+    this.root.style.visibility = axis ? "" : "hidden";
+    if (!axis) return;
+    this.isSample = axis.isSample;
+    write(this.length, count(axis.length));
+    this.showRole(axis.role);
+    const slides = axis.role === "slider" && axis.length > 1;
+    this.slider.input.hidden = this.at.hidden = !slides;
+    this.slider.show(axis.at, axis.length - 1);
+    write(this.at, String(axis.at));
+  }
+};
+var Field = class {
+  input;
+  showText;
+  constructor(parent, name, enter) {
+    const label = addElement(parent, "label", "field", name);
+    this.input = addElement(label, "input", "typed");
+    this.input.spellcheck = false;
+    this.input.addEventListener("change", () => enter(this.input.value));
+    this.showText = whenChanged((text) => {
+      this.input.value = text;
+    });
+  }
+  show(text, wrong) {
+    this.showText(text);
+    this.input.ariaInvalid = String(wrong);
+  }
+};
+
 // src/figures.ts
 var FIGURES = {
   shape: (pane) => pane.shape.join(" × ") || "scalar",
@@ -64,7 +212,7 @@ var FIGURES = {
   max: (pane) => figure(pane.max),
   mean: (pane) => figure(pane.mean),
   std: (pane) => figure(pane.std),
-  zeros: (pane) => percent(pane.zeros / pane.shape.reduce((a, b) => a * b, 1))
+  zeros: (pane) => percent(pane.zeros / pane.counted)
 };
 var Figures = class {
   cells = /* @__PURE__ */ new Map();
@@ -115,15 +263,16 @@ var Footer = class {
         add(marks, "mark", text).style.setProperty("--mark", colour);
     });
   }
-  show({ update, pane }) {
-    const pass = update.panes[0]?.moment?.pass;
+  show({ update, heading, pane }) {
+    const pass = heading?.moment?.pass;
     if (pass !== this.lastPass) this.arrivals.push(performance.now());
     this.lastPass = pass;
+    this.rate.hidden = Boolean(pane) && pass === void 0;
     this.showMarks(pane?.legend.marks ?? []);
     const notes = [
       pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
       ...pane?.notes ?? [],
-      update.panes[0]?.waveform === "too large" && "too little was kept for a spectrogram",
+      heading?.waveform === "too large" && "too little was kept for a spectrogram",
       pane && update.squeezed && "coarser to suit the connection"
     ];
     write(this.notes, notes.filter(Boolean).join(" · "));
@@ -220,7 +369,6 @@ var FrameBuffer = class {
 };
 
 // src/header.ts
-var KINDS = { grad: "gradient", weight: "weights" };
 var LIVE_SECONDS = 2;
 var Header = class {
   constructor(parent, actions) {
@@ -251,10 +399,10 @@ var Header = class {
   waveform;
   popOut;
   show(frame, closed, playing) {
-    const heading = frame?.update.panes[0];
+    const heading = frame?.heading;
     const moment = heading?.moment;
     write(this.tap, heading?.tap ?? "");
-    const kind = heading?.tap ? KINDS[heading.kind] ?? heading.kind : "";
+    const kind = heading?.tap ? kindName(heading.kind) : "";
     write(this.subject, `${kind} ${frame?.pane?.slice ?? ""}`.trim());
     const waveform = closed ? null : heading?.waveform;
     this.play.hidden = waveform !== "spectrogram";
@@ -269,6 +417,7 @@ var Header = class {
     write(this.age, seconds === null ? "" : age(seconds));
     const moving = seconds !== null && seconds < LIVE_SECONDS ? "live" : "waiting";
     const state = closed ? "closed" : frame?.update.frozen ? "frozen" : moving;
+    this.lamp.hidden = !closed && Boolean(frame?.pane) && !moment;
     write(this.lamp, state);
     this.lamp.dataset.state = state;
   }
@@ -286,46 +435,113 @@ function addKeyList(parent) {
 }
 
 // src/legend.ts
-var SVG = "http://www.w3.org/2000/svg";
+var KEY_STEP = 0.05;
+var KEYS2 = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+var NARROWEST = 0.01;
 var Legend = class {
-  root;
-  chart = document.createElementNS(SVG, "svg");
-  bars = document.createElementNS(SVG, "path");
-  low;
-  basis;
-  high;
-  showGradient;
-  constructor(parent) {
+  constructor(parent, send) {
+    this.send = send;
     this.root = add(parent, "legend");
-    this.root.title = "Bar heights are the square roots of the counts; the ends hold what is clipped";
-    this.chart.setAttribute("preserveAspectRatio", "none");
-    this.chart.append(this.bars);
-    this.root.append(this.chart);
-    const bar = add(this.root, "bar");
-    const limits = add(this.root, "limits");
+    const axis = add(this.root, "axis-box");
+    axis.title = "Bar heights are the square roots of the counts; the ends hold what is clipped";
+    this.chart = addShape(axis, "svg", { preserveAspectRatio: "none" });
+    this.bars = addShape(this.chart, "path", {});
+    const bar = add(axis, "bar");
+    this.handles = [0, 1].map((end) => this.addHandle(axis, end));
+    const limits = add(axis, "limits");
     this.low = add(limits, "low");
     this.basis = add(limits, "basis");
     this.high = add(limits, "high");
+    this.lock = addButton(this.root, "lock", "Lock", () => send({ type: "key", key: "l" }));
+    this.lock.title = "Hold the colour limits, so that drift shows";
     this.showGradient = whenChanged((stops) => {
       bar.style.background = `linear-gradient(to right, ${stops.join()})`;
     });
-    this.show(void 0);
+    this.show(void 0, false);
   }
-  show(legend) {
+  send;
+  root;
+  chart;
+  bars;
+  handles;
+  low;
+  basis;
+  high;
+  lock;
+  showGradient;
+  legend;
+  /** The axis stands still under a drag, though the picture follows it. */
+  dragged;
+  show(legend, locked) {
     this.root.style.visibility = legend ? "" : "hidden";
+    this.legend = legend;
     if (!legend) return;
+    for (const [end, label] of [this.low, this.high].entries()) {
+      const limit = end ? legend.high : legend.low;
+      write(label, `${figure(limit)} ${legend.unit}`.trim());
+      this.handles[end]?.setAttribute("aria-valuenow", String(limit));
+    }
+    this.lock.ariaPressed = String(locked);
+    this.lock.style.visibility = legend.unit ? "hidden" : "";
+    if (!this.dragged) this.draw(legend);
+  }
+  draw(legend) {
     const most = Math.max(...legend.counts, 1);
     const heights = legend.counts.map((n) => n ? Math.max(Math.sqrt(n / most), 0.04) : 0);
     const outline = heights.map((height) => `V${(1 - height).toFixed(3)}h1`).join("");
     this.chart.setAttribute("viewBox", `0 0 ${heights.length} 1`);
     this.bars.setAttribute("d", `M0 1${outline}V1z`);
-    this.showGradient(legend.gradient);
-    write(this.low, `${figure(legend.low)} ${legend.unit}`.trim());
-    write(this.high, `${figure(legend.high)} ${legend.unit}`.trim());
+    const width = 100 / legend.gradient.length;
+    const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
+    this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
     write(this.basis, from ? `estimate, n = ${count(from)}` : "");
   }
+  addHandle(axis, end) {
+    const handle = add(axis, "handle");
+    Object.assign(handle, { role: "slider", tabIndex: 0, title: "Drag to set this limit" });
+    handle.ariaLabel = end ? "Upper colour limit" : "Lower colour limit";
+    handle.style.left = `${100 * end}%`;
+    handle.addEventListener("keydown", (event) => {
+      const direction = KEYS2[event.key];
+      if (!direction || !this.legend) return;
+      event.preventDefault();
+      this.move(this.legend, end, end + direction * KEY_STEP);
+    });
+    handle.addEventListener("pointerdown", (event) => {
+      this.dragged = this.legend;
+      handle.setPointerCapture(event.pointerId);
+    });
+    handle.addEventListener("pointermove", (event) => {
+      if (!this.dragged) return;
+      const { left, width } = axis.getBoundingClientRect();
+      const share = this.move(this.dragged, end, (event.clientX - left) / width);
+      handle.style.left = `${100 * Math.min(Math.max(share, 0), 1)}%`;
+    });
+    handle.addEventListener("lostpointercapture", () => {
+      this.dragged = void 0;
+      handle.style.left = `${100 * end}%`;
+      if (this.legend) this.draw(this.legend);
+    });
+    return handle;
+  }
+  /** Past its end of the bar, a handle widens the range. Returns the share that it went to. */
+  move(legend, end, wanted) {
+    const other = legend.diverging ? 0.5 : 1 - end;
+    const share = end ? Math.max(wanted, other + NARROWEST) : Math.min(wanted, other - NARROWEST);
+    const limit = Number(valueAt(legend, share).toPrecision(6));
+    const opposite = legend.diverging ? -limit : end ? legend.low : legend.high;
+    this.send({ type: "limits", low: end ? opposite : limit, high: end ? limit : opposite });
+    return share;
+  }
 };
+function valueAt({ low, high, diverging, logRange }, share) {
+  let position = diverging ? 2 * share - 1 : share;
+  if (logRange) {
+    position = Math.sign(position) * Math.expm1(Math.abs(position) * Math.log1p(logRange)) / logRange;
+  }
+  return diverging ? position * high : low + position * (high - low);
+}
 
 // src/link.ts
 var DRIFT = 1e-3;
@@ -371,14 +587,24 @@ var Link = class {
       this.listener.rollCall(message.index);
     } else if (message.type === "audio") {
       if (message.view === this.name && buffers[0]) this.listener.audio(message, buffers[0]);
+    } else if (message.type === "file") {
+      if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
     } else if (message.type === "notice") {
       if (message.view === this.name) this.listener.notice(message.text);
     } else if (message.view === this.name || message.view === "*") {
       const text = new TextDecoder().decode(buffers.at(-1));
-      const pane = JSON.parse(text)[0] ?? null;
+      const panes = JSON.parse(text);
+      const [heading, pane] = [message.panes[message.active], panes[message.active] ?? null];
       const delay = this.delayOf(message);
-      const age2 = (message.panes[0]?.moment?.age ?? 0) + delay;
-      const frame = { update: message, pane, delay, takenAt: performance.now() - 1e3 * age2 };
+      const age2 = (heading?.moment?.age ?? 0) + delay;
+      const frame = {
+        update: message,
+        heading,
+        pane,
+        panes,
+        delay,
+        takenAt: performance.now() - 1e3 * age2
+      };
       this.listener.frame(frame, message.type === "framebufferdata" ? buffers[0] : void 0);
     }
   };
@@ -391,6 +617,101 @@ var Link = class {
   }
 };
 
+// src/panes.ts
+var Panes = class {
+  constructor(parent, send) {
+    this.send = send;
+    this.root = add(parent, "panes");
+  }
+  send;
+  root;
+  panes = [];
+  show({ update, panes }) {
+    while (this.panes.length > update.panes.length) this.panes.pop()?.root.remove();
+    while (this.panes.length < update.panes.length) {
+      const key = String(this.panes.length + 1);
+      this.panes.push(new Pane(this.root, () => this.send({ type: "key", key })));
+    }
+    const passes = new Set(update.panes.map((heading) => heading.moment?.pass));
+    this.root.classList.toggle("actiscope-several", update.panes.length > 1);
+    for (const [position, heading] of update.panes.entries()) {
+      const pane = this.panes[position];
+      pane?.place(heading.box, update.size, position === update.active);
+      pane?.show(heading, panes[position] ?? null, passes.size > 1);
+    }
+  }
+};
+var Pane = class {
+  root;
+  title;
+  name;
+  detail;
+  reason;
+  showTokens;
+  constructor(parent, activate) {
+    this.root = add(parent, "pane");
+    this.title = addButton(this.root, "title", "", activate);
+    this.name = addElement(this.title, "b", "title-name");
+    this.detail = addElement(this.title, "span", "caption");
+    this.reason = add(this.root, "reason");
+    const text = add(this.root, "text");
+    text.tabIndex = 0;
+    this.showTokens = whenChanged((tokens) => {
+      text.hidden = !tokens;
+      text.replaceChildren();
+      for (const [index, word, value, colour, ink] of tokens ?? []) {
+        const shown = word.replaceAll("\n", "\\n").replaceAll("	", "\\t");
+        const token = addElement(text, "span", "token", shown);
+        token.title = `${value} at ${index}`;
+        token.style.background = colour;
+        token.style.color = ink === "dark" ? "#000" : "#fff";
+        if (word.includes("\n")) addElement(text, "br", "break");
+      }
+    });
+  }
+  place(box, [width, height], active) {
+    const [left, top, right, bottom] = box;
+    const shares = [top / height, 1 - right / width, 1 - bottom / height, left / width];
+    this.root.style.inset = shares.map((share) => `${100 * share}%`).join(" ");
+    this.title.ariaPressed = String(active);
+  }
+  show(heading, pane, isApart) {
+    const { moment } = heading;
+    const time = moment?.step == null ? "" : `step ${count(moment.step)}, `;
+    const details = [
+      kindName(heading.kind),
+      pane?.notes.find((note) => note.startsWith("minus ")),
+      pane && `${figure(pane.legend.low)} to ${figure(pane.legend.high)} ${pane.legend.unit}`,
+      isApart && moment && `${time}pass ${count(moment.pass)}`
+    ];
+    write(this.name, heading.tap ?? "");
+    write(this.detail, details.filter(Boolean).join(" · "));
+    write(this.reason, heading.message ?? "");
+    this.showTokens(pane?.text ?? null);
+  }
+};
+
+// src/profiles.ts
+function addProfile(parent, { name, lows, highs, at }) {
+  const finite = [...lows, ...highs].filter((value) => value !== null);
+  const [least, most] = [Math.min(...finite), Math.max(...finite)];
+  const range = finite.length ? `${figure(least)} to ${figure(most)}` : "not finite";
+  add(parent, "note", `along ${name}: ${range}`);
+  const chart = addShape(parent, "svg", { viewBox: `0 0 ${lows.length} 1` });
+  chart.setAttribute("preserveAspectRatio", "none");
+  const height = (value) => most > least ? (most - value) / (most - least) : 0.5;
+  let [line, broken, isJoined] = ["", "", false];
+  for (const [position, low] of lows.entries()) {
+    const [x, high] = [position + 0.5, highs[position] ?? null];
+    if (low === null || high === null) broken += `M${x} 0V1`;
+    else line += `${isJoined ? "L" : "M"}${x} ${height(low)}V${height(high)}`;
+    isJoined = low !== null && high !== null;
+  }
+  addShape(chart, "path", { class: "actiscope-here", d: `M${at * lows.length} 0V1` });
+  addShape(chart, "path", { class: "actiscope-broken", d: broken });
+  addShape(chart, "path", { d: line });
+}
+
 // src/overlay.ts
 var GAP = 14;
 var Overlay = class {
@@ -399,18 +720,28 @@ var Overlay = class {
   tip;
   value;
   index;
+  where;
   note;
+  showProfiles;
+  panes;
   showLabels;
   pointer = null;
   hovering = false;
-  constructor(parent) {
+  constructor(parent, send) {
     this.root = add(parent, "overlay");
     const labels = add(this.root, "labels");
+    this.panes = new Panes(this.root, send);
     this.message = add(this.root, "message");
     this.tip = add(this.root, "tip");
     this.value = add(this.tip, "value");
     this.index = add(this.tip, "index");
+    this.where = add(this.tip, "where");
     this.note = add(this.tip, "note");
+    const profiles = add(this.tip, "profiles");
+    this.showProfiles = whenChanged((list) => {
+      profiles.replaceChildren();
+      for (const profile of list) addProfile(profiles, profile);
+    });
     this.tip.hidden = true;
     this.showLabels = whenChanged(([list, [width, height]]) => {
       labels.replaceChildren();
@@ -425,14 +756,19 @@ var Overlay = class {
     write(this.message, message);
     this.message.hidden = !message;
   }
-  show({ update, pane }) {
-    this.say(update.panes[0]?.message ?? "");
-    this.showLabels([pane?.labels ?? [], update.size]);
-    this.hovering = Boolean(pane?.hover);
-    if (pane?.hover) {
-      write(this.value, pane.hover.value);
-      write(this.index, pane.hover.index);
-      write(this.note, pane.hover.note);
+  show(frame) {
+    const { update, heading, panes } = frame;
+    this.say(update.panes.length === 1 && heading?.message || "");
+    this.panes.show(frame);
+    this.showLabels([panes.flatMap((pane) => pane?.labels ?? []), update.size]);
+    const hover = panes.find((pane) => pane?.hover)?.hover;
+    this.hovering = Boolean(hover);
+    if (hover) {
+      write(this.value, hover.value);
+      write(this.index, hover.index);
+      write(this.where, hover.where ?? "");
+      write(this.note, hover.note);
+      this.showProfiles(hover.profiles ?? []);
     }
     this.point(this.pointer);
   }
@@ -443,7 +779,7 @@ var Overlay = class {
     const [x, y] = at;
     const shift = (flip) => flip ? `calc(-100% - ${GAP}px)` : `${GAP}px`;
     const across = shift(x > this.root.clientWidth / 2);
-    const down = shift(y > this.root.clientHeight - 80);
+    const down = shift(y > this.root.clientHeight / 2);
     this.tip.style.transform = `translate(${x}px, ${y}px) translate(${across}, ${down})`;
   }
 };
@@ -503,8 +839,8 @@ var Player = class {
   show(frame) {
     this.frame = frame;
     if (!this.playing) return;
-    const { frozen, panes } = frame.update;
-    const { tap, kind, moment } = panes[0] ?? {};
+    const { frozen } = frame.update;
+    const { tap, kind, moment } = frame.heading ?? {};
     const shown = JSON.stringify([tap, kind, moment?.pass, frame.pane?.slice]);
     if (frozen) this.heard ??= shown;
     if (!frame.pane?.sound || this.heard && (!frozen || shown !== this.heard)) this.stop();
@@ -532,6 +868,23 @@ var Player = class {
     requestAnimationFrame(() => this.follow(context, began));
   }
 };
+
+// src/pointer.ts
+var DOUBLE_CLICK_MS = 280;
+var SLOP = 4;
+function sendClicks(image, send) {
+  let from = [0, 0];
+  let waiting;
+  image.addEventListener("pointerdown", (event) => {
+    clearTimeout(waiting);
+    from = [event.offsetX, event.offsetY];
+  });
+  image.addEventListener("click", ({ offsetX: x, offsetY: y, detail }) => {
+    if (detail < 2 && Math.hypot(x - from[0], y - from[1]) < SLOP) {
+      waiting = window.setTimeout(() => send({ type: "click", x, y }), DOUBLE_CLICK_MS);
+    }
+  });
+}
 
 // src/popup.ts
 var FEATURES = "popup,width=1180,height=700";
@@ -586,6 +939,75 @@ var Sidebar = class {
   }
 };
 
+// src/timeline.ts
+var Timeline = class {
+  root;
+  slider;
+  text;
+  constructor(parent, send) {
+    this.root = add(parent, "timeline");
+    add(this.root, "caption", "Time");
+    this.slider = new Slider(this.root, "Time", (at) => send({ type: "rewind", at }));
+    this.text = add(this.root, "when");
+    this.root.hidden = true;
+  }
+  show([stops, at, text]) {
+    this.root.hidden = !stops;
+    this.slider.show(at, stops);
+    this.slider.input.ariaValueText = text;
+    write(this.text, text);
+  }
+};
+
+// src/tools.ts
+var MOST_PANES = 4;
+var COPIED_MS = 1500;
+var Tools = class {
+  constructor(parent, send, tell) {
+    this.tell = tell;
+    const root = add(parent, "tools");
+    this.pin = addButton(root, "pin", "Pin", () => send({ type: "key", key: "n" }));
+    this.pin.title = "Keep this picture, and go on in a pane beside it";
+    this.unpin = addButton(root, "unpin", "Close pane", () => send({ type: "key", key: "u" }));
+    this.unpin.hidden = true;
+    addButton(root, "save", "Save PNG", () => send({ type: "save" }));
+    this.copy = addButton(root, "copy", "Copy code", () => this.copyCode());
+  }
+  tell;
+  pin;
+  unpin;
+  copy;
+  frame = null;
+  show(frame) {
+    this.frame = frame;
+    this.pin.hidden = frame.update.panes.length >= MOST_PANES;
+    this.unpin.hidden = frame.update.panes.length < 2;
+    const code = frame.pane?.python ?? "";
+    if (this.copy.title !== code) this.copy.title = code;
+  }
+  download(png) {
+    const heading = this.frame?.heading;
+    const moment = heading?.moment ? `pass ${heading.moment.pass}` : "";
+    const link = document.createElement("a");
+    const bytes = new Uint8Array(png.buffer, png.byteOffset, png.byteLength).slice();
+    link.href = URL.createObjectURL(new Blob([bytes], { type: "image/png" }));
+    link.download = `${[heading?.tap, heading?.kind, moment].filter(Boolean).join(" ")}.png`;
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 6e4);
+  }
+  async copyCode() {
+    const code = this.frame?.pane?.python;
+    if (!code) return;
+    try {
+      await navigator.clipboard.writeText(code);
+      write(this.copy, "Copied");
+      setTimeout(() => write(this.copy, "Copy code"), COPIED_MS);
+    } catch {
+      this.tell(code);
+    }
+  }
+};
+
 // src/wheel.ts
 var PIXELS_PER_DOUBLING = 240;
 var PIXELS_PER_UNIT = [1, 16, 400];
@@ -625,31 +1047,35 @@ var View = class {
     const sidebar = alone ? new Sidebar(this.root, (tap) => send({ type: "select", tap })) : null;
     this.link = new Link(model, {
       frame: (frame, image) => {
-        sidebar?.show(frame.update.taps, frame.update.panes[0]?.tap ?? null);
+        sidebar?.show(frame.update.taps, frame.heading?.tap ?? null);
         this.frames.show(frame, image);
       },
       rollCall: (index) => this.describeScreen(index),
       audio: (audio, data) => this.player.start(audio, data),
-      notice: (text) => this.footer.tell(text)
+      notice: (text) => this.footer.tell(text),
+      file: (png) => this.tools.download(png)
     });
     this.header = new Header(this.root, {
       press: (key) => this.press(key),
       ...alone ? {} : { popOut: (inBrowser) => this.popOut(inBrowser) }
     });
+    this.axes = new Axes(this.root, send);
+    this.tools = new Tools(this.axes.bar, send, (text) => this.footer.tell(text));
+    this.timeline = new Timeline(this.root, send);
     this.frames = new FrameBuffer(
       add(this.root, "picture"),
       { get: (name) => alone && name === "css_height" ? "100%" : model.get(name) },
       (event) => this.handle(event),
       (frame) => this.show(frame)
     );
-    this.overlay = new Overlay(this.frames.wrapper);
+    this.overlay = new Overlay(this.frames.wrapper, send);
     this.keyList = addKeyList(this.overlay.root);
     this.player = new Player(this.overlay.root, send, (problem) => {
       this.footer.tell(problem ?? "");
       this.showHeader();
     });
     const readings = add(this.root, "readings");
-    this.legend = new Legend(readings);
+    this.legend = new Legend(readings, send);
     this.figures = new Figures(readings);
     this.footer = new Footer(this.root);
     this.overlay.say("Waiting for the kernel…");
@@ -661,6 +1087,9 @@ var View = class {
   root;
   link;
   header;
+  axes;
+  tools;
+  timeline;
   frames;
   overlay;
   legend;
@@ -684,11 +1113,21 @@ var View = class {
     const describe = () => this.describeScreen();
     document.addEventListener("visibilitychange", describe, { signal });
     window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
+    const { wrapper } = this.frames;
+    Object.assign(wrapper, { tabIndex: 0, role: "application" });
+    wrapper.ariaLabel = "Picture. Press ? for its keys";
+    this.root.dataset.lmSuppressShortcuts = "true";
     const onKey = (event) => {
-      if (event.target === document.body && !(event.ctrlKey || event.metaKey))
-        this.press(event.key);
+      const isOurs = wrapper.contains(event.target) || event.target === document.body;
+      const isOwn = event.target instanceof HTMLButtonElement || event.key === "Tab";
+      if (!isOurs || isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (event.target === wrapper) event.preventDefault();
+      this.press(event.key, event.shiftKey);
     };
-    if (this.alone) document.addEventListener("keydown", onKey, { signal });
+    (this.alone ? document.documentElement : wrapper).addEventListener("keydown", onKey, {
+      signal
+    });
+    sendClicks(this.frames.image, (request) => this.link.send(request));
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
     const handle = new MutationObserver(() => {
@@ -709,7 +1148,10 @@ var View = class {
     this.player.show(frame);
     this.showHeader();
     this.overlay.show(frame);
-    this.legend.show(frame.pane?.legend);
+    this.axes.show(frame);
+    this.tools.show(frame);
+    this.timeline.show(frame.update.timeline);
+    this.legend.show(frame.pane?.legend, frame.update.locked);
     this.figures.show(frame.pane);
     this.footer.show(frame);
   }
@@ -720,6 +1162,7 @@ var View = class {
     const closed = this.model.get("closed");
     this.showHeader();
     this.footer.tick();
+    this.root.classList.toggle("actiscope-closed", Boolean(closed));
     this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);
     else if (closed) this.overlay.say(closed);
@@ -747,12 +1190,13 @@ var View = class {
       this.footer.tell("The browser blocked the window. Allow pop-ups for this page.");
     }
   }
-  press(key) {
+  press(key, shift = false) {
     if (key === "?" || key === "Escape" && !this.keyList.hidden) {
       this.keyList.hidden = !this.keyList.hidden;
     } else if (key === "Escape" && this.alone) window.close();
     else if (key.toLowerCase() === "p") this.player.toggle();
-    else this.link.send({ type: "key", key });
+    else
+      this.link.send({ type: "key", key: shift && key.startsWith("Arrow") ? `Shift+${key}` : key });
   }
   handle(event) {
     switch (event.type) {
@@ -778,7 +1222,8 @@ var View = class {
         this.link.send({ type: "fit" });
         break;
       case "key_down":
-        if (event.modifiers.every((key) => key === "Shift")) this.press(event.key);
+        if (event.modifiers.every((key) => key === "Shift"))
+          this.press(event.key, event.modifiers.length > 0);
         break;
     }
   }

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 from importlib import util
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from PIL import ImageDraw, ImageFont
 Colour = tuple[int, int, int] | str
 
 _LONGEST_TEXT = 300
+# By role: the shift from a label's point, and how much of it lies to the left.
+_LABELS = {"tile": (0, -8, 0), "row": (-4, 0, 1), "column": (0, -9, 0.5)}
+_INKS = {"light": (255, 255, 255), "dark": (0, 0, 0)}
 
 
 class Box(NamedTuple):
@@ -65,6 +69,22 @@ class Pen:
         )
         self.image.paste(colour, (left, top), mask)
         return (left + mask.width) / self.ratio
+
+    def label(self, picture: Box, labels: Iterable[tuple[str, float, float, str]]) -> None:
+        """As core/labels.py places them, in the picture's device pixels."""
+        for role, x, y, text in labels:
+            dx, dy, align = _LABELS.get(role, (0, 0, 0.5))
+            x, y = picture.left + x / self.ratio + dx, picture.top + y / self.ratio + dy
+            if not picture.holds((x, y)):
+                continue
+            if role == "foot":
+                mask = _lettering(text, round(10 * self.ratio)).rotate(90, expand=True)
+                corner = round(x * self.ratio - mask.width / 2), round((y + 4) * self.ratio)
+                self.image.paste(self.faint, corner, mask)
+            elif role == "large":
+                self.write(x, y, text, self.ink, 28, align)
+            else:
+                self.write(x, y, text, _INKS.get(role, self.faint), 10, align)
 
     def shortened(self, text: str, width: float, size: int = 12) -> str:
         """The end of a layer's name says the most."""

@@ -1,0 +1,129 @@
+/** The tensor's axes: what each is called, where it goes, and a pattern that lays them out. */
+
+import { add, addButton, addElement, whenChanged, write } from "./dom";
+import { count } from "./format";
+import type { Axis, Frame, Request } from "./protocol";
+import { Slider } from "./slider";
+
+const ROLES = ["rows", "columns", "tiles", "slider", "mean", "max", "abs-max", "std"];
+
+type Send = (request: Request) => void;
+
+export class Axes {
+  /** For other buttons. */
+  readonly bar: HTMLElement;
+  private readonly guessed: HTMLElement;
+  private readonly toggle: HTMLElement;
+  private readonly editor: HTMLElement;
+  private readonly dims: Field;
+  private readonly pattern: Field;
+  private readonly complaint: HTMLElement;
+  private readonly showNames: (names: string[]) => void;
+  private readonly openFor: (text: string) => void;
+  private chips: Chip[] = [];
+
+  constructor(parent: HTMLElement, send: Send) {
+    this.bar = add(parent, "axes");
+    const list = add(this.bar, "chips");
+    this.guessed = add(this.bar, "guessed", "names guessed");
+    this.toggle = addButton(this.bar, "edit", "Edit axes", () => this.open(!this.isOpen));
+    this.editor = add(parent, "editor");
+    this.dims = new Field(this.editor, "Names", (text) =>
+      send({ type: "type", field: "dims", text }),
+    );
+    this.pattern = new Field(this.editor, "Pattern", (text) =>
+      send({ type: "type", field: "pattern", text }),
+    );
+    this.pattern.input.placeholder = "b (h w) c -> b c h w, h=14";
+    this.complaint = add(this.editor, "complaint");
+    this.complaint.role = "alert";
+    this.open(false);
+    this.showNames = whenChanged((names) => {
+      list.replaceChildren();
+      this.chips = names.map((name) => new Chip(list, name, send));
+    });
+    this.openFor = whenChanged((text) => text && this.open(true));
+  }
+
+  show({ update, pane }: Frame): void {
+    if (pane) this.showNames(pane.axes.map((axis) => axis.name));
+    for (const [position, chip] of this.chips.entries()) chip.show(pane?.axes[position]);
+    const hasNames = pane?.axes.some((axis) => !/^axis\d/.test(axis.name));
+    this.guessed.hidden = !(hasNames && update.guessed && !update.pattern);
+    const [field, complaint] = update.complaint ?? [null, ""];
+    this.dims.input.placeholder = update.guessed ? update.dims : "";
+    this.dims.show(update.guessed ? "" : update.dims, field === "dims");
+    this.pattern.show(update.pattern, field === "pattern");
+    write(this.complaint, complaint);
+    this.openFor(update.pattern + complaint);
+  }
+
+  private get isOpen(): boolean {
+    return !this.editor.hidden;
+  }
+
+  private open(open: boolean): void {
+    this.editor.hidden = !open;
+    this.toggle.ariaExpanded = String(open);
+  }
+}
+
+class Chip {
+  private readonly root: HTMLElement;
+  private readonly length: HTMLElement;
+  private readonly slider: Slider;
+  private readonly at: HTMLElement;
+  private readonly showRole: (role: string) => void;
+  private isSample = false;
+
+  constructor(parent: HTMLElement, name: string, send: Send) {
+    this.root = add(parent, "chip");
+    add(this.root, "axis", name);
+    this.length = add(this.root, "caption");
+    const select = addElement(this.root, "select", "role");
+    select.ariaLabel = `${name} axis`;
+    select.addEventListener("change", () => send({ type: "role", axis: name, role: select.value }));
+    this.slider = new Slider(this.root, `${name} index`, (at) =>
+      send({ type: "slide", axis: name, isSample: this.isSample, at }),
+    );
+    this.at = add(this.root, "at");
+    this.showRole = whenChanged((role) => {
+      const roles = new Set([...ROLES, role]);
+      select.replaceChildren(...[...roles].map((each) => new Option(each, each)));
+      select.value = role;
+    });
+  }
+
+  show(axis: Axis | undefined): void {
+    this.root.style.visibility = axis ? "" : "hidden";
+    if (!axis) return;
+    this.isSample = axis.isSample;
+    write(this.length, count(axis.length));
+    this.showRole(axis.role);
+    const slides = axis.role === "slider" && axis.length > 1;
+    this.slider.input.hidden = this.at.hidden = !slides;
+    this.slider.show(axis.at, axis.length - 1);
+    write(this.at, String(axis.at));
+  }
+}
+
+class Field {
+  readonly input: HTMLInputElement;
+  private readonly showText: (text: string) => void;
+
+  constructor(parent: HTMLElement, name: string, enter: (text: string) => void) {
+    const label = addElement(parent, "label", "field", name);
+    this.input = addElement(label, "input", "typed");
+    this.input.spellcheck = false;
+    this.input.addEventListener("change", () => enter(this.input.value));
+    // Only on a change, or each frame would undo what is being typed.
+    this.showText = whenChanged((text) => {
+      this.input.value = text;
+    });
+  }
+
+  show(text: string, wrong: boolean): void {
+    this.showText(text);
+    this.input.ariaInvalid = String(wrong);
+  }
+}

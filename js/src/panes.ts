@@ -1,0 +1,85 @@
+/** What lies over each pane: its title, its tokens, or why it has no picture. */
+
+import { add, addButton, addElement, whenChanged, write } from "./dom";
+import { count, figure, kindName } from "./format";
+import type { Frame, PaneDescription, PaneHeading, Request, Token } from "./protocol";
+
+export class Panes {
+  private readonly root: HTMLElement;
+  private readonly panes: Pane[] = [];
+
+  constructor(
+    parent: HTMLElement,
+    private readonly send: (request: Request) => void,
+  ) {
+    this.root = add(parent, "panes");
+  }
+
+  show({ update, panes }: Frame): void {
+    while (this.panes.length > update.panes.length) this.panes.pop()?.root.remove();
+    while (this.panes.length < update.panes.length) {
+      const key = String(this.panes.length + 1);
+      this.panes.push(new Pane(this.root, () => this.send({ type: "key", key })));
+    }
+    const passes = new Set(update.panes.map((heading) => heading.moment?.pass));
+    this.root.classList.toggle("actiscope-several", update.panes.length > 1);
+    for (const [position, heading] of update.panes.entries()) {
+      const pane = this.panes[position];
+      pane?.place(heading.box, update.size, position === update.active);
+      pane?.show(heading, panes[position] ?? null, passes.size > 1);
+    }
+  }
+}
+
+class Pane {
+  readonly root: HTMLElement;
+  private readonly title: HTMLElement;
+  private readonly name: HTMLElement;
+  private readonly detail: HTMLElement;
+  private readonly reason: HTMLElement;
+  private readonly showTokens: (tokens: Token[] | null) => void;
+
+  constructor(parent: HTMLElement, activate: () => void) {
+    this.root = add(parent, "pane");
+    this.title = addButton(this.root, "title", "", activate);
+    this.name = addElement(this.title, "b", "title-name");
+    this.detail = addElement(this.title, "span", "caption");
+    this.reason = add(this.root, "reason");
+    const text = add(this.root, "text");
+    text.tabIndex = 0;
+    this.showTokens = whenChanged((tokens) => {
+      text.hidden = !tokens;
+      text.replaceChildren();
+      for (const [index, word, value, colour, ink] of tokens ?? []) {
+        const shown = word.replaceAll("\n", "\\n").replaceAll("\t", "\\t");
+        const token = addElement(text, "span", "token", shown);
+        token.title = `${value} at ${index}`;
+        token.style.background = colour;
+        token.style.color = ink === "dark" ? "#000" : "#fff";
+        if (word.includes("\n")) addElement(text, "br", "break");
+      }
+    });
+  }
+
+  place(box: PaneHeading["box"], [width, height]: [number, number], active: boolean): void {
+    const [left, top, right, bottom] = box;
+    const shares = [top / height, 1 - right / width, 1 - bottom / height, left / width];
+    this.root.style.inset = shares.map((share) => `${100 * share}%`).join(" ");
+    this.title.ariaPressed = String(active);
+  }
+
+  show(heading: PaneHeading, pane: PaneDescription | null, isApart: boolean): void {
+    const { moment } = heading;
+    const time = moment?.step == null ? "" : `step ${count(moment.step)}, `;
+    const details = [
+      kindName(heading.kind),
+      pane?.notes.find((note) => note.startsWith("minus ")),
+      pane && `${figure(pane.legend.low)} to ${figure(pane.legend.high)} ${pane.legend.unit}`,
+      isApart && moment && `${time}pass ${count(moment.pass)}`,
+    ];
+    write(this.name, heading.tap ?? "");
+    write(this.detail, details.filter(Boolean).join(" · "));
+    write(this.reason, heading.message ?? "");
+    this.showTokens(pane?.text ?? null);
+  }
+}

@@ -1,0 +1,20 @@
+/** Telling a click from a drag, and from the first half of a double-click. */
+
+import type { Request } from "./protocol";
+
+const DOUBLE_CLICK_MS = 280;
+const SLOP = 4;
+
+export function sendClicks(image: HTMLElement, send: (request: Request) => void): void {
+  let from: [number, number] = [0, 0];
+  let waiting: number | undefined;
+  image.addEventListener("pointerdown", (event) => {
+    clearTimeout(waiting);
+    from = [event.offsetX, event.offsetY];
+  });
+  image.addEventListener("click", ({ offsetX: x, offsetY: y, detail }) => {
+    if (detail < 2 && Math.hypot(x - from[0], y - from[1]) < SLOP) {
+      waiting = window.setTimeout(() => send({ type: "click", x, y }), DOUBLE_CLICK_MS);
+    }
+  });
+}

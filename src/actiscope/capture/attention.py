@@ -1,0 +1,117 @@
+"""Attention weights, which a fused kernel never makes, from the arguments that it was given."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from actiscope.capture.tensors import readable
+from actiscope.capture.torch_internals import parameters_of
+
+_MULTIHEAD = inspect.signature(nn.MultiheadAttention.forward)
+_NOT_PLAIN = "Its query, key or mask is not a plain tensor."
+
+
+class Scores(NamedTuple):
+    """With the meanings that scaled_dot_product_attention gives them."""
+
+    query: Tensor
+    key: Tensor
+    masks: tuple[Tensor, ...]
+    is_causal: bool
+    scale: float | None
+    has_dropout: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the weights. Each key head may serve a group of query heads."""
+        query, key = self.query.shape, self.key.shape
+        heads = (
+            (max(query[-3:-2] or (1,), key[-3:-2] or (1,))) if max(len(query), len(key)) > 2 else ()
+        )
+        return (*torch.broadcast_shapes(query[:-3], key[:-3]), *heads, query[-2], key[-2])
+
+    def weights(self, sample: int | None = None, heads: slice = slice(None)) -> Tensor:
+        """All of them; or, where there are four axes, some heads of one sample."""
+        shape, precision = self.shape, torch.promote_types(self.query.dtype, torch.float32)
+        part = (...,) if sample is None else (slice(sample, sample + 1), heads)
+        query, key = self.query.expand(*shape[:-1], -1)[part], self.key
+        if key.dim() > 2 and 1 < key.shape[-3] < shape[-3]:
+            if sample is not None and key.dim() == 4 and len(key) > 1:
+                key = key[sample : sample + 1]
+            key = key.repeat_interleave(shape[-3] // key.shape[-3], dim=-3)
+        key = key.expand(*shape[:-2], -1, -1)[part]
+        scores = query.to(precision) @ key.to(precision).mT
+        scores *= 1 / math.sqrt(query.shape[-1]) if self.scale is None else self.scale
+        for mask in (each.expand(shape)[part] for each in self.masks):
+            scores.masked_fill_(~mask, -math.inf) if mask.dtype == torch.bool else scores.add_(mask)
+        if self.is_causal:
+            later = torch.ones(shape[-2:], dtype=torch.bool, device=scores.device).triu_(1)
+            scores.masked_fill_(later, -math.inf)
+        # The fused kernels give a query that may see no key zeros, where softmax gives NaN.
+        is_blind = scores.amax(-1, keepdim=True) == -math.inf
+        return scores.softmax(-1).masked_fill_(is_blind, 0)
+
+
+def fused_scores(
+    query: Tensor,
+    key: Tensor,
+    value: object,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Scores | str:
+    """It takes what scaled_dot_product_attention does."""
+    plain = _plain([query, key, *([] if attn_mask is None else [attn_mask])])
+    if plain is None:
+        return _NOT_PLAIN
+    return Scores(plain[0], plain[1], tuple(plain[2:]), is_causal, scale, dropout_p > 0)
+
+
+def multihead_scores(
+    module: Any, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> Scores | str:
+    """Listening inside nn.MultiheadAttention would take it off its fast path, and change it."""
+    try:
+        return _multihead_scores(module, _MULTIHEAD.bind(module, *args, **kwargs).arguments)
+    except (RuntimeError, TypeError, ValueError) as error:  # the module is about to say so too
+        return f"It could not be recomputed: {str(error)[:200]}"
+
+
+def _multihead_scores(module: Any, given: Mapping[str, Any]) -> Scores | str:
+    own = parameters_of(module)
+    if module.bias_k is not None or module.add_zero_attn or "in_proj_weight" not in own:
+        return "It has added keys or parametrized weights, which are not recomputed."
+    weights = [own["q_proj_weight"], own["k_proj_weight"]]
+    if own["in_proj_weight"] is not None:
+        weights = own["in_proj_weight"].detach().chunk(3)[:2]
+    biases = [None] * 2 if own["in_proj_bias"] is None else own["in_proj_bias"].detach().chunk(3)
+    if (inputs := _plain([given["query"], given["key"], *weights])) is None:
+        return _NOT_PLAIN
+    heads = []
+    for x, weight, bias in zip(inputs, inputs[2:], biases, strict=False):
+        batch = x[None] if x.dim() == 2 else x if module.batch_first else x.transpose(0, 1)
+        projected = functional.linear(batch.to(weight.dtype), weight, bias)
+        heads.append(projected.unflatten(-1, (module.num_heads, -1)).transpose(1, 2))
+    masks = []
+    if (mask := given.get("attn_mask")) is not None:
+        masks.append(mask.unflatten(0, (-1, module.num_heads)) if mask.dim() == 3 else mask)
+    if (padding := given.get("key_padding_mask")) is not None:
+        masks.append(padding[..., None, None, :])
+    # Here True means "may not attend".
+    allowed = tuple(~each if each.dtype == torch.bool else each.detach() for each in masks)
+    return Scores(heads[0], heads[1], allowed, False, None, module.training and module.dropout > 0)
+
+
+def _plain(tensors: list[Tensor]) -> list[Tensor] | None:
+    if any(type(each) not in (Tensor, nn.Parameter) or each.is_nested for each in tensors):
+        return None
+    found = [each.tensor for each in map(readable, tensors) if not isinstance(each, str)]
+    return found if len(found) == len(tensors) else None

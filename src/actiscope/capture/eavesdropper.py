@@ -1,0 +1,86 @@
+"""Hearing a module's call of scaled_dot_product_attention, and changing nothing about it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from actiscope.capture import torch_internals as internals
+from actiscope.capture.attention import Scores, fused_scores
+from actiscope.capture.compiler_internals import is_compiled
+from actiscope.capture.guard import Guard, Payer
+
+Heard = Callable[[Scores | Tensor | str], None]
+
+_FUSED = functional.scaled_dot_product_attention
+_SOFTMAXES = (functional.softmax, torch.softmax, Tensor.softmax)
+_SILENCE = "It called neither scaled_dot_product_attention nor softmax."
+
+
+class Eavesdropper(TorchFunctionMode):
+    """A function mode that is in place only while a module that is listened to runs."""
+
+    def __init__(self, guard: Guard, payer: Payer) -> None:
+        super().__init__()
+        self._guard, self._payer, self._thread = guard, payer, threading.get_ident()
+        self._waiting: dict[str, Heard] = {}  # by call; one may be inside another
+        self._open: set[str] = set()
+
+    def start(self, call: str, heard: Heard) -> None:
+        if not self._open:
+            internals.slip_in(self)
+        self._open.add(call)
+        self._waiting[call] = heard
+
+    def stop(self, call: str) -> None:
+        if call in self._open:
+            self._open.remove(call)
+            if not self._open:
+                internals.slip_out(self)
+            if (heard := self._waiting.pop(call, None)) is not None:
+                heard(_SILENCE)
+
+    def close(self) -> None:
+        """An exception skips `stop`."""
+        self._open, self._waiting = set(), {}
+        if threading.get_ident() == self._thread:
+            internals.slip_out(self)
+
+    @internals.never_compiled
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if torch.compiler.is_compiling():
+            return result
+        if self._waiting and (func is _FUSED or any(func is each for each in _SOFTMAXES)):
+            self._guard.run(self._hear, func, args, kwargs or {}, result)
+        return result
+
+    def _hear(self, func: Any, args: Any, kwargs: Any, result: Tensor) -> Payer | None:
+        if internals.is_replay():
+            return None
+        found: Scores | Tensor | str = result
+        if func is _FUSED:
+            found = internals.undisturbed(lambda: fused_scores(*args, **kwargs))
+        elif internals.undisturbed(result.dim) < 3:
+            return None
+        waiting, self._waiting = self._waiting, {}
+        for heard in waiting.values():
+            heard(found)
+        return self._payer
+
+
+def why_not_inside(module: nn.Module) -> str | None:
+    """A function mode takes these off their fast paths, or has them compiled again."""
+    for name, part in module.named_modules():
+        if isinstance(part, nn.MultiheadAttention):
+            return f"Choose the nn.MultiheadAttention in it, {name!r}." if name else _OVERRIDDEN
+        if isinstance(part, torch.jit.ScriptModule) or is_compiled(part):
+            return "Part of it is compiled or scripted, where attention is not recomputed."
+    return None
+
+
+_OVERRIDDEN = "It is an nn.MultiheadAttention with a forward of its own, which is not recomputed."

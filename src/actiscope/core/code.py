@@ -1,0 +1,59 @@
+"""The part of a tensor that is on show: for the header, and as Python that returns it."""
+
+from actiscope.core.axes import COLOUR, REDUCTIONS, SLIDER
+from actiscope.core.form import Cut, Span
+from actiscope.core.plan import Plan
+from actiscope.core.view import PARTS
+
+_METHODS = {
+    "mean": ".mean({}, keepdim=True)",
+    "max": ".amax({}, keepdim=True)",
+    "abs-max": ".abs().amax({}, keepdim=True)",
+    "std": ".std({}, correction=0, keepdim=True)",
+}
+
+
+def slice_text(plan: Plan, sample: int, opened: tuple[int, ...]) -> str:
+    index = _index(plan, sample, opened, None)
+    for axis in plan.having(*REDUCTIONS):
+        index[axis] = plan.roles[axis]
+    text = f"[{', '.join(index)}]" if index else ""
+    return f"as {' '.join(plan.names)} {text}" if plan.pattern else text
+
+
+def python_for(
+    tensor: str, dtype: str, plan: Plan, sample: int, opened: tuple[int, ...], sight: Cut
+) -> str:
+    """`tensor` is an expression for the whole of it."""
+    if (pattern := plan.pattern) is not None:
+        if any(pattern.skipped):
+            tensor += f"[{', '.join(f'{count}:' if count else ':' for count in pattern.skipped)}]"
+        sizes = "".join(f", {name}={size}" for name, size in pattern.sizes)
+        tensor = f"einops.rearrange({tensor}, {pattern.text!r}{sizes})"
+    if plan.part is not None:
+        tensor += ".angle()" if PARTS[plan.part] == "angle" else f".{PARTS[plan.part]}"
+    elif "complex" in dtype:
+        tensor += ".abs()"
+    elif "float" not in dtype and plan.reductions():
+        tensor += ".double()"
+    for kind, over in plan.reductions():
+        tensor += _METHODS[kind].format(over if len(over) > 1 else over[0])
+    index = _index(plan, sample, opened, sight)
+    while index and index[-1] == ":":
+        index.pop()
+    return f"{tensor}[{', '.join(index)}]" if index else tensor
+
+
+def _index(plan: Plan, sample: int, opened: tuple[int, ...], sight: Cut | None) -> list[str]:
+    index = [":"] * len(plan.roles)
+    for axis in plan.having(SLIDER, *REDUCTIONS):
+        index[axis] = str(sample if axis == plan.sample_axis else plan.at[axis])
+    for axis in plan.having(COLOUR):
+        index[axis] = ":3" if plan.lengths[axis] > 3 else ":"
+    for axis, position in zip(plan.tile_axes, opened, strict=False):
+        index[axis] = str(position)
+    if sight is not None:
+        for inner, span in ((plan.row_axis, sight.rows), (plan.column_axis, sight.columns)):
+            if inner is not None and span != Span(0, plan.lengths[inner]):
+                index[inner] = f"{span.start}:{span.stop}"
+    return index

@@ -1,0 +1,153 @@
+"""What a tap's axes probably are, and which tensors go with it, from the modules around it."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from actiscope.capture.catalogue import Catalogue, Node
+from actiscope.capture.families import Family
+from actiscope.core import axes
+from actiscope.core.axes import Names
+from actiscope.core.names import (
+    ACTIVATION_KINDS,
+    ATTENTION,
+    INPUT,
+    OUTPUT,
+    is_weight_gradient,
+)
+from actiscope.core.sample import Sample
+from actiscope.core.source import About
+from actiscope.core.words import Vocabulary
+from actiscope.live.store import Store
+
+_CHANNELS_FIRST = (Family.CONVOLUTION, Family.TRANSPOSED, Family.CHANNELS_FIRST)
+_SEQUENCES = (Family.BATCH_FIRST, Family.TOKENS_FIRST)
+_NOT_TOKENS = re.compile(r"pos|wpe|type|segment|relative|time|label|class", re.IGNORECASE)
+_CROSS = re.compile(r"cross|encoder_attn|encdec|multihead_attn", re.IGNORECASE)
+_NEIGHBOURS = 24
+
+Shape = tuple[int, ...]
+
+
+class Guesser:
+    def __init__(self, catalogue: Catalogue, store: Store, vocabulary: Vocabulary) -> None:
+        self._catalogue, self._store, self._vocabulary = catalogue, store, vocabulary
+        self._about = functools.lru_cache(maxsize=64)(self._work_out)
+
+    def about(self, tap: str, kind: str, sample: Sample) -> About:
+        identity = sample.identity
+        is_integer = "int" in identity.dtype
+        return self._about(
+            tap, kind, identity.shape, is_integer, identity.phase, len(self._store.taps)
+        )
+
+    def _work_out(
+        self, tap: str, kind: str, shape: Shape, is_integer: bool, phase: str, _version: int
+    ) -> About:
+        if kind not in ACTIVATION_KINDS:
+            return About(_of_weights(self._family(tap), kind, len(shape)))
+        ran = list(self._store.taps)
+        before = ran[: ran.index(tap)] if tap in ran else []
+        if kind == ATTENTION:
+            lead = ("batch", "head", *axes.numbered(len(shape))[2:])
+            dims: Names = (*lead[: len(shape) - 2], "query", "key")
+        else:
+            dims = self._of_activation(tap, kind, shape, phase, before, is_integer)
+            if kind != INPUT and not is_integer and self._scores_classes(tap, ran, shape, phase):
+                dims = (*dims[:-1], axes.CLASS)
+        image = next((each for each in ran if self._family(each) == Family.CONVOLUTION), None)
+        if not self._vocabulary or not set(dims) & set(axes.TOKEN):
+            return About(dims, image)
+        embeddings = list(self._token_embeddings([*before, tap]))
+        if is_integer and kind == INPUT:
+            is_root = (node := self._node(tap)) is not None and node.parent is None
+            return About(dims, image, tap if is_root or tap in embeddings else None)
+        if not embeddings:
+            return About(dims, image)
+        if kind == ATTENTION and _CROSS.search(tap):
+            return About(dims, image, embeddings[-1], embeddings[0] if embeddings[1:] else None)
+        return About(dims, image, embeddings[-1], embeddings[-1])
+
+    def _of_activation(
+        self, tap: str, kind: str, shape: Shape, phase: str, before: list[str], is_integer: bool
+    ) -> Names:
+        if is_integer and len(shape) == 1:
+            return ("token",)
+        if not is_integer:
+            if names := self._by_family(tap, kind, len(shape), before):
+                return names
+            for other in reversed(before[-_NEIGHBOURS:]):
+                if self._shape(other, phase) == shape and (
+                    names := self._by_family(other, OUTPUT, len(shape), before)
+                ):
+                    return names
+        return axes.guess_by_shape(shape, batched=True, integer=is_integer)
+
+    def _by_family(self, tap: str, kind: str, rank: int, before: list[str]) -> Names | None:
+        family, known = self._family(tap), self._store.taps.get(tap)
+        if family in _CHANNELS_FIRST:
+            return ("batch", "channel") if rank == 2 else axes.spatial(("batch", "channel"), rank)
+        if family == Family.OTHER or rank < 2:
+            return None
+        if rank == 2:
+            return ("token", "feature") if family in _SEQUENCES else ("batch", "feature")
+        if family in _SEQUENCES and known and known.name != known.call and kind != INPUT:
+            if (node := self._node(tap)) and node.attends:
+                return ("batch", "query", "key") if rank == 3 else ("batch", "head", "query", "key")
+            return ("layer", "batch", "feature") if rank == 3 else None
+        if rank == 3:
+            is_first = self._sequence_order(tap, before) == Family.TOKENS_FIRST
+            return ("token", "batch", "feature") if is_first else ("batch", "token", "feature")
+        # As in ConvNeXt and Swin. With no convolution anywhere, it is no image.
+        is_image = any(self._family(each) == Family.CONVOLUTION for each in before)
+        names = axes.spatial(("batch",), rank - 1) if is_image else None
+        return names and (*names, "channel")
+
+    def _sequence_order(self, tap: str, before: list[str]) -> Family | None:
+        """Its own, that of a layer that it is part of, or that of the last such layer to run."""
+        node = self._node(tap)
+        around = [node, *node.ancestors()] if node else []
+        families = [*(each.family for each in around), *map(self._family, reversed(before))]
+        return next((each for each in families if each in _SEQUENCES), None)
+
+    def _scores_classes(self, tap: str, ran: list[str], shape: Shape, phase: str) -> bool:
+        """Only the last linear layer does, and what follows it: another may be as wide by chance."""
+        linear = [n for n, each in enumerate(ran) if self._family(each) == Family.LINEAR]
+        if not self._vocabulary or not shape or tap not in ran[max(linear, default=-1) :]:
+            return False
+        if shape[-1] == len(self._vocabulary.labels):
+            return True
+        nodes = filter(None, map(self._node, self._token_embeddings(ran)))
+        sizes = {getattr(node.module(), "num_embeddings", None) for node in nodes}
+        return self._vocabulary.has_tokenizer and shape[-1] in sizes
+
+    def _token_embeddings(self, ran: list[str]) -> Iterator[str]:
+        """Of several in a row, the others are for such as positions."""
+        follows_one = False
+        for tap in ran:
+            is_one = self._family(tap) == Family.EMBEDDING
+            if is_one and _NOT_TOKENS.search(tap.rpartition(".")[2]):
+                continue
+            if is_one and not follows_one:
+                yield tap
+            follows_one = is_one
+
+    def _shape(self, tap: str, phase: str) -> Shape | None:
+        found = self._store.find(tap, OUTPUT, phase, None)
+        return found[0].identity.shape if isinstance(found, list) else None
+
+    def _node(self, tap: str) -> Node | None:
+        return self._catalogue.names.get(self._store.origin_of(tap))
+
+    def _family(self, tap: str) -> Family:
+        return node.family if (node := self._node(tap)) else Family.OTHER
+
+
+def _of_weights(family: Family, kind: str, rank: int) -> Names:
+    is_main = (kind.rpartition(".")[0] if is_weight_gradient(kind) else kind) == "weight"
+    names: Names | None = None
+    if is_main and family in (Family.CONVOLUTION, Family.TRANSPOSED):
+        names = axes.spatial(("out", "in") if family == Family.CONVOLUTION else ("in", "out"), rank)
+    elif is_main and rank == 2:
+        names = {Family.LINEAR: ("out", "in"), Family.EMBEDDING: ("id", "feature")}.get(family)
+    return names or axes.numbered(rank)

@@ -1,0 +1,119 @@
+"""Passes that can be gone back to: each run of a probe, and those of the last capture() block."""
+
+import bisect
+import functools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from actiscope.core.sample import Sample
+from actiscope.core.source import Stop
+from actiscope.core.view import Pane
+from actiscope.live.at_hand import AtHand
+from actiscope.live.run import Collector
+from actiscope.live.store import Address, Store
+
+_LEAST_FRAMES, _MOST_FRAMES = 8, 256
+
+
+class _Frame(NamedTuple):
+    number: int  # among all the probe's runs
+    stop: Stop
+    samples: dict[Address, Sample]
+    nbytes: int
+
+
+@dataclass(slots=True)
+class _Reel:
+    size: int
+    frames: list[_Frame] = field(default_factory=list)
+    stride: int = 1  # of the frames before the last
+
+
+class Reels:
+    def __init__(self, store: Store, limit: int) -> None:
+        """`limit` is the bytes of one tensor that can be on screen."""
+        self._store, self._limit = store, limit
+        self._reels: dict[str, _Reel] = {}
+        self.captured: Collector | None = None
+        self._at_hand = functools.lru_cache(maxsize=8)(self._take_in_hand)
+
+    @property
+    def nbytes(self) -> int:
+        earlier = (frame for reel in list(self._reels.values()) for frame in reel.frames[:-1])
+        return sum(each.nbytes for each in earlier) + (self.captured.nbytes if self.captured else 0)
+
+    def clear(self) -> None:
+        self._reels, self.captured = {}, None
+        self._at_hand.cache_clear()
+
+    def capture(self, collector: Collector) -> None:
+        self.captured = collector
+        self._at_hand.cache_clear()
+
+    def open(self, phase: str, size: int) -> None:
+        self._reels[phase] = _Reel(size)
+        self._store.set_aside(phase, size // _LEAST_FRAMES)
+
+    def add_frame(self, phase: str) -> None:
+        """Past its size, every other frame goes, so that the rest still span the whole run."""
+        if (reel := self._reels.get(phase)) is None:
+            return
+        last = reel.frames[-1] if reel.frames else None
+        if not (samples := self._store.latest(phase, last.stop.pass_index + 1 if last else 0)):
+            return
+        newest = max(samples.values(), key=lambda each: each.identity.pass_index).identity
+        nbytes = sum(kept.nbytes for kept in {each.kept for each in samples.values()} if kept)
+        stop = Stop(newest.pass_index, f"step {newest.step:,}")
+        frame = _Frame(last.number + 1 if last else 0, stop, samples, nbytes)
+        while True:
+            frames = [*(each for each in reel.frames if each.number % reel.stride == 0), frame]
+            fits = len(frames) <= _MOST_FRAMES and sum(each.nbytes for each in frames) <= reel.size
+            if fits or len(frames) <= 2:
+                break
+            reel.stride *= 2
+        reel.frames = frames
+
+    def stops(self, pane: Pane) -> list[Stop]:
+        if (reel := self._reels.get(pane.phase or "")) is not None:
+            return [frame.stop for frame in reel.frames]
+        passes = self._captured_passes(pane)
+        return [Stop(index, f"pass {index:,}") for index in passes]
+
+    def sample(self, pane: Pane) -> Sample | None:
+        """Of the last stop up to the pane's, since that one may have been thinned out."""
+        if (reel := self._reels.get(pane.phase or "")) is not None and (frames := reel.frames):
+            frame = frames[_up_to([each.stop.pass_index for each in frames], pane)]
+            home = self._store.home(pane.tap or "", pane.kind)
+            return frame.samples.get(Address(home, pane.kind, pane.phase or "", 0))
+        if not (passes := self._captured_passes(pane)):
+            return None
+        return self.captured_sample(pane, passes[_up_to(passes, pane)])[0]
+
+    def captured_sample(self, pane: Pane, pass_index: int) -> list[Sample]:
+        """The one of that pass, if there is one."""
+        captured, tap = self.captured, self._home(pane)
+        if captured and captured.kind == pane.kind and pass_index in captured.frames.get(tap, ()):
+            return [self._at_hand(captured, tap, pass_index).sample(pane)]
+        return []
+
+    def position_in_run(self, pane: Pane) -> int | None:
+        if pane.phase in self._reels or not (passes := self._captured_passes(pane)):
+            return None
+        assert self.captured is not None
+        return sorted(self.captured.frames[self._home(pane)]).index(passes[_up_to(passes, pane)])
+
+    def _home(self, pane: Pane) -> str:
+        return self._store.home(pane.tap or "", pane.kind)
+
+    def _captured_passes(self, pane: Pane) -> list[int]:
+        if (captured := self.captured) is None or captured.kind != pane.kind:
+            return []
+        frames = list(captured.frames.get(self._home(pane), {}).items())
+        return sorted(index for index, (blank, _) in frames if blank.identity.phase == pane.phase)
+
+    def _take_in_hand(self, captured: Collector, tap: str, index: int) -> AtHand:
+        return AtHand(*captured.frames[tap][index], self._limit)
+
+
+def _up_to(passes: list[int], pane: Pane) -> int:
+    return max(bisect.bisect_right(passes, pane.rewound or 0) - 1, 0)

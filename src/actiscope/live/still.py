@@ -1,0 +1,72 @@
+"""One tensor at hand, as a Source."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from actiscope.core.axes import Names
+from actiscope.core.names import OUTPUT, STILL
+from actiscope.core.sample import Sample
+from actiscope.core.source import About, Placement, Preset, Source, Status, Stop
+from actiscope.core.view import Pane
+from actiscope.core.words import Vocabulary
+from actiscope.live.at_hand import AtHand
+
+
+class StillSource:
+    def __init__(
+        self, name: str, at_hand: AtHand, dims: Names, vocabulary: Vocabulary, rate: int | None
+    ) -> None:
+        self._name, self._dims, self.vocabulary, self._rate = name, dims, vocabulary, rate
+        self._at_hand: AtHand | None = at_hand
+
+    def close(self) -> None:
+        self._at_hand = None
+
+    def taps(self) -> Sequence[str]:
+        return [self._name]
+
+    def kinds(self, tap: str) -> Sequence[str]:
+        return [OUTPUT]
+
+    def preset(self, tap: str | None) -> Preset:
+        return Preset(sample_rate=self._rate)
+
+    def phases(self) -> Sequence[str]:
+        return []
+
+    def turns(self, pane: Pane) -> int:
+        return 1
+
+    def resolve(self, pane: Pane) -> Pane:
+        return replace(pane, tap=self._name, phase=STILL)
+
+    def samples(self, pane: Pane) -> Sequence[Sample] | str:
+        return "It is closed." if self._at_hand is None else [self._at_hand.sample(pane)]
+
+    def about(self, pane: Pane, sample: Sample) -> About:
+        has_ids = self.vocabulary and "int" in sample.identity.dtype
+        return About(self._dims, tokens=self._name if has_ids else None)
+
+    def stops(self, pane: Pane) -> Sequence[Stop]:
+        return ()
+
+    def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
+        return ()
+
+    def rivals(self, pane: Pane) -> Mapping[str, tuple[Source, str]]:
+        return {}
+
+    def python(self, pane: Pane) -> str:
+        return "x"
+
+    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
+        pass
+
+    def status(self) -> Status:
+        return Status(None, False, None, self._at_hand.nbytes if self._at_hand else 0)
+
+    def placement(self) -> Placement:
+        return Placement()
+
+    def on_change(self, wake: Callable[[], None]) -> None:
+        pass

@@ -1,0 +1,53 @@
+"""The controls that a page draws itself, since they differ from tensor to tensor."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from actiscope.core.axes import ROLES
+from actiscope.core.view import DECIBEL_RANGE
+from actiscope.viewer.showing import Showing
+from actiscope.viewer.viewer import Viewer
+
+REQUESTS = ("type", "role", "slide", "rewind", "limits")
+
+
+def settings(viewer: Viewer, showing: Sequence[Showing]) -> dict[str, Any]:
+    """The Settings of js/src/protocol.ts."""
+    shown = showing[viewer.view.active]
+    pane, chosen = shown.pane, viewer.view.panes[viewer.view.active]
+    stops = viewer.source.stops(pane)
+    at = len(stops)
+    if pane.rewound is not None:
+        at = max(sum(stop.pass_index <= pane.rewound for stop in stops) - 1, 0)
+    return {
+        "active": viewer.view.active,
+        "dims": " ".join(pane.dims),
+        "guessed": shown.guessed,
+        "pattern": chosen.pattern,
+        "complaint": viewer.complaint or (shown.complaint and ("pattern", shown.complaint)),
+        "locked": pane.limits is not None,
+        "timeline": (len(stops), at, stops[at].text if at < len(stops) else "latest"),
+    }
+
+
+def obey(viewer: Viewer, message: dict[str, Any]) -> None:
+    pane = viewer.view.panes[viewer.view.active]
+    match message:
+        case {"type": "type", "field": "dims" | "pattern" as field, "text": str(text)}:
+            viewer.type_in(field, text)
+        case {"type": "role", "axis": str(axis), "role": str(role)} if role in ROLES:
+            viewer.choose(roles=tuple((dict(pane.roles) | {axis: role}).items()))
+        case {"type": "slide", "isSample": True, "at": int(at)} if at >= 0:
+            viewer.choose(sample=at)
+        case {"type": "slide", "axis": str(axis), "at": int(at)} if at >= 0:
+            viewer.choose(at=tuple((dict(pane.at) | {axis: at}).items()))
+        case {"type": "rewind", "at": int(at)}:
+            stops = viewer.source.stops(viewer.source.resolve(pane))
+            viewer.choose(rewound=stops[at].pass_index if 0 <= at < len(stops) else None)
+        case {"type": "limits", "low": int() | float() as low, "high": int() | float() as high}:
+            if pane.decibels:
+                low, high = max(round(low), DECIBEL_RANGE[0]), min(round(high), DECIBEL_RANGE[1])
+            # Painters work in float32, which cannot resolve a narrower band.
+            if math.isfinite(high - low) and high - low > 1e-5 * max(-low, high):
+                viewer.choose(**{"decibel_range" if pane.decibels else "limits": (low, high)})

@@ -1,0 +1,193 @@
+"""Each element as a colour: by itself, over the model's input, or behind its token."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from actiscope.core import axes
+from actiscope.core.form import Span, form_of
+from actiscope.core.labels import Label
+from actiscope.core.scale import Scale, choose_scale, to_decibels
+from actiscope.core.view import MAGNITUDE, PARTS, PHASE
+from actiscope.render.hover import find, profiles
+from actiscope.render.operands import exact_values, spread
+from actiscope.render.palette import Mark, colour_table, hex_of, inks_on
+from actiscope.render.pane import PaneDrawing, Tip
+from actiscope.render.picture import Painter, colours_of, prepare, real_values
+
+_FAINT = 4
+_PI = float(np.float32(math.pi))  # a little more than the true one
+_DIGIT_WIDTH, _LINE_HEIGHT = 6, 14  # CSS pixels
+_MOST_NUMBERS, _MOST_TOKENS = 700, 2048
+
+
+class HeatMap(PaneDrawing):
+    def prepare(self) -> None:
+        self.take_values()
+        self._order()
+        if self.job.view == PHASE:
+            self.choose_colours(Scale(-_PI, _PI), "cyclic")
+        else:
+            self.choose_colours()
+        if self.job.view in (MAGNITUDE, *PARTS):
+            self.description["slice"] = f"{self.job.view} of {self.description['slice']}"
+        self.label_axes()
+        self._write_numbers()
+
+    def adjusted(self, scale: Scale) -> Scale:
+        """Samples share a scale, unless this one would be blank on it, as a gradient often is."""
+        shown, samples = self.shown, self.layout.shown.samples
+        if self.form.samples > 1 and shown.cut.covers(self.form.whole._replace(samples=samples)):
+            own = choose_scale(self.job.pane, shown.stats, spread(shown.sample(samples))[0])
+            if _FAINT * own.reach <= scale.reach and self.job.view != PHASE:
+                self.notes.append("colours fit this faint sample")
+                return own
+        return scale
+
+    def point_at(self, x: float, y: float) -> Tip | None:
+        shown, plan = self.shown, self.plan
+        if (hit := find(shown.values, shown.cut, self.form, self.layout, x, y)) is None:
+            return None
+        tip = self.tip(hit)
+        if hit.value is not None:
+            if self.scale.decibels:
+                level = f"{to_decibels(np.array(abs(complex(hit.value)))):.1f} dB"
+                tip["note"] = ", ".join(filter(None, (level, hit.note)))
+            tip["profiles"] = profiles(
+                shown.sample(self.layout.shown.samples),
+                hit.cell,
+                (
+                    _along(plan.names, plan.column_axis, "row"),
+                    _along(plan.names, plan.row_axis, "column"),
+                ),
+            )
+        return tip
+
+    def _order(self) -> None:
+        order, opened, form = self.job.pane.order, len(self.job.pane.opened), self.form
+        names = tuple(self.plan.names[axis] for axis in self.plan.tile_axes)[opened:]
+        if order == "index" or not names:
+            return
+        cut = self.shown.cut
+        if cut != form.whole._replace(samples=cut.samples):
+            self.notes.append(f"too little was kept to order by {order}")
+            return
+        level = axes.find(names, axes.CHANNEL) or 0
+        scores = self.once(lambda: _scores(real_values(np.asarray(self.shown.values)), order))
+        scores = np.moveaxis(scores.reshape(form.tile_axes), opened + level, 0)
+        totals = scores.reshape(len(scores), -1).sum(axis=1, dtype=np.float64)
+        ranked = np.argsort(-np.nan_to_num(totals, nan=np.inf), kind="stable")
+        self.layout = replace(self.layout, order=(level, ranked))
+        self.notes.append("most energy first" if order == "energy" else "most zeros first")
+
+    def _write_numbers(self) -> None:
+        layout, cut, ratio = self.layout, self.shown.cut, self.screen.ratio
+        letters = int(layout.x.cell / ratio / _DIGIT_WIDTH) - 1
+        is_whole = self.shown.values.dtype.kind in "biu"
+        if (
+            letters < (2 if is_whole else 6)
+            or layout.y.cell < _LINE_HEIGHT * ratio
+            or not cut.exact
+        ):
+            return
+        across, down = layout.x.centres_in_sight(), layout.y.centres_in_sight()
+        if len(across) * len(down) > _MOST_NUMBERS:
+            return
+        cells = [
+            (x, y, tile - cut.tiles.start, row - cut.rows.start, column - cut.columns.start)
+            for line, row, y in down
+            for place, column, x in across
+            if layout.x.low + layout.x.cell / 3 < x < layout.x.high - layout.x.cell / 3
+            for tile in [int(layout.places[line, place])]
+            if _holds(cut.tiles, tile) and _holds(cut.rows, row) and _holds(cut.columns, column)
+        ]
+        if not cells:
+            return
+        sample = self.shown.sample(layout.shown.samples)
+        values = sample.take(np.ravel_multi_index([*zip(*cells, strict=True)][2:], sample.shape))
+        texts = [_short(value, letters) for value in real_values(values).tolist()]
+        if max(map(len, texts)) <= letters + 1:
+            inks = inks_on(colours_of(values, self.scale, self.table))
+            written = zip(inks, cells, texts, strict=True)
+            self.labels += [Label(ink, x, y, text) for ink, (x, y, *_), text in written]
+
+
+class Overlay(HeatMap):
+    """Each map is stretched over the whole image, whatever padding and strides did to its edges."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.notes.append("blended with the input image")
+
+    def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
+        heat, layout = super().paint(painter, shrink), self.layout
+        gray = self._gray(*(math.ceil(a.length * a.cell) for a in (layout.x, layout.y)))
+        x, y = (
+            replace(axis, length=length, cell=axis.cell * axis.length / length)
+            for axis, length in ((layout.x, gray.shape[1]), (layout.y, gray.shape[0]))
+        )
+        whole = form_of(gray.shape, batched=False).whole
+        same = replace(layout, x=x, y=y, shown=whole, plane=(0, 0))
+        table = colour_table("one of three", diverging=False, screen=self.screen)
+        under = painter.paint(
+            prepare(gray[None, None], whole, same, self.screen[:2], Scale(0, 1), table, shrink)
+        )
+        blend = ((heat.astype(np.uint16) * 9 + under.astype(np.uint16) * 7) >> 4).astype(np.uint8)
+        marks = self.table[Mark.UNDER : Mark.BACKGROUND].view(np.uint32)
+        return np.where(np.isin(heat.view(np.uint32), marks), heat, blend)
+
+    def _gray(self, width: int, height: int) -> NDArray[np.float32]:
+        image = self.job.image
+        assert image is not None
+        samples = form_of(image.shape, batched=True).select(self.job.pane.sample).samples
+        values = np.nan_to_num(exact_values(self.ring, image, samples)[0], posinf=0, neginf=0)
+        channel = axes.guess_by_shape(image.shape, batched=True).index("channel") - 1
+        gray = np.moveaxis(values, channel, 0)[:3].mean(axis=0, dtype=np.float32)
+        gray = (gray - gray.min()) / (np.ptp(gray) or 1)
+        size = min(width, gray.shape[1]), min(height, gray.shape[0])
+        return np.asarray(PIL.Image.fromarray(gray).resize(size, PIL.Image.Resampling.BOX))
+
+
+class Text(HeatMap):
+    """A page writes the tokens over the picture. Other hosts show them as labels."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        wording, (start, stop, _) = self.wording(self.plan.column_axis), self.shown.cut.columns
+        if wording is None or not self.shown.cut.exact:
+            return
+        indices = range(start, min(stop, start + _MOST_TOKENS))
+        if len(indices) < stop - start:
+            self.notes.append(f"only the first {_MOST_TOKENS:,} tokens are written")
+        values = np.asarray(self.shown.sample(self.layout.shown.samples)).ravel()[: len(indices)]
+        colours = colours_of(values, self.scale, self.table)
+        columns = (indices, wording(indices), map(str, values), map(hex_of, colours))
+        self.description["text"] = list(zip(*columns, inks_on(colours), strict=True))
+
+
+def _scores(values: NDArray[Any], order: str) -> NDArray[Any]:
+    """Of each tile, over all the samples that were kept."""
+    if order == "energy":
+        return np.asarray(np.einsum("stij,stij->t", values, values, dtype=np.float64))
+    return np.asarray(np.count_nonzero(values == 0, axis=(0, 2, 3)))
+
+
+def _holds(span: Span, index: int) -> bool:
+    return span.start <= index < span.stop
+
+
+def _along(names: axes.Names, axis: int | None, otherwise: str) -> str:
+    return otherwise if axis is None or names[axis].startswith("axis") else names[axis]
+
+
+def _short(value: Any, letters: int) -> str:
+    if isinstance(value, int):
+        return str(int(value))
+    texts = (f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e") for digits in (4, 3, 2))
+    return next(
+        (text for text in texts if len(text) <= letters), f"{value:.0e}".replace("e-0", "e-")
+    )

@@ -1,0 +1,180 @@
+"""From a pane and the samples that there are, to what can truly be shown."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from actiscope.core import axes
+from actiscope.core.names import INPUT, USUAL_KINDS
+from actiscope.core.plan import Plan, plain_plan, plan_for
+from actiscope.core.sample import Sample
+from actiscope.core.sound import Sound, sound_of
+from actiscope.core.source import Source
+from actiscope.core.view import COMPONENTS, GRID, OVERLAY, SPECTROGRAM, TEXT, TOP, Pane
+from actiscope.core.views import Facts, views_for
+from actiscope.core.words import Words
+from actiscope.viewer.showing import Showing
+from actiscope.viewer.wording import of_one_sample, words_for
+
+Find = Callable[[Pane], Sequence[Sample] | str]
+
+_NEED_EXACT = (COMPONENTS, TOP, SPECTROGRAM, TEXT)
+
+
+class Composer:
+    """For one pane, once."""
+
+    def __init__(self, source: Source, pane: Pane, found: Sequence[Sample], find: Find) -> None:
+        self._source, self._found, self._find = source, found, find
+        self._companions: dict[Pane, Sequence[Sample]] = {}
+        newest, self._preset = found[0], source.preset(pane.tap)
+        self._about, shape = source.about(pane, newest), newest.identity.shape
+        self._guessed, self._complaint = len(pane.dims) != len(shape) or not shape, None
+        dims = self._about.dims if self._guessed else pane.dims
+        self._pane = pane = replace(pane, dims=dims)
+        try:
+            grid = plan_for(replace(pane, view=GRID), shape, newest.batched)
+        except ValueError as error:
+            self._pane, self._complaint = replace(pane, pattern=""), str(error)
+            grid = plan_for(replace(self._pane, view=GRID), shape, newest.batched)
+
+        sound = self._sound(newest) if grid.pattern is None and pane.minus is None else None
+        images = self._beside(self._about.image, wanted=False) if grid.row_axis is not None else ()
+        facts = Facts(
+            newest.identity.dtype,
+            tuple(map(bool, self._words(grid, newest, any_pass=True))),
+            sound and sound.is_likely,
+            any(_is_image(each) for each in images),
+            self._preset.gamma is not None,
+        )
+        self._views = views_for(grid, facts)
+        view = pane.view if pane.view in self._views else self._views[0]
+        self._pane = replace(self._pane, view=view)
+
+    def compose(self, reference: Sample | str | None, frozen: bool) -> Showing:
+        """A string for `reference` says why there is none."""
+        pane, view = self._pane, self._pane.view or GRID
+        notes = (reference,) if isinstance(reference, str) else ()
+        for other in (reference, None) if isinstance(reference, Sample) else (None,):
+            if shown := self._best(view, other):
+                return shown._replace(notes=notes)
+            if other is not None:
+                same = other.identity.shape == self._found[0].identity.shape
+                notes = (
+                    f"no difference: {'too little was kept' if same else 'the shapes differ'}",
+                )
+        remedy = "Unfreeze, and the" if frozen else "The"
+        if shown := self._best(GRID, None, plain=True):
+            if view == SPECTROGRAM:
+                return shown._replace(notes=notes, waveform="too large")
+            return shown._replace(notes=(*notes, "too little of this pass was kept for that view"))
+        newest = self._found[0]
+        kept = newest.kept and not newest.kept.plan and newest.kept.cut.samples
+        what = f"only sample {kept.start}" if kept else "only its statistics"
+        what = "only another view of it" if newest.kept and newest.kept.plan else what
+        message = f"There was room for {what}. {remedy} next pass will show this."
+        plan = plan_for(pane, newest.identity.shape, newest.batched)
+        return self._showing(None, view, plan)._replace(message=message)
+
+    def _best(self, view: str, reference: Sample | None, plain: bool = False) -> Showing | None:
+        """The newest that covers what is in sight; failing that, the newest that has part of it."""
+        pane, partial = self._pane, None
+        for sample, plan in self._plans(plain):
+            assert sample.kept is not None
+            cut, image = sample.kept.cut, None
+            if view == OVERLAY:
+                image = _of_pass(self._beside(self._about.image), sample)
+                if image is None or not _is_image(image) or not image.holds_exactly(pane.sample):
+                    continue
+            if reference is not None:
+                if reference.identity.shape != plan.shape:
+                    continue
+                covers = _can_be_arranged(reference, plan, pane) and _can_be_arranged(
+                    sample, plan, pane
+                )
+            elif sample.kept.plan == plan or (plan.is_plain and sample.kept.plan is None):
+                if view in _NEED_EXACT:
+                    covers = cut.exact and cut.covers(plan.form.select(pane.sample))
+                else:
+                    wanted = plan.form.select(pane.sample, pane.channel, pane.region, pane.within)
+                    if not (covers := cut.covers(wanted)) and cut.samples.covers(wanted.samples):
+                        partial = partial or self._showing(sample, view, plan, image)
+            else:
+                covers = _can_be_arranged(sample, plan, pane)
+            if covers and (view != SPECTROGRAM or self._sound(sample)):
+                return self._showing(sample, view, plan, image)._replace(reference=reference)
+        return partial
+
+    def _plans(self, plain: bool) -> Iterator[tuple[Sample, Plan]]:
+        pane = self._pane
+        for sample in (each for each in self._found if each.kept is not None):
+            shape = sample.identity.shape
+            with contextlib.suppress(ValueError):  # an older pass may have had another shape
+                if plain or pane.view == SPECTROGRAM:
+                    yield sample, plain_plan(shape, sample.batched, pane.dims)
+                elif len(shape) == len(pane.dims):
+                    yield sample, plan_for(pane, shape, sample.batched)
+
+    def _showing(
+        self, sample: Sample | None, view: str, plan: Plan, image: Sample | None = None
+    ) -> Showing:
+        sound = self._sound(sample) if sample and view == SPECTROGRAM else None
+        return Showing(
+            self._pane,
+            self._found,
+            sample,
+            views=self._views,
+            view=view,
+            plan=plan,
+            words=of_one_sample(self._words(plan, sample), plan) if sample else (),
+            sound=sound,
+            waveform=None if SPECTROGRAM not in self._views else SPECTROGRAM if sound else "values",
+            image=image,
+            guessed=self._guessed,
+            complaint=self._complaint,
+            companions=self._companions,
+        )
+
+    def _words(
+        self, plan: Plan, sample: Sample, any_pass: bool = False
+    ) -> tuple[Words | None, ...]:
+        pane, vocabulary = self._pane, self._source.vocabulary
+        if not (vocabulary or pane.labels):
+            return (None,) * len(plan.names)
+        tokens, keys = (
+            _of_pass(found, sample) or (found[0] if found and any_pass else None)
+            for found in map(self._beside, (self._about.tokens, self._about.keys))
+        )
+        return words_for(plan, pane.sample, pane.labels, vocabulary, tokens, keys)
+
+    def _beside(self, tap: str | None, wanted: bool = True) -> Sequence[Sample]:
+        """A tap's inputs. `wanted`: the source is to go on taking them with the pane's own."""
+        if tap is None:
+            return ()
+        own = self._pane
+        pane = Pane(tap, INPUT, own.phase, own.turn, own.rewound, sample=own.sample)
+        found = self._companions.get(pane) or self._find(pane)
+        found = () if isinstance(found, str) else found
+        if wanted:
+            self._companions[pane] = found
+        return found
+
+    def _sound(self, sample: Sample) -> Sound | None:
+        if self._pane.kind not in USUAL_KINDS:
+            return None
+        return sound_of(sample.form, sample.identity.dtype, self._preset.sample_rate)
+
+
+def _of_pass(found: Sequence[Sample], sample: Sample) -> Sample | None:
+    index = sample.identity.pass_index
+    return next((each for each in found if each.identity.pass_index == index), None)
+
+
+def _can_be_arranged(sample: Sample, plan: Plan, pane: Pane) -> bool:
+    return sample.is_whole or (plan.needs_only_the_sample and sample.holds_exactly(pane.sample))
+
+
+def _is_image(sample: Sample) -> bool:
+    shape = sample.identity.shape
+    names = axes.guess_by_shape(shape, batched=True)
+    return len(shape) == 4 and shape[names.index("channel")] <= 4 and min(shape[2:]) > 1

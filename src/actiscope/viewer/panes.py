@@ -1,0 +1,162 @@
+"""The View: changing it, and working out what each of its panes shows."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from actiscope.core import axes, pattern
+from actiscope.core.names import ACTIVATION_KINDS
+from actiscope.core.sample import Sample
+from actiscope.core.source import Source
+from actiscope.core.view import KEPT, MOST_PANES, Pane, View
+from actiscope.viewer.compose import Composer
+from actiscope.viewer.differences import References
+from actiscope.viewer.looks import Looks, Namings
+from actiscope.viewer.showing import Showing
+from actiscope.viewer.together import together, when
+
+_LINKED = ("sample", "zoom", "centre", "rewound")
+
+Found = Sequence[Sample] | str
+
+
+class Panes:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.view = View()
+        self.references = References(source)
+        # These pin what is on screen, for hover and freeze.
+        self.drawn: Sequence[Showing] = ()
+        self._frozen: Sequence[Showing] = ()
+        self._looks, self._namings = [Looks()], Namings()
+
+    def close(self) -> None:
+        self.drawn = self._frozen = ()
+        self.references.keep_only(())
+
+    def freeze(self, frozen: bool) -> None:
+        self.view, self._frozen = replace(self.view, frozen=frozen), self.drawn if frozen else ()
+
+    def pin(self) -> None:
+        """Leave the active pane as it is, and go on in a copy of it."""
+        panes, active = self.view.panes, self.view.active
+        if len(panes) >= MOST_PANES:
+            raise ValueError(f"There is room for {MOST_PANES} panes.")
+        self._looks.append(copy.deepcopy(self._looks[active]))
+        self.view = replace(self.view, panes=(*panes, panes[active]), active=len(panes))
+
+    def unpin(self) -> None:
+        panes, active = list(self.view.panes), self.view.active
+        if len(panes) > 1:
+            del panes[active], self._looks[active]
+            self.view = replace(self.view, panes=tuple(panes), active=min(active, len(panes) - 1))
+
+    def activate(self, position: int) -> None:
+        if 0 <= position < len(self.view.panes):
+            self.view = replace(self.view, active=position)
+
+    def put(self, position: int, pane: Pane, /, **given: Any) -> None:
+        """`given` is what the user chose along with a new tap, and so is to stand."""
+        old = self._source.resolve(self.view.panes[position])
+        new = self._source.resolve(pane)
+        if (old.tap, old.kind) != (new.tap, new.kind):
+            moved = self._namings.move(old, new, (self.shape_of(old), self.shape_of(new)))
+            pane = replace(pane, **(moved | {k: v for k, v in given.items() if k in moved}))
+        before = self.view.panes[position]
+        linked = {n: getattr(pane, n) for n in _LINKED if getattr(pane, n) != getattr(before, n)}
+        if "zoom" in linked or "centre" in linked:
+            linked["region"] = None
+        panes = [replace(each, **linked) for each in self.view.panes]
+        panes[position] = pane
+        self.view = replace(self.view, panes=tuple(panes))
+
+    def shape_of(self, pane: Pane) -> tuple[int, ...] | None:
+        found = self._find(self._source.resolve(pane))
+        return None if isinstance(found, str) else found[0].identity.shape
+
+    def understood(self, pane: Pane, field: str, text: Any) -> Any:
+        """For `dims` or `pattern`. Raises ValueError if it does not fit the pane's tensor."""
+        shape = self.shape_of(pane)
+        if field == "dims":
+            return axes.parse_dims(text, shape)
+        if text := text.strip():
+            pattern.parse(text) if shape is None else pattern.fit(text, shape)
+        return text
+
+    def showing(self) -> list[Showing]:
+        panes = [self._resolved(position) for position in range(len(self.view.panes))]
+        self.references.keep_only(panes)
+        strands: list[Found] = [self._find(pane) for pane in panes]
+        rivals = [self._rival(pane) for pane in panes]
+        notes: tuple[str, ...] = ()
+        if len(panes) > 1 or rivals[0] is not None:
+            notes = self._bring_together(panes, strands, rivals)
+        showing = []
+        for position, (pane, found, rival) in enumerate(zip(panes, strands, rivals, strict=True)):
+            if isinstance(found, str):
+                showing.append(Showing(pane, (), None, found))
+                continue
+            shown, chosen = self._compose(pane, found, rival), self.view.panes[position]
+            dressed = self._looks[position].dress(chosen, shown, self._source.preset(pane.tap))
+            if dressed is not chosen:
+                self.view = self.view.with_pane(position, dressed)
+                shown = self._compose(self._source.resolve(dressed), found, rival)
+            showing.append(shown._replace(notes=shown.notes + notes) if notes else shown)
+        return showing
+
+    def _resolved(self, position: int) -> Pane:
+        chosen = self.view.panes[position]
+        pane = self._source.resolve(chosen)
+        if chosen.tap is None and chosen.kind in ACTIVATION_KINDS and pane.kind != chosen.kind:
+            # The source has nothing of that kind. From here on, the user's choice stands.
+            self.view = self.view.with_pane(position, replace(chosen, tap=pane.tap, kind=pane.kind))
+        return pane
+
+    def _find(self, pane: Pane) -> Found:
+        for shown in (*self._frozen, *self.drawn) if self.view.frozen else ():
+            for each, found in ((shown.pane, shown.candidates), *shown.companions.items()):
+                if found and each.subject == pane.subject:
+                    return found
+        return self._source.samples(pane)
+
+    def _rival(self, pane: Pane) -> Found | None:
+        if pane.minus in (None, KEPT):
+            return None
+        if (rival := self._source.rivals(pane).get(pane.minus)) is None:
+            return f"no difference: {pane.minus} has no such tap"
+        found = rival[0].samples(replace(pane, tap=rival[1], rewound=None))
+        return f"no difference: {pane.minus} has no sample" if isinstance(found, str) else found
+
+    def _bring_together(
+        self, panes: list[Pane], strands: list[Found], rivals: list[Found | None]
+    ) -> tuple[str, ...]:
+        """Narrows the lists in place. What is on screen stays until all have something newer."""
+        lists: list[Sequence[Sample]] = []
+        places: list[tuple[list[Any], int]] = []
+        for position, pane in enumerate(panes):
+            same = [each for each in self.drawn if each.pane.subject == pane.subject]
+            others = [each.reference for each in same if each.pane.minus == pane.minus]
+            for table, held in ((strands, [each.sample for each in same]), (rivals, others)):
+                if (found := table[position]) is not None and not isinstance(found, str):
+                    every = dict.fromkeys([*found, *filter(None, held)])
+                    lists.append(sorted(every, key=lambda each: -each.identity.pass_index))
+                    places.append((table, position))
+        agreed = together(lists) if lists else []
+        for (table, position), found in zip(places, agreed or lists, strict=True):
+            is_astray = agreed is None and table is rivals
+            table[position] = (
+                "no difference: the two have no step in common" if is_astray else found
+            )
+        return ("the panes have no step in common",) if agreed is None and len(panes) > 1 else ()
+
+    def _compose(self, pane: Pane, found: Sequence[Sample], rival: Found | None) -> Showing:
+        reference = rival if rival is None or isinstance(rival, str) else rival[0]
+        if pane.minus == KEPT:
+            same = (each.sample for each in self.drawn if each.pane.subject == pane.subject)
+            reference = self.references.of(pane, next(filter(None, same), found[0]))
+        shown = Composer(self._source, pane, found, self._find).compose(reference, self.view.frozen)
+        if shown.reference is None:
+            return shown
+        whose = "" if pane.minus == KEPT else f"{pane.minus} at "
+        return shown._replace(notes=(f"minus {whose}{when(shown.reference)}", *shown.notes))
