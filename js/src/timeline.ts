@@ -18,7 +18,7 @@ export class Timeline {
   }
 
   show([stops, at, text]: Update["timeline"]): void {
-    this.root.hidden = !stops;
+    this.root.hidden = stops < 2;
     this.slider.show(at, stops);
     this.slider.input.ariaValueText = text;
     write(this.text, text);

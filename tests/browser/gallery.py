@@ -15,10 +15,14 @@ from tests.browser.jupyter import CHROMIUM_ARGUMENTS, Notebook, Server
 from tests.support import eventually
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+_LET_TRANSFORMERS_LOAD = (
+    f"import sys; sys.path.append({str(NOTEBOOKS.parent)!r}); import tests.twins.zoo"
+)
 
 
 def photograph(page, server, path, folder):
     cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    cells[0] = f"{_LET_TRANSFORMERS_LOAD}\n{cells[0]}"
     notebook = Notebook(page, server, server.write_notebook(cells))
     for number in range(len(cells)):
         before = page.locator(".actiscope").count()

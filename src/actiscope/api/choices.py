@@ -7,12 +7,15 @@ from typing import Any
 from actiscope.core import axes as axis_names
 from actiscope.core import pattern as patterns
 from actiscope.core.names import nearest
+from actiscope.core.plan import plan_for
 from actiscope.core.view import ORDERS, VIEWS
 from actiscope.core.words import as_labels
 from actiscope.viewer.viewer import Viewer
 from actiscope.viewer.wording import labelled_axes
 
 Dims = str | Sequence[str] | None
+
+_SCALES = ("linear", "log", "dB")
 
 
 def pane_fields(
@@ -23,11 +26,13 @@ def pane_fields(
     sizes: Mapping[str, int],
     axes: Mapping[str, str | int] | None,
     order: str,
+    scale: str | None,
     labels: object,
 ) -> dict[str, Any]:
     """With no shape yet, what can be checked is."""
-    for name, value, known in (("view", view or VIEWS[0], VIEWS), ("order", order, ORDERS)):
-        if value not in known:
+    named = (("view", view, VIEWS), ("order", order or "", ORDERS), ("scale", scale, _SCALES))
+    for name, value, known in named:
+        if value not in (None, *known):
             raise ValueError(f"{name} must be one of {', '.join(map(repr, known))}, not {value!r}.")
     if sizes and not pattern:
         raise TypeError(
@@ -56,6 +61,7 @@ def pane_fields(
         "roles": tuple(roles.items()),
         "at": tuple(at.items()),
         "order": order,
+        **({"log": scale == "log", "decibels": scale == "dB"} if scale else {}),
         "labels": () if labels is None else as_labels(labels),
     } | ({"sample": samples[0]} if samples else {})
 
@@ -64,6 +70,8 @@ def apply_checked(viewer: Viewer, fields: dict[str, Any]) -> None:
     """On the viewer's thread. If they do not suit the tensor, the view stays as it was."""
     before = viewer.view
     viewer.choose(**fields)
+    # Again, since some views bring a scale of their own.
+    viewer.choose(**{name: fields[name] for name in ("log", "decibels") if name in fields})
     if (problem := _mismatch(viewer, fields)) is not None:
         viewer.panes.view = before
         raise ValueError(problem)
@@ -71,8 +79,9 @@ def apply_checked(viewer: Viewer, fields: dict[str, Any]) -> None:
 
 def _mismatch(viewer: Viewer, fields: dict[str, Any]) -> str | None:
     shown = viewer.showing()[viewer.view.active]
-    if (plan := shown.plan) is None or shown.view != shown.pane.view:
+    if not shown.candidates:
         return None
+    plan = plan_for(shown.pane, shown.candidates[0].identity.shape, shown.candidates[0].batched)
     for name, _ in fields["roles"]:
         if name not in plan.names:
             return f"There is no axis named {name!r}. {nearest(str(name), plan.names)}"

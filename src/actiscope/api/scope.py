@@ -96,6 +96,7 @@ class Scope(Display):
         pattern: str | None = None,
         axes: Mapping[str, str | int] | None = None,
         order: str = "index",
+        scale: str | None = None,
         labels: Any = None,
         minus: "str | Scope | None" = None,
         **sizes: int,
@@ -109,6 +110,7 @@ class Scope(Display):
             axes: By an axis's name, where it goes: "rows", "columns", "tiles", "slider" or an
                 index on that; or how it is reduced: "mean", "max", "abs-max" or "std".
             order: Of the channels: "index", "energy" or "deadness".
+            scale: "linear", "log" or "dB"; by default it stays as it is.
             labels: Names along the axis of that length.
             minus: What to subtract: "kept" for the latest pass as it is now; or the same tap of
                 another model, given by its key in this scope's dict or by its own scope.
@@ -118,7 +120,7 @@ class Scope(Display):
         pane, viewer = self._pane(name, kind, phase, turn), self._viewer
         found = self._source.samples(pane)
         shape = None if isinstance(found, str) else found[0].identity.shape
-        fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, labels)
+        fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, scale, labels)
         fields |= {"tap": name, "kind": kind, "phase": phase, "turn": turn, "rewound": None}
         fields["minus"] = self._subtrahend(pane, minus)
         viewer.worker.call(lambda: apply_checked(viewer, fields))

@@ -66,6 +66,7 @@ def show(
     pattern: str | None = None,
     axes: Mapping[str, str | int] | None = None,
     order: str = "index",
+    scale: str | None = None,
     labels: Any = None,
     tokenizer: Any = None,
     sample_rate: int | None = None,
@@ -78,7 +79,7 @@ def show(
     """
     tensor, identity = _as_tensor(x)
     shape, is_integer = identity.shape, "int" in identity.dtype
-    fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, labels)
+    fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, scale, labels)
     names_values = is_integer and len(fields["labels"]) not in shape
     vocabulary = Vocabulary(tokenizer, fields.pop("labels") or None if names_values else None)
     fields.setdefault("labels", ())
@@ -158,8 +159,8 @@ def _guess(identity: Identity, rate: int | None, has_words: bool, labels: int) -
     if len(shape) in (2, 3, 4) and shape[-2:] == (labels, labels):
         return ("batch", "head", "query", "key")[-len(shape) :]
     sound = sound_of(form_of(shape, batched=True), identity.dtype, rate)
-    if len(shape) == 3 and sound and sound.is_likely:
-        return ("batch", "channel", "time")
+    if sound and sound.is_likely and len(shape) <= 3 and not sound.time_first:
+        return ("batch", "channel", "time")[-len(shape) :]
     return axis_names.guess_by_shape(shape, batched=False)
 
 

@@ -126,10 +126,13 @@ def undisturbed(work: Callable[..., T], *args: Any) -> T:
 
 
 def slip_in(mode: object) -> None:
-    """Under the user's function modes, whose blocks then end rightly even if this one never does."""
+    """Under the user's function modes, whose blocks then end rightly even if ours never does."""
     stack = _take_modes()
-    # torch insists on having the default device's at the very bottom.
-    stack.insert(int(bool(stack) and isinstance(stack[0], DeviceContext)), mode)
+    # set_default_device insists on the very bottom for its mode. `with torch.device` pops the top.
+    is_default = (
+        bool(stack) and isinstance(stack[0], DeviceContext) and "old_device" in vars(stack[0])
+    )
+    stack.insert(int(is_default), mode)
     _put_modes(stack)
 
 

@@ -66,6 +66,7 @@ class Form:
     stacked: bool = False  # as spectrograms are: one above another, each as wide as the screen
     flows: tuple[str, ...] = ()  # of the tile axes
     chart: bool = False  # one row, whose values are heights
+    square: bool = False  # its cells are never stretched
     worded: tuple[bool, bool] = (False, False)  # whether rows, and columns, have labels
 
     def __post_init__(self) -> None:

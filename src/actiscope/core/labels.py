@@ -13,6 +13,7 @@ from actiscope.core.layout import Layout
 # In CSS pixels.
 _ROW_SPACING, _COLUMN_SPACING, _LINE_HEIGHT, _DIGIT_WIDTH = 22, 44, 13, 7
 _WORD_SPACING, _LONGEST_WORD = 9, 12
+_SPARSEST = 4  # fewer than one word in so many says less than numbers do
 
 # The words for some indices of an axis.
 Wording = Callable[[Sequence[int]], Sequence[str]]
@@ -126,7 +127,7 @@ def _tile_ticks(
 def _words(axis: Axis, wording: Wording, ratio: float) -> list[tuple[float, str]]:
     """As many as there is room for, in every tile."""
     spacing = _WORD_SPACING * ratio
-    if axis.length * axis.cell < min(3, axis.length) * spacing:
+    if axis.length * axis.cell < min(3, axis.length) * spacing or _SPARSEST * axis.cell < spacing:
         return []
     tiles, elements = axis.in_sight()
     step = math.ceil(spacing / axis.cell)

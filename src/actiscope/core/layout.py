@@ -77,7 +77,7 @@ def lay_out(form: Form, pane: Pane, screen: Screen) -> Layout:
         fit_x, fit_y = width / columns, ((height + gap) / tiles - gap) / rows
     elif form.chart:
         fit_x, fit_y = width / columns, height
-    elif not form.tile_axes:
+    elif not (form.tile_axes or form.square):
         fit_x, fit_y = _fit_matrix(rows, columns, width, height, ratio)
     else:
         levels, spacing, fit_x, fit_y = _fit_grid(

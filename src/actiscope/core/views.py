@@ -85,6 +85,8 @@ def picture_form(plan: Plan, view: str, worded: tuple[bool, ...]) -> Form:
     if view in (RGB, COMPONENTS):  # three planes make one tile
         return replace(form, tile_axes=form.tile_axes[:-1] or (1,), flows=form.flows[:-1])
     rows, columns = (a is not None and worded[a] for a in (plan.row_axis, plan.column_axis))
-    if view in CHARTS or rows or columns:
-        return replace(form, chart=view in CHARTS, worded=(rows, columns))
+    is_map = plan.row_axis is not None and plan.names[plan.row_axis] in axes.HEIGHT
+    square = is_map and not form.tile_axes  # as tiles are anyway
+    if view in CHARTS or rows or columns or square:
+        return replace(form, chart=view in CHARTS, square=square, worded=(rows, columns))
     return form

@@ -111,7 +111,7 @@ class Guesser:
         return next((each for each in families if each in _SEQUENCES), None)
 
     def _scores_classes(self, tap: str, ran: list[str], shape: Shape, phase: str) -> bool:
-        """Only the last linear layer does, and what follows it: another may be as wide by chance."""
+        """Only the last linear layer does, and what follows it. Another may be as wide."""
         linear = [n for n, each in enumerate(ran) if self._family(each) == Family.LINEAR]
         if not self._vocabulary or not shape or tap not in ran[max(linear, default=-1) :]:
             return False

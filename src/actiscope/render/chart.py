@@ -84,7 +84,7 @@ class Chart(PaneDrawing):
         self.shown = OnShow(values.reshape(cut.shape), cut, None, stats)
         self._values = values.reshape(-1).astype(np.float64)
         low, high = (0.0, 1.0) if math.isnan(stats.min) else (stats.min, stats.max)
-        if self.job.view in (BARS, TOP) or low == high:
+        if self.job.view == BARS or (self.job.view == TOP and low > 0) or low == high:
             low, high = min(low, 0), max(high, 0)
         scale = Scale(low, high if high > low else 1)
         if pane.limits or pane.log or pane.decibels:
@@ -155,14 +155,15 @@ class Top(Chart):
         self._best = best[np.argsort(-keys, kind="stable")].tolist()
         left = min(_NAME_WIDTH * ratio, 0.35 * self.screen.width)
         width = max(self.screen.width - left - _VALUE_WIDTH * ratio, 1)
-        shares = self.scale.shares(np.append(self._values[self._best], 0)).clip(0, 1)
-        *self._ends, self._zero = left + width * np.nan_to_num(shares, nan=1)
+        # From the least of all the values, since zero means nothing to a logit.
+        shares = self.scale.shares(self._values[self._best]).clip(0, 1)
+        self._left, self._ends = left, left + width * np.nan_to_num(shares, nan=1)
 
         wording = self.wording(self.plan.column_axis)
         names = wording(self._best) if wording else list(map(str, self._best))
         for rank, (index, name, end) in enumerate(zip(self._best, names, self._ends, strict=True)):
             y, text = self._top + (rank + 0.5) * self._pitch, f"{self._values[index]:.4g}"
-            right = max(end, self._zero) + (len(text) * _LETTER + 12) * ratio
+            right = end + (len(text) * _LETTER + 12) * ratio
             name = legible(name, max(int(left / ratio / _LETTER) - 2, 2))
             self.labels += [Label("row", left, y, name), Label("row", right, y, text)]
         self.description["slice"] += f" top {count} of {len(self._values):,}"
@@ -179,7 +180,7 @@ class Top(Chart):
             top, bottom = (
                 round((self._top + (rank + s) * self._pitch) * shrink) for s in (0.15, 0.85)
             )
-            left, right = sorted(round(side * shrink) for side in (end, self._zero))
+            left, right = round(self._left * shrink), round(end * shrink)
             value = self._values[index]
             entry = Mark.NAN if math.isnan(value) else Mark.INF if math.isinf(value) else 0
             pixels[top:bottom, left : max(right, left + 1)] = self.table[entry]

@@ -83,6 +83,10 @@ class PaneDrawing:
         pane = self.job.pane
         wanted = self.plan.form.select(pane.sample, pane.channel, within=pane.within)
         self.notes += describe.shortfalls(shown.cut, wanted)
+        if count := self.plan.pattern and max(self.plan.pattern.skipped):
+            self.notes.append(
+                f"the first {f'{count} tokens are' if count > 1 else 'token is'} left out"
+            )
         if self.job.reference is not None:
             self.notes.append(f"changes from {shown.stats.min:.3g} to {shown.stats.max:.3g}")
 

@@ -38,7 +38,7 @@ class Composer:
             self._pane, self._complaint = replace(pane, pattern=""), str(error)
             grid = plan_for(replace(self._pane, view=GRID), shape, newest.batched)
 
-        sound = self._sound(newest) if grid.pattern is None and pane.minus is None else None
+        sound = self._sound(newest) if not (grid.pattern or pane.roles or pane.minus) else None
         images = self._beside(self._about.image, wanted=False) if grid.row_axis is not None else ()
         facts = Facts(
             newest.identity.dtype,
@@ -67,7 +67,9 @@ class Composer:
         if shown := self._best(GRID, None, plain=True):
             if view == SPECTROGRAM:
                 return shown._replace(notes=notes, waveform="too large")
-            return shown._replace(notes=(*notes, "too little of this pass was kept for that view"))
+            return shown._replace(
+                notes=(*notes, "too little was kept for that view until the next pass")
+            )
         newest = self._found[0]
         kept = newest.kept and not newest.kept.plan and newest.kept.cut.samples
         what = f"only sample {kept.start}" if kept else "only its statistics"

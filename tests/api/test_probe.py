@@ -1,0 +1,116 @@
+"""A fixed input, and the slider over its runs and over a capture() block."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import actiscope
+from tests.support import mlp, train
+from tests.views.looking import Look
+from tests.views.test_live import numbers
+
+
+def noisy_model():
+    return nn.Sequential(
+        nn.Linear(4, 6),
+        nn.BatchNorm1d(6),
+        nn.Dropout(),
+        nn.utils.parametrizations.spectral_norm(nn.Linear(6, 2)),
+    )
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_training_is_bit_for_bit_the_same_whatever_the_probe_does(watch, autocast):
+    results, calls = [], []
+    for probed in (False, True):
+        for seed in (torch.manual_seed, np.random.seed, random.seed):
+            seed(0)
+        model = noisy_model()
+
+        def meddle(model=model):
+            calls.append((random.random(), np.random.rand(), torch.rand(1).item()))
+            with torch.enable_grad():
+                model(torch.randn(5, 4)).sum().backward()
+            model.eval()(torch.ones(5, 4))
+
+        if probed:
+            watch(model, every=None).probe("fixed", meddle, every=2)
+        optimizer = torch.optim.Adam(model.parameters())
+        with torch.autocast("cpu", enabled=autocast):
+            for _ in range(7):  # gradients pile up, as no zero_grad hides a change to them
+                model(torch.randn(8, 4) * random.random() * np.random.rand()).sum().backward()
+                optimizer.step()
+        results.append([*model.state_dict().values(), torch.get_rng_state()])
+    assert all(map(torch.equal, *results))
+    assert calls == [calls[0]] * 3
+
+
+def test_the_slider_goes_over_updates(watch):
+    model, x, expected = mlp(3), torch.randn(2, 4), []
+    scope = watch(model, every=None)
+    scope.probe("fixed", lambda: expected.append(model(x)), every=3)
+    train(model, 10)
+    assert scope.stats("last").phase == "train"
+    scope.select("last", phase="fixed")
+    look = Look(scope)
+    for at, step in enumerate((3, 6, 9)):
+        look.request(type="rewind", at=at)
+        frame = look.frame()
+        assert look.settings["timeline"] == (3, at, f"step {step}")
+        assert numbers(frame) == pytest.approx(expected[at].flatten().tolist(), rel=0.01)
+        assert torch.equal(eval(frame["python"], {"scope": scope}), expected[at])
+    look.handle(",", ",", ",", "m", ".", ".", ".")
+    assert look.settings["timeline"] == (3, 3, "latest")
+    change = expected[2] - expected[0]
+    assert numbers(look.frame()) == pytest.approx(change.flatten().tolist(), rel=0.01)
+    look.handle("ArrowLeft")
+    assert look.frame()["notes"][0] == "minus step 3"
+
+
+def test_a_long_run_is_thinned_evenly_within_its_memory(watch):
+    model, x = mlp(500), torch.randn(4, 4)
+    scope = watch(model, every=1000)
+    scope.probe("fixed", lambda: model(x), every=1, memory="1MB")
+    train(model, 200)
+    scope.select("first", phase="fixed")
+    steps = [int(stop.text.split()[1]) for stop in scope._source.stops(Look(scope).shown.pane)]
+    assert (steps[0], steps[-1], len(set(np.diff(steps[:-1])))) == (1, 200, 1)
+    assert 8 <= len(steps) < 100
+    assert 400_000 < scope._source._reels.nbytes <= 1_000_000
+
+
+def test_a_probe_that_fails_is_stopped_and_training_goes_on(caplog):
+    model, calls = noisy_model(), []
+    with actiscope.watch(model, renderer="cpu") as scope:
+        scope.probe("bad", lambda: (calls.append(1), model.eval()(torch.ones(2, 99))), every=1)
+        train(model, 3)
+        assert (calls, model.training, scope.stats("0").step) == ([1], True, 2)
+        assert "the probe 'bad' was stopped by RuntimeError" in caplog.text
+        for arguments, error in (
+            (("train", print), ValueError),
+            (("a", model), TypeError),
+            (("a", print, 0), ValueError),
+        ):
+            with pytest.raises(error):
+                scope.probe(*arguments)
+
+
+def test_a_capture_block_can_be_scrubbed(watch):
+    model, x = mlp(3), torch.randn(2, 4)
+    scope = watch(model, every=1000)
+    with torch.no_grad(), scope.capture("first") as run:
+        for _ in range(5):
+            x = x - model(x).mean()
+            model(x)
+    scope.select("first")
+    look = Look(scope)
+    look.request(type="rewind", at=6)
+    frame = look.frame()
+    assert look.settings["timeline"] == (10, 6, "pass 6")
+    assert numbers(frame) == pytest.approx(run["first"][6].flatten().tolist(), rel=0.01)
+    assert eval(frame["python"], {"run": run}) is run["first"][6]
+    look.choose(tap="last")  # which was not captured
+    assert look.settings["timeline"][0] == 0
