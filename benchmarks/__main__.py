@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import compiled, cost, sampling, widget, window
+from benchmarks import compiled, cost, sampling, widget, window, zoom
 from tests.browser.jupyter import Server
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "compiled": compiled.measure,
     "widget": widget.measure,
     "window": window.measure,
+    "zoom": zoom.measure,
 }
 
 with tempfile.TemporaryDirectory() as home:

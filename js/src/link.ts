@@ -16,6 +16,7 @@ import type {
 const DRIFT = 0.001;
 /** Each confirmation takes the kernel some time with the GIL, so one stands for several frames. */
 const CONFIRM_MS = 90;
+const GESTURE_MS = 25;
 
 export interface Listener {
   frame(frame: Frame, image: DataView | undefined): void;
@@ -32,6 +33,8 @@ export class Link {
   private heardAt = 0;
   private unconfirmed: Frame | null = null;
   private resting = false;
+  private held: Request | null = null;
+  private isHolding = false;
 
   constructor(
     private readonly model: Model,
@@ -40,7 +43,35 @@ export class Link {
     model.on("msg:custom", this.receive);
   }
 
+  /** A gesture makes more events than there are frames, and each message costs as a frame does. */
   send(request: Request): void {
+    const { held } = this;
+    if (held?.type === "zoom" && request.type === "zoom") {
+      this.held = { ...request, factor: held.factor * request.factor };
+    } else if (held?.type === "drag" && request.type === "drag") {
+      this.held = { ...request, dx: held.dx + request.dx, dy: held.dy + request.dy };
+    } else if (request.type === "zoom" || request.type === "drag") {
+      if (held) this.post(held);
+      this.held = request;
+      if (!this.isHolding) this.release();
+    } else {
+      if (held && request.type !== "seen") {
+        this.post(held);
+        this.held = null;
+      }
+      this.post(request);
+    }
+  }
+
+  private release(): void {
+    this.isHolding = this.held !== null;
+    if (!this.held) return;
+    this.post(this.held);
+    this.held = null;
+    setTimeout(() => this.release(), GESTURE_MS);
+  }
+
+  private post(request: Request): void {
     if (this.model.get("closed")) return;
     try {
       this.model.send({ ...request, view: this.name });

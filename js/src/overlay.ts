@@ -38,10 +38,14 @@ export class Overlay {
     });
     this.tip.hidden = true;
     this.showLabels = whenChanged(([list, [width, height]]) => {
-      labels.replaceChildren();
-      for (const [role, x, y, text] of list) {
+      while (labels.childElementCount > list.length) labels.lastElementChild?.remove();
+      const made = [...labels.children] as HTMLElement[];
+      for (const [position, [role, x, y, text]] of list.entries()) {
+        const label = made[position] ?? add(labels, role);
+        if (label.className !== `actiscope-${role}`) label.className = `actiscope-${role}`;
+        write(label, text);
         // As shares, so that they stay with a picture that is being stretched.
-        const { style } = add(labels, role, text);
+        const { style } = label;
         style.left = `${(100 * x) / width}%`;
         style.top = `${(100 * y) / height}%`;
       }

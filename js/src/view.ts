@@ -39,6 +39,7 @@ export class View {
   private readonly ending = new AbortController();
   private frame: Frame | null = null;
   private inSight = false;
+  private isPointing = false;
   private described = "";
   private dragFrom: [number, number] | null = null;
 
@@ -116,6 +117,10 @@ export class View {
     (this.alone ? document.documentElement : wrapper).addEventListener("keydown", onKey, {
       signal,
     });
+    // JupyterLab would take the arrows from our sliders.
+    const keepArrows = (event: KeyboardEvent) =>
+      event.key.startsWith("Arrow") && !this.alone && event.stopPropagation();
+    this.root.addEventListener("keydown", keepArrows);
     sendClicks(this.frames.image, (request) => this.link.send(request));
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
@@ -213,8 +218,8 @@ export class View {
         this.dragFrom = [event.x, event.y];
         break;
       case "pointer_move":
-        // A move can be delivered after the release, so it is its own buttons that count.
-        if (!event.buttons.includes(1)) this.dragFrom = null;
+        // A move can be delivered after the press or the release, so its own buttons count.
+        this.dragFrom = event.buttons.includes(1) ? (this.dragFrom ?? [event.x, event.y]) : null;
         this.move(event.x, event.y);
         break;
       case "pointer_leave":
@@ -234,12 +239,16 @@ export class View {
     if (this.dragFrom) {
       this.link.send({ type: "drag", dx: x - this.dragFrom[0], dy: y - this.dragFrom[1] });
       this.dragFrom = [x, y];
+      this.point(null);
+      return;
     }
     // jupyter_rfb delays moves a little, so one can arrive after the pointer has left.
     this.point(this.frames.image.matches(":hover") ? [x, y] : null);
   }
 
   private point(at: [number, number] | null): void {
+    if (!at && !this.isPointing) return;
+    this.isPointing = at !== null;
     this.overlay.point(this.model.get("closed") ? null : at);
     this.link.send({ type: "pointer", at });
   }

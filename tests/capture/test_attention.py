@@ -59,7 +59,7 @@ def test_it_equals_eager_and_changes_nothing(watch, kind, padding):
         output = each(ids, attention_mask=mask).last_hidden_state
         assert each is eager or torch.equal(output, unwatched)
         for name, theirs in ((layer.replace("1", "0"), expected[0]), (layer, expected[1])):
-            # Where padding may see no key at all, eager spreads its weight and the kernel gives none.
+            # To padding that may see no key, eager gives even weights and the kernel gives none.
             real = mask.bool()[:, None, :].expand(2, 4, 7)
             assert (scope.tensor(name, "attention") - theirs)[real].abs().max() < 1e-5
 

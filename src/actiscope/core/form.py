@@ -5,8 +5,6 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 # Which way a tile axis runs. Tiles wrap, to fill the screen.
 ROWS, COLUMNS, TILES = "rows", "columns", "tiles"
 
@@ -120,7 +118,11 @@ class Form:
 
 
 def _unravel(position: int, axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(position, axes))) if axes else ()
+    index = []
+    for length in reversed(axes):
+        position, at = divmod(int(position), length)
+        index.append(at)
+    return tuple(reversed(index))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -96,10 +96,10 @@ def _box_labels(form: Form, layout: Layout, level: int, ratio: float, name: str)
     )
     has_room = wide * x.pitch > (len(name) + 5) * _DIGIT_WIDTH * ratio
     prefix = f"{name} " if name and has_room and len(form.tile_axes) - len(inner) == 1 else ""
-    for line, place in itertools.product(lines, places):
-        # The label of a box that is partly out of sight stays at the edge.
-        left, top = max(x.pixel(place), x.low), max(y.pixel(line), y.low)
-        right, bottom = x.pixel(place + wide - 1, x.length), y.pixel(line + high - 1, y.length)
+    # The label of a box that is partly out of sight stays at the edge.
+    down = [(n, max(y.pixel(n), y.low), y.pixel(n + high - 1, y.length)) for n in lines]
+    across = [(n, max(x.pixel(n), x.low), x.pixel(n + wide - 1, x.length)) for n in places]
+    for (line, top, bottom), (place, left, right) in itertools.product(down, across):
         tile = int(layout.places[line, place])
         if tile >= 0 and right - left > 1.5 * room and bottom > top and left + room < x.high:
             yield Label("tile", left, top, prefix + _tile_name(form, tile, len(inner)))

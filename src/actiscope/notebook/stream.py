@@ -11,6 +11,7 @@ from actiscope.render.jobs import Encoding, Image
 _WINDOW_MESSAGES, _WINDOW_FRAMES = 6, 1.5
 _LEAST_INTERVAL, _TIMED_INTERVAL = 1 / 45, 0.5
 _STALLED_AFTER = 2.0
+_GESTURE_GAP = 0.15  # in the midst of a zoom or a drag, speed matters more than detail
 # A frame may take this long on the link, so that a new choice never queues for long.
 _LINK_TIME = 0.13
 _FIRST_BYTES, _LEAST_BYTES, _MEASURABLE_BYTES = 150_000, 12_000, 3_000
@@ -39,7 +40,7 @@ class Stream:
         self.squeezed = False
         self.listed_taps: list[str] | None = None  # None: this view has no list of its own
         self._sent: Wanted | None = None
-        self._sent_at = self._painted_at = self._waiting_since = -math.inf
+        self._sent_at = self._chosen_at = self._painted_at = self._waiting_since = -math.inf
         self._refinements = len(_REFINEMENTS)
         self._unconfirmed: dict[int, int] = {}  # bytes, by index
         self._rates: deque[float] = deque(maxlen=4)
@@ -62,7 +63,8 @@ class Stream:
 
         due = self._sent_at + (_TIMED_INTERVAL if timed else _LEAST_INTERVAL)
         if sent is None or chosen or sent.picture != wanted.picture:
-            plan = Plan("fast", size)
+            is_gesture = chosen and now < self._chosen_at + _GESTURE_GAP
+            plan = Plan("hasty" if is_gesture else "fast", size)
         elif sent.text != wanted.text:
             plan = Plan("none", size)
         elif self._refinements < len(_REFINEMENTS):
@@ -84,6 +86,8 @@ class Stream:
         if not self._unconfirmed:
             self._waiting_since = now
         self._unconfirmed[index] = len(image.data) + text_bytes if image else 0
+        if self._sent is not None and self._sent.choice != wanted.choice:
+            self._chosen_at = now
         self._sent, self._sent_at = wanted, now
         if plan.encoding != "none":
             self.squeezed = image is not None and image.squeezed

@@ -79,7 +79,7 @@ def _draw(job: Job, ring: Readers, painter: Painter, spell: Spell) -> Drawing:
     elif job.encoding == "shared":
         write_frame(ring.host.handle, paint(1.0))
     elif job.encoding != "none":
-        image = encode(paint, best=job.encoding == "best", limit=job.max_bytes or math.inf)
+        image = encode(paint, job.encoding, job.max_bytes or math.inf)
     for pane, part in drawn if len(parts) > 1 else ():
         _move(pane.description, part)
     descriptions = [pane and pane.description for pane in panes]

@@ -9,18 +9,22 @@ import PIL.Image
 import simplejpeg
 from numpy.typing import NDArray
 
-from actiscope.render.jobs import Image
+from actiscope.render.jobs import Encoding, Image
 
 _QUALITY, _SQUEEZED_QUALITY = 85, 55
 _SMALLEST = 0.15
 
 
-def encode(paint: Callable[[float], NDArray[np.uint8]], *, best: bool, limit: float) -> Image:
+def encode(paint: Callable[[float], NDArray[np.uint8]], encoding: Encoding, limit: float) -> Image:
     """`paint` takes a size factor: a frame is repainted smaller, never scaled, to keep peaks."""
     pixels = paint(1.0)
-    if best and len(data := to_png(PIL.Image.fromarray(pixels).convert("RGB"))) <= limit:
+    if (
+        encoding == "best"
+        and len(data := to_png(PIL.Image.fromarray(pixels).convert("RGB"))) <= limit
+    ):
         return Image(data, "image/png")
-    if len(data := _to_jpeg(pixels, _QUALITY)) <= limit:
+    quality = _SQUEEZED_QUALITY if encoding == "hasty" else _QUALITY
+    if len(data := _to_jpeg(pixels, quality)) <= limit:
         return Image(data, "image/jpeg")
     shrink = 1.0
     while len(data := _to_jpeg(pixels, _SQUEEZED_QUALITY)) > limit and shrink > _SMALLEST:

@@ -13,8 +13,8 @@ from actiscope.core.view import GRID, Pane, Screen
 from actiscope.core.words import Words
 
 # "none" describes the picture without painting it; "snapshot" is a PNG with its text drawn in;
-# "shared" leaves the pixels in shared memory, for the window.
-Encoding = Literal["none", "fast", "best", "snapshot", "shared"]
+# "shared" leaves the pixels in shared memory, for the window. "hasty" is a coarser "fast".
+Encoding = Literal["none", "hasty", "fast", "best", "snapshot", "shared"]
 
 
 class Operand(NamedTuple):

@@ -61,7 +61,8 @@ def handle(viewer: "Viewer", event: Event, screen: Screen) -> None:
 
 
 def _apply(viewer: "Viewer", event: Event, position: int, screen: Screen) -> None:
-    source, shown = viewer.source, viewer.showing()[position]
+    source, showing = viewer.source, viewer.showing()
+    shown = showing[position]
     choices = Choices()
     if isinstance(event, Key):
         tap, taps = shown.pane.tap, source.taps()
@@ -75,7 +76,8 @@ def _apply(viewer: "Viewer", event: Event, position: int, screen: Screen) -> Non
     pane = apply(pane, event, shown=shown.pane, choices=choices, form=shown.form, screen=screen)
     viewer.panes.put(position, pane)
     if pane.zoom > 1:
-        for number, each in enumerate(viewer.showing()):
+        is_same = not isinstance(event, Key)  # a picture, only moved
+        for number, each in enumerate(showing if is_same else viewer.showing()):
             chosen = viewer.view.panes[number]
             region = _region(each, chosen, screen)
             viewer.panes.view = viewer.view.with_pane(number, replace(chosen, region=region))

@@ -546,6 +546,7 @@ function valueAt({ low, high, diverging, logRange }, share) {
 // src/link.ts
 var DRIFT = 1e-3;
 var CONFIRM_MS = 90;
+var GESTURE_MS = 25;
 var Link = class {
   constructor(model, listener) {
     this.model = model;
@@ -560,7 +561,35 @@ var Link = class {
   heardAt = 0;
   unconfirmed = null;
   resting = false;
+  held = null;
+  isHolding = false;
+  /** A gesture makes more events than there are frames, and each message costs as a frame does. */
   send(request) {
+    const { held } = this;
+    if (held?.type === "zoom" && request.type === "zoom") {
+      this.held = { ...request, factor: held.factor * request.factor };
+    } else if (held?.type === "drag" && request.type === "drag") {
+      this.held = { ...request, dx: held.dx + request.dx, dy: held.dy + request.dy };
+    } else if (request.type === "zoom" || request.type === "drag") {
+      if (held) this.post(held);
+      this.held = request;
+      if (!this.isHolding) this.release();
+    } else {
+      if (held && request.type !== "seen") {
+        this.post(held);
+        this.held = null;
+      }
+      this.post(request);
+    }
+  }
+  release() {
+    this.isHolding = this.held !== null;
+    if (!this.held) return;
+    this.post(this.held);
+    this.held = null;
+    setTimeout(() => this.release(), GESTURE_MS);
+  }
+  post(request) {
     if (this.model.get("closed")) return;
     try {
       this.model.send({ ...request, view: this.name });
@@ -744,9 +773,13 @@ var Overlay = class {
     });
     this.tip.hidden = true;
     this.showLabels = whenChanged(([list, [width, height]]) => {
-      labels.replaceChildren();
-      for (const [role, x, y, text] of list) {
-        const { style } = add(labels, role, text);
+      while (labels.childElementCount > list.length) labels.lastElementChild?.remove();
+      const made = [...labels.children];
+      for (const [position, [role, x, y, text]] of list.entries()) {
+        const label = made[position] ?? add(labels, role);
+        if (label.className !== `actiscope-${role}`) label.className = `actiscope-${role}`;
+        write(label, text);
+        const { style } = label;
         style.left = `${100 * x / width}%`;
         style.top = `${100 * y / height}%`;
       }
@@ -952,7 +985,7 @@ var Timeline = class {
     this.root.hidden = true;
   }
   show([stops, at, text]) {
-    this.root.hidden = !stops;
+    this.root.hidden = stops < 2;
     this.slider.show(at, stops);
     this.slider.input.ariaValueText = text;
     write(this.text, text);
@@ -1011,14 +1044,14 @@ var Tools = class {
 // src/wheel.ts
 var PIXELS_PER_DOUBLING = 240;
 var PIXELS_PER_UNIT = [1, 16, 400];
-var GESTURE_MS = 400;
+var GESTURE_MS2 = 400;
 function zoomOnWheel(image, isZoomed, send, signal) {
   let scrolledAt = Number.NEGATIVE_INFINITY;
   let zoomedAt = Number.NEGATIVE_INFINITY;
   const onWheel = (event) => {
     const now = event.timeStamp;
-    const zooms = event.deltaY < 0 || isZoomed() || now < zoomedAt + GESTURE_MS;
-    if (event.target !== image || now < scrolledAt + GESTURE_MS || !zooms) scrolledAt = now;
+    const zooms = event.deltaY < 0 || isZoomed() || now < zoomedAt + GESTURE_MS2;
+    if (event.target !== image || now < scrolledAt + GESTURE_MS2 || !zooms) scrolledAt = now;
   };
   window.addEventListener("wheel", onWheel, { capture: true, passive: true, signal });
   image.addEventListener(
@@ -1100,6 +1133,7 @@ var View = class {
   ending = new AbortController();
   frame = null;
   inSight = false;
+  isPointing = false;
   described = "";
   dragFrom = null;
   close() {
@@ -1127,6 +1161,8 @@ var View = class {
     (this.alone ? document.documentElement : wrapper).addEventListener("keydown", onKey, {
       signal
     });
+    const keepArrows = (event) => event.key.startsWith("Arrow") && !this.alone && event.stopPropagation();
+    this.root.addEventListener("keydown", keepArrows);
     sendClicks(this.frames.image, (request) => this.link.send(request));
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
@@ -1212,7 +1248,7 @@ var View = class {
         this.dragFrom = [event.x, event.y];
         break;
       case "pointer_move":
-        if (!event.buttons.includes(1)) this.dragFrom = null;
+        this.dragFrom = event.buttons.includes(1) ? this.dragFrom ?? [event.x, event.y] : null;
         this.move(event.x, event.y);
         break;
       case "pointer_leave":
@@ -1231,10 +1267,14 @@ var View = class {
     if (this.dragFrom) {
       this.link.send({ type: "drag", dx: x - this.dragFrom[0], dy: y - this.dragFrom[1] });
       this.dragFrom = [x, y];
+      this.point(null);
+      return;
     }
     this.point(this.frames.image.matches(":hover") ? [x, y] : null);
   }
   point(at) {
+    if (!at && !this.isPointing) return;
+    this.isPointing = at !== null;
     this.overlay.point(this.model.get("closed") ? null : at);
     this.link.send({ type: "pointer", at });
   }
