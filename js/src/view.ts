@@ -102,7 +102,7 @@ export class View {
     const describe = () => this.describeScreen();
     document.addEventListener("visibilitychange", describe, { signal });
     window.addEventListener("pagehide", () => this.link.send({ type: "gone" }), { signal });
-    // A click gives the keys to jupyter_rfb. This is for Tab, and for a window of its own.
+    // Tab cannot reach jupyter_rfb's own listener. In a window of its own, keys need no focus.
     const { wrapper } = this.frames;
     Object.assign(wrapper, { tabIndex: 0, role: "application" });
     wrapper.ariaLabel = "Picture. Press ? for its keys";
@@ -117,10 +117,14 @@ export class View {
     (this.alone ? document.documentElement : wrapper).addEventListener("keydown", onKey, {
       signal,
     });
-    // JupyterLab would take the arrows from our sliders.
-    const keepArrows = (event: KeyboardEvent) =>
-      event.key.startsWith("Arrow") && !this.alone && event.stopPropagation();
-    this.root.addEventListener("keydown", keepArrows);
+    // JupyterLab would take the arrows from our sliders, and Enter from our fields and buttons.
+    this.root.addEventListener("keydown", (event) => {
+      const isRunning = event.ctrlKey || event.metaKey || (event.shiftKey && event.key === "Enter");
+      if (!this.alone && !isRunning) event.stopPropagation();
+    });
+    this.frames.image.addEventListener("pointerup", () => {
+      wrapper.focus({ preventScroll: true, focusVisible: false } as FocusOptions);
+    });
     sendClicks(this.frames.image, (request) => this.link.send(request));
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);

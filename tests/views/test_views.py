@@ -25,7 +25,7 @@ WORDS = ["zero", " one", "<b>", "three\n"]
     [
         (np.float32(3), {}, "trace"),
         (normal(10), {}, "bars"),
-        (normal(500), {}, "line"),
+        (normal(3000), {}, "line"),
         (normal(50), {"labels": range(50)}, "top"),
         (normal(2, 8000), {}, "spectrogram"),
         (normal(3, 2, 8000), {}, "spectrogram"),

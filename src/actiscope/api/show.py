@@ -21,7 +21,7 @@ from actiscope.core.names import STILL
 from actiscope.core.sample import Sample
 from actiscope.core.sound import sound_of
 from actiscope.core.stats import Identity
-from actiscope.core.view import BOXES, GRID
+from actiscope.core.view import BOXES, GRID, LINE
 from actiscope.core.words import Vocabulary
 from actiscope.live.at_hand import AtHand
 from actiscope.live.still import StillSource
@@ -35,6 +35,7 @@ _MOST_AXES, _MOST_BYTES = 8, 8 * 10**9
 _DRAWN_WHOLE = 1 << 27  # bytes; a larger one is drawn from peaks until it is zoomed into
 _MOST_OPEN, _MOST_KEPT = 32, 2 * 10**9
 _MOST_BOXED = 2048  # tiles
+_SHORTEST_SOUND = 8000  # with no sample rate, a shorter array is more likely some other vector
 _IDLE_SECONDS = 20.0
 
 
@@ -107,20 +108,19 @@ def show(
 def _choose(shown: Shown, fields: dict[str, Any]) -> None:
     viewer = shown._viewer
     apply_checked(viewer, fields)
+    if fields["view"] is not None:
+        return
     first = viewer.showing()[0]
-    form = first.form
-    is_small = (
-        form is not None
-        and form.tile_axes
-        and form.samples * form.whole.tiles.length <= _MOST_BOXED
-    )
-    if (
-        is_small
-        and BOXES in first.views
-        and first.view == GRID
-        and not (fields["view"] or any(first.words))
-    ):
-        viewer.choose(view=BOXES)
+    if (sound := first.sound) is not None:
+        if sound.given_rate is None and sound.length < _SHORTEST_SOUND:
+            viewer.choose(view=LINE if sound.form.whole.tiles.length == 1 else GRID)
+    elif first.view == GRID and BOXES in first.views and not any(first.words):
+        assert first.form is not None
+        if (
+            first.form.tile_axes
+            and first.form.samples * first.form.whole.tiles.length <= _MOST_BOXED
+        ):
+            viewer.choose(view=BOXES)
 
 
 def _as_tensor(x: Any) -> tuple[Tensor, Identity]:
@@ -159,7 +159,13 @@ def _guess(identity: Identity, rate: int | None, has_words: bool, labels: int) -
     if len(shape) in (2, 3, 4) and shape[-2:] == (labels, labels):
         return ("batch", "head", "query", "key")[-len(shape) :]
     sound = sound_of(form_of(shape, batched=True), identity.dtype, rate)
-    if sound and sound.is_likely and len(shape) <= 3 and not sound.time_first:
+    if (
+        sound
+        and sound.is_likely
+        and len(shape) <= 3
+        and not sound.time_first
+        and (rate or sound.length >= _SHORTEST_SOUND)
+    ):
         return ("batch", "channel", "time")[-len(shape) :]
     return axis_names.guess_by_shape(shape, batched=False)
 

@@ -121,7 +121,9 @@ def _tile_ticks(
         depth = len(form.tile_axes) - (1 if table else len(layout.levels))
         named = ((at, int(layout.places[0, place * wide])) for at, place in across)
         return down if table else [], [(at, str(form.tile_index(t)[depth])) for at, t in named]
-    return down, [] if layout.order else [(at, f"+{place}") for at, place in across]
+    return down, [] if layout.order or outer.across == 1 else [
+        (at, f"+{place}") for at, place in across
+    ]
 
 
 def _words(axis: Axis, wording: Wording, ratio: float) -> list[tuple[float, str]]:

@@ -138,7 +138,7 @@ def _fit_grid(
 ) -> tuple[Levels, Spacing, float, float]:
     """The outermost boxes are wrapped so as to make the tiles largest."""
     aspect = min(max(columns / rows, 1 / _WIDEST_TILE), _WIDEST_TILE)
-    outer, *inner = map(mosaic.level_of, counts, flows)
+    outer, *inner = mosaic.levels_of(counts, flows)
     across = np.array([outer.across])
     if flows[0] == TILES:
         # The best choice lies near the square root; the bound keeps a million tiles cheap.

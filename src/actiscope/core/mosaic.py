@@ -35,7 +35,18 @@ Levels = tuple[Level, ...]
 Order = tuple[int, NDArray[np.intp]]  # a level, and its indices in the order that they are shown
 
 
-def level_of(count: int, flow: str) -> Level:
+def levels_of(counts: Sequence[int], flows: Sequence[str]) -> Levels:
+    """From the inside out, each is turned so as to keep its box nearest to square."""
+    levels: Levels = ()
+    for count, flow in zip(reversed(counts), reversed(flows), strict=True):
+        level, (across, down) = _level_of(count, flow), tiles_within(levels)
+        if flow not in (ROWS, COLUMNS) and across > down:
+            level = Level(count, math.ceil(count / level.down), level.down)
+        levels = (level, *levels)
+    return levels
+
+
+def _level_of(count: int, flow: str) -> Level:
     if flow in (ROWS, COLUMNS):
         return Level(count, count, 1) if flow == ROWS else Level(count, 1, count)
     root = math.isqrt(count)
@@ -72,7 +83,8 @@ def _spacings(counts: tuple[int, ...], ratio: float, labels: bool) -> Iterator[S
                 smallest[-1] = least
                 for level in reversed(range(depth)):
                     if level < spaced:
-                        gap = (gap[0] + _BOX_GAP, gap[1] + _BOX_GAP)
+                        more = _BOX_GAP * (2 if level + 1 == labelled else 1)
+                        gap = (gap[0] + more, gap[1] + _BOX_GAP)
                         smallest[level] = max(_SPACED_BOX, 1.5 * gap[0])
                     if level == labelled:
                         gap = (max(gap[0], _LABEL_GAP[0]), max(gap[1], _LABEL_GAP[1]))

@@ -65,7 +65,7 @@ def views_for(plan: Plan, facts: Facts) -> list[str]:
         SPECTROGRAM: facts.sound is not None,
     }
     best = GRID
-    if facts.sound:
+    if facts.sound and not any(facts.worded):
         best = SPECTROGRAM
     elif facts.as_it_is:
         pass

@@ -73,7 +73,7 @@ def _peaks(picture: Picture, across: _Runs, down: _Runs) -> NDArray[np.uint32]:
         for step in range(int((stop - start).max())):
             line, row = np.divmod(np.minimum(start + step, stop - 1), rows)
             plane = places[line]
-            keys = peak_keys(planes[plane.clip(0), row[:, None]])
+            keys = peak_keys(planes[np.maximum(plane, 0), row[:, None]])
             keys[plane < 0] = 0
             np.maximum(strips, keys, out=strips)
         lines, out = strips.reshape(len(strips), -1), peaks[top : top + band]

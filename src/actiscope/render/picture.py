@@ -108,7 +108,10 @@ def pixel_table(axis: Axis, kept: Span, pixels: NDArray[np.int64]) -> NDArray[np
 def peak_keys(values: NDArray[np.float32]) -> NDArray[np.uint32]:
     """Integers that order floats by magnitude, then Inf, then NaN: the sign bit rotated last."""
     bits = values.view(np.uint32)
-    return np.asarray((bits << 1) | (bits >> 31), np.uint32)
+    keys: NDArray[np.uint32] = bits >> 31
+    keys += bits
+    keys += bits
+    return keys
 
 
 def from_peak_keys(keys: NDArray[np.uint32]) -> NDArray[np.float32]:

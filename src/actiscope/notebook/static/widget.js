@@ -1161,8 +1161,13 @@ var View = class {
     (this.alone ? document.documentElement : wrapper).addEventListener("keydown", onKey, {
       signal
     });
-    const keepArrows = (event) => event.key.startsWith("Arrow") && !this.alone && event.stopPropagation();
-    this.root.addEventListener("keydown", keepArrows);
+    this.root.addEventListener("keydown", (event) => {
+      const isRunning = event.ctrlKey || event.metaKey || event.shiftKey && event.key === "Enter";
+      if (!this.alone && !isRunning) event.stopPropagation();
+    });
+    this.frames.image.addEventListener("pointerup", () => {
+      wrapper.focus({ preventScroll: true, focusVisible: false });
+    });
     sendClicks(this.frames.image, (request) => this.link.send(request));
     const isZoomed = () => (this.frame?.pane?.zoom ?? 1) > 1;
     zoomOnWheel(this.frames.image, isZoomed, (request) => this.link.send(request), signal);
