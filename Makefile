@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-gpu gpu-kit lint bench soak bundle environment
+.PHONY: demo test test-gpu gpu-kit lint bench gallery soak bundle environment
 
 demo: .venv/demo.stamp
 	$(BIN)/actiscope demo $(ARGS)
@@ -20,6 +20,9 @@ gpu-kit:
 bench: environment
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gallery: environment
+	$(BIN)/python -m tests.browser.gallery gallery $(ARGS)
 
 soak: environment
 	$(BIN)/python -m tests.faults.soak 200000 50 200

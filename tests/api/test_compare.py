@@ -1,4 +1,5 @@
 import copy
+import types
 
 import numpy as np
 import pytest
@@ -72,3 +73,25 @@ def test_other_shapes_mistakes_and_the_memory_limit():
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         actiscope.compare(model, model, torch.ones(1, 5))
     assert hook_count(model) == 0
+
+
+def test_inputs_in_any_container_are_copied_and_a_scope_keeps_its_own_passes(watch):
+    class Cached(nn.Linear):
+        def forward(self, cache):
+            cache.items.append(cache.items[0].mul_(2))
+            return super().forward(sum(cache.items))
+
+    a, cache = Cached(4, 2), types.SimpleNamespace(items=[torch.ones(4, requires_grad=True) + 1])
+    scope = watch(a)
+    assert actiscope.compare(a, copy.deepcopy(a).double(), cache).first is None
+    assert ([each.tolist() for each in cache.items], scope.stats("model").phase) == (
+        [[2] * 4],
+        "compare",
+    )
+
+
+def test_a_compiled_model_is_run_compiled():
+    model = nn.Linear(4, 2)
+    wrong = torch.compile(model, backend=lambda graph, _: lambda *x: [y + 1 for y in graph(*x)])
+    assert actiscope.compare(model, wrong, torch.ones(1, 4)).first.largest == pytest.approx(1)
+    assert "Nothing was compared" in repr(actiscope.compare(model, model, torch.ones(0, 4)))

@@ -114,3 +114,88 @@ def test_a_capture_block_can_be_scrubbed(watch):
     assert eval(frame["python"], {"run": run}) is run["first"][6]
     look.choose(tap="last")  # which was not captured
     assert look.settings["timeline"][0] == 0
+
+
+class Stateful(nn.Module):
+    """A cache that grows, a carried state, and weights that eval() merges, as LoRA's are."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.extra = nn.Parameter(torch.randn(4, 4)), nn.Parameter(torch.randn(4, 4))
+        self.words, self.rows, self.carried = nn.Embedding(9, 4, max_norm=0.5), 0, 0
+        self.register_buffer("cache", torch.zeros(0, 1))
+
+    def train(self, mode=True):
+        if mode != self.training:
+            self.weight.data += self.extra.data * (-1 if mode else 1)
+        return super().train(mode)
+
+    def forward(self, x):
+        if len(x) > self.rows:
+            self.rows, self.cache = len(x), torch.arange(len(x))[:, None] / len(x)
+        y = (
+            x + self.cache[: len(x)] + self.words(torch.arange(len(x)))
+        ) @ self.weight + self.carried
+        self.carried = y.detach().mean()
+        return y
+
+
+def test_nor_does_state_that_is_no_buffer_or_a_module_that_is_not_watched_change(watch):
+    results = []
+    for probed in (False, True):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4), Stateful(), nn.BatchNorm1d(4))
+        if probed:
+            scope = watch(model[0])
+            scope.probe("a", lambda model=model: model(torch.ones(9, 4)), every=1)
+            scope.probe("b", lambda model=model: model.eval()(torch.ones(9, 4)), every=1)
+        train(model, 4)
+        results.append(model.state_dict().values())
+    assert all(map(torch.equal, *results))
+    assert scope.stats("model", phase="b").step == 4
+    assert nn.Module.__call__ is nn.Module._wrapped_call_impl
+
+
+def test_it_keeps_time_with_one_optimizer_and_says_when_there_is_none(watch):
+    g, d, calls = mlp(), mlp(), []
+    scope = watch({"g": g, "d": d})
+    scope.probe("fixed", lambda: calls.append(1), every=2)
+    optimizers = [torch.optim.SGD(each.parameters(), 0.1) for each in (d, g)]
+    for _ in range(4):
+        train(d, 3, optimizers[0])
+        train(g, 1, optimizers[1])
+    assert len(calls) == 6
+    train(d, 2)  # a new optimizer takes over
+    assert len(calls) == 7
+
+    by_hand = mlp()
+    scope = watch(by_hand)
+    scope.probe("fixed", print, every=1)
+    for _ in range(3):
+        by_hand(torch.ones(1, 4)).sum().backward()
+        with torch.no_grad():
+            by_hand.first.weight -= by_hand.first.weight.grad
+    assert "needs a torch.optim optimizer" in scope._viewer.notice
+
+
+def test_a_stop_never_shows_another_steps_tensor(watch):
+    model, x = mlp(), torch.ones(1, 4)
+    scope, parts = watch(model), [model.first]
+    scope.probe("fixed", lambda: parts[0](x), every=1)
+    train(model, 2)
+    parts[0] = model
+    train(model, 2)
+    scope.select("last", phase="fixed")
+    look = Look(scope)
+    look.request(type="rewind", at=0)
+    assert look.shown.message == "This run of the probe did not keep it."
+
+    with scope.capture("last") as run:
+        model(x), model(x)
+    scope.select("last")
+    look.request(type="rewind", at=0)
+    assert look.shown.sample is not None
+    run["last"][0].zero_()
+    assert "changed in place" in look.shown.message
+    look.choose(tap="first")
+    assert torch.equal(eval(look.frame()["python"], {"scope": scope}), model.first(x)[0])

@@ -1,6 +1,7 @@
 """Recomputed attention, against the eager implementations' own weights."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -139,8 +140,7 @@ def test_an_error_inside_leaves_the_users_own_modes_in_order(watch, error):
     watch(model).select("model", "attention")
     with pytest.raises(error), torch.device("cpu"), Own():
         model(x, error())
-    assert [type(each).__name__ for each in _get_current_function_mode_stack()] == ["Eavesdropper"]
-    model(x)
+    gc.collect()  # the error, and with it the frames of the call
     assert not _get_current_function_mode_stack()
     torch.set_default_device("cpu")
     with pytest.raises(error):
@@ -191,3 +191,15 @@ def test_a_long_context_is_recomputed_for_one_sample_and_some_heads(watch, monke
     assert frame["max"] == pytest.approx(expected[2, 2:].max().item())
     shown = list(map(float, frame.texts("light", "dark")))
     assert shown == pytest.approx(expected[2, 3].flatten().tolist(), rel=0.01)
+
+
+def test_only_a_softmax_over_keys_passes_for_attention(watch):
+    class Linear(nn.Module):
+        def forward(self, x):
+            return x.softmax(-2), functional.softmax(2 * x, dim=-1)
+
+    model, x = Linear(), torch.randn(1, 2, 3, 4)
+    scope = watch(model)
+    scope.select("model", "attention")
+    assert torch.equal(model(x)[1], scope.tensor("model", "attention"))
+    assert scope.stats("model", "attention").note == "the first softmax in it"

@@ -95,8 +95,8 @@ def test_any_layout_shows_the_source_element(shape, data, order, zoom, centre, s
     )
     assert float(hover["value"]) == pytest.approx(value, rel=1e-6, abs=1e-12)
     assert_coloured_as(frame, pixel, value)
-    copied = eval(frame["python"], {"x": torch.from_numpy(array).double()})
-    assert (copied - value).abs().min() < 1e-9
+    copied = eval(frame["python"], {"x": array.astype(np.float64), "torch": torch})
+    assert np.abs(np.asarray(copied) - value).min() < 1e-9
 
 
 @given(

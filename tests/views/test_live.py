@@ -279,3 +279,58 @@ def test_the_difference_from_another_model_follows_training(watch, apart):
     assert at >= 5
     with pytest.raises(ValueError, match="minus can be: 'kept'"):
         scope.select(tap, minus="c")
+
+
+class Translator(nn.Module):
+    def __init__(self, names):
+        super().__init__()
+        self.embeddings = nn.ModuleDict({name: nn.Embedding(26, 4) for name in names})
+        self.core, self.out = nn.Transformer(4, 1, 1, 1, 4, batch_first=True), nn.Linear(4, 4)
+
+    def forward(self, *ids):
+        return self.out(
+            self.core(*(e(x) for e, x in zip(self.embeddings.values(), ids, strict=True)))
+        )
+
+
+@pytest.mark.parametrize("names", [("src_emb", "tgt_emb"), ("one", "two")])
+def test_source_and_target_of_one_length_are_never_confused(watch, names):
+    model = Translator(names)
+    scope = watch(model, tokenizer=lambda number: chr(97 + number))
+    look = Look(scope)
+    scope.select("core.decoder.layers.0.multihead_attn", "attention")
+    model(torch.tensor([[0, 1, 2]]), torch.tensor([[23, 24, 25]]))
+    for address, rows, columns in (
+        (("core.decoder.layers.0.multihead_attn", "attention"), "xyz", "abc"),
+        (("core.encoder.layers.0.self_attn", "attention"), "abc", "abc"),
+        (("core.encoder",), "abc", ""),
+        (("out",), "xyz", ""),
+    ):
+        scope.select(*address)
+        frame = look.frame()
+        words = ["".join(filter(str.isalpha, frame.texts(role))) for role in ("row", "foot")]
+        assert words == ([rows, columns] if names[0] == "src_emb" else ["", ""]), address
+
+
+def test_the_names_of_classes_are_not_taken_for_tokens(watch):
+    model = Reader()
+    scope = watch(model, labels=["no", "yes"])
+    model(torch.tensor([[1, 0, 1]]))
+    scope.select("mix")
+    assert Look(scope).frame().texts("row") == list("012")
+
+
+def test_keys_work_where_there_is_no_picture_and_kept_means_now(watch):
+    model = nn.Sequential(nn.ReLU(), nn.Tanh())
+    scope = watch(model, memory="1MB")
+    look = Look(scope)
+    model(torch.randn(12, 40, 16, 16))
+    scope.select("1", axes={"batch": 2})
+    assert "room for only sample 0" in look.shown.message
+    look.handle(Zoom(2, 9, 9), Click(99, 99), "c", "ArrowLeft")
+    assert look.shown.pane.tap == "0"
+    for index in (1, 2):
+        look.frame()
+        model(torch.randn(2, 3))
+        scope.select("0", minus="kept")
+        assert look.frame()["notes"][0] == f"minus pass {index}"

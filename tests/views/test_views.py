@@ -294,6 +294,7 @@ def test_it_shows_a_copy(show):
         (normal(3, 4), {"dims": "a b", "axes": {"a": 3}}, ValueError, "has length 3"),
         (normal(3, 4), {"labels": "ab"}, ValueError, "2 labels"),
         (normal(3, 4), {"pattern": "a b -> a"}, ValueError, "only on one side"),
+        (np.array([1, 0]), {"labels": "ab"}, ValueError, "values, or the positions"),
         (np.arange(3), {"tokenizer": ["a"]}, TypeError, "use labels="),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

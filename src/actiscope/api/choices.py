@@ -2,13 +2,14 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from actiscope.core import axes as axis_names
 from actiscope.core import pattern as patterns
 from actiscope.core.names import nearest
 from actiscope.core.plan import plan_for
-from actiscope.core.view import ORDERS, VIEWS
+from actiscope.core.view import KEPT, ORDERS, VIEWS
 from actiscope.core.words import as_labels
 from actiscope.viewer.viewer import Viewer
 from actiscope.viewer.wording import labelled_axes
@@ -69,6 +70,8 @@ def pane_fields(
 def apply_checked(viewer: Viewer, fields: dict[str, Any]) -> None:
     """On the viewer's thread. If they do not suit the tensor, the view stays as it was."""
     before = viewer.view
+    if fields.get("minus") == KEPT:
+        viewer.panes.keep_anew(replace(before.panes[before.active], **fields))
     viewer.choose(**fields)
     # Again, since some views bring a scale of their own.
     viewer.choose(**{name: fields[name] for name in ("log", "decibels") if name in fields})

@@ -1,5 +1,7 @@
 """Where two models part ways."""
 
+import contextlib
+import copy
 import html
 import math
 import numbers
@@ -8,10 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from actiscope.api.checks import parse_memory
 from actiscope.capture.aside import aside
 from actiscope.capture.outputs import read_outputs
+from actiscope.capture.watcher import watchers
 
 # By the coarser of the two dtypes: above what rounding does to a sound model.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -51,6 +55,8 @@ class Comparison:
         return f"<p><b>{html.escape(self._verdict())}</b></p>{table}{remarks}"
 
     def _verdict(self) -> str:
+        if not self.ranked:
+            return "Nothing was compared: no tap with values has the same name in both."
         if (first := self.first) is None:
             return f"None of {len(self.ranked):,} taps differs by more than {self.tolerance:g}."
         how = first.note or f"relative error {first.relative:.3g}, over {self.tolerance:g}"
@@ -116,8 +122,11 @@ def compare(
 
     is_mixed = len({getattr(_weight_of(model), "dtype", None) for model in (a, b)}) > 1
     for model, take in ((a, keep), (b, check)):
-        with aside([model]):
-            args, kwargs = _copied((inputs, keywords), _weight_of(model), is_mixed)
+        with aside([model]), contextlib.ExitStack() as phases:
+            for watcher in tuple(watchers):  # or these passes would take the place of its own
+                phases.enter_context(watcher.phase("compare"))
+            with _Converting(_weight_of(model), is_mixed):
+                args, kwargs = copy.deepcopy((inputs, keywords))
             read_outputs(model, lambda: model(*args, **kwargs), take)  # noqa: B023
     if tolerance is None:
         tolerance = max((_TOLERANCES.get(each.to_real(), 0) for each in dtypes), default=0)
@@ -135,15 +144,19 @@ def _weight_of(model: nn.Module) -> Tensor | None:
     return next((each for each in model.parameters() if each.is_floating_point()), None)
 
 
-def _copied(value: Any, like: Tensor | None, cast: bool) -> Any:
-    if isinstance(value, Tensor):
-        dtype = like.dtype if like is not None and cast and value.is_floating_point() else None
-        return value.to(value.device if like is None else like.device, dtype, copy=True)
-    if type(value) in (tuple, list):
-        return type(value)(_copied(each, like, cast) for each in value)
-    if type(value) is dict:
-        return {key: _copied(each, like, cast) for key, each in value.items()}
-    return value
+class _Converting(TorchFunctionMode):
+    """Under it, deepcopy gives each tensor to a model, whatever container the tensor is in."""
+
+    def __init__(self, like: Tensor | None, cast: bool) -> None:
+        super().__init__()
+        self._like, self._cast = like, cast
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not Tensor.__deepcopy__:
+            return func(*args, **(kwargs or {}))
+        tensor, like = args[0], args[0] if self._like is None else self._like
+        dtype = like.dtype if self._cast and tensor.is_floating_point() else None
+        return tensor.to(like.device, dtype, copy=True)
 
 
 def _difference(name: str, a: Tensor, b: Tensor) -> Difference:

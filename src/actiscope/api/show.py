@@ -82,6 +82,16 @@ def show(
     shape, is_integer = identity.shape, "int" in identity.dtype
     fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, scale, labels)
     names_values = is_integer and len(fields["labels"]) not in shape
+    if (
+        is_integer
+        and not names_values
+        and not dims
+        and _could_be_ids(tensor, len(fields["labels"]))
+    ):
+        raise ValueError(
+            "These labels could name the values, or the positions. For the values, pass "
+            "tokenizer=labels.__getitem__ instead; for the positions, name the axes with dims=."
+        )
     vocabulary = Vocabulary(tokenizer, fields.pop("labels") or None if names_values else None)
     fields.setdefault("labels", ())
     rate = check_sample_rate(sample_rate)
@@ -92,7 +102,11 @@ def show(
     size = whole_bytes(tensor)
     at_hand = AtHand(blank, tensor.to("cpu", copy=size > _DRAWN_WHOLE), _DRAWN_WHOLE)
 
-    shown = Shown(StillSource(str(name), at_hand, guess, vocabulary, rate), size, f"{list(shape)}")
+    shown = Shown(
+        StillSource(str(name), at_hand, guess, vocabulary, rate, not isinstance(x, Tensor)),
+        size,
+        f"{list(shape)}",
+    )
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(shown.close)
         shown._viewer.worker.call(functools.partial(_choose, shown, fields))
@@ -143,6 +157,17 @@ def _as_tensor(x: Any) -> tuple[Tensor, Identity]:
     _check_size(tensor.shape, whole_bytes(tensor))
     about = (tuple(tensor.shape), dtype_name(x.dtype), str(tensor.device))
     return tensor, Identity(*about, 0, 0, STILL, found.note)
+
+
+def _could_be_ids(tensor: Tensor, labels: int) -> bool:
+    """A square one is a confusion matrix, and ids in order read the same either way."""
+    if tensor.shape[-2:] == (labels, labels):
+        return False
+    values = tensor.cpu().long()
+    in_order = values.shape[-1] == labels and bool(
+        (values == torch.arange(labels, device="cpu")).all()
+    )
+    return not in_order and 0 <= int(values.min()) <= int(values.max()) < labels
 
 
 def _check_size(shape: tuple[int, ...], size: int) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,12 +14,13 @@ from actiscope.capture import torch_internals as internals
 from actiscope.capture.attention import Scores, fused_scores
 from actiscope.capture.compiler_internals import is_compiled
 from actiscope.capture.guard import Guard, Payer
+from actiscope.capture.passes import mark_frame
 
 Heard = Callable[[Scores | Tensor | str], None]
 
 _FUSED = functional.scaled_dot_product_attention
 _SOFTMAXES = (functional.softmax, torch.softmax, Tensor.softmax)
-_SILENCE = "It called neither scaled_dot_product_attention nor softmax."
+_SILENCE = "It called neither scaled_dot_product_attention nor a softmax over its last axis."
 
 
 class Eavesdropper(TorchFunctionMode):
@@ -29,10 +31,13 @@ class Eavesdropper(TorchFunctionMode):
         self._guard, self._payer, self._thread = guard, payer, threading.get_ident()
         self._waiting: dict[str, Heard] = {}  # by call; one may be inside another
         self._open: set[str] = set()
+        self._marker: object = None
 
-    def start(self, call: str, heard: Heard) -> None:
+    def start(self, call: str, heard: Heard, frame: FrameType) -> None:
         if not self._open:
             internals.slip_in(self)
+            if frame.f_trace is None:  # or a debugger has it
+                self._marker = mark_frame(frame, self._call_gone)
         self._open.add(call)
         self._waiting[call] = heard
 
@@ -40,15 +45,21 @@ class Eavesdropper(TorchFunctionMode):
         if call in self._open:
             self._open.remove(call)
             if not self._open:
+                self._marker = None
                 internals.slip_out(self)
             if (heard := self._waiting.pop(call, None)) is not None:
                 heard(_SILENCE)
 
     def close(self) -> None:
         """An exception skips `stop`."""
-        self._open, self._waiting = set(), {}
+        self._open, self._waiting, self._marker = set(), {}, None
         if threading.get_ident() == self._thread:
             internals.slip_out(self)
+
+    @internals.never_compiled
+    def _call_gone(self, _marker: object) -> None:
+        """An exception has left the call, and has been dealt with."""
+        self._guard.run(self.close)
 
     @internals.never_compiled
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -65,8 +76,10 @@ class Eavesdropper(TorchFunctionMode):
         found: Scores | Tensor | str = result
         if func is _FUSED:
             found = internals.undisturbed(lambda: fused_scores(*args, **kwargs))
-        elif internals.undisturbed(result.dim) < 3:
-            return None
+        else:
+            rank, along = internals.undisturbed(result.dim), kwargs.get("dim", (*args[1:], None)[0])
+            if rank < 3 or along not in (-1, rank - 1):
+                return None
         waiting, self._waiting = self._waiting, {}
         for heard in waiting.values():
             heard(found)

@@ -4,29 +4,46 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
+
 from actiscope.capture.aside import Randomness, aside
 from actiscope.capture.catalogue import Catalogue
+from actiscope.capture.compiler_internals import has_compiled_anything
+from actiscope.capture.steps import Counter
+
+_MOST_BY_OTHERS = 32  # updates in a row, after which its own optimizer is taken to have retired
 
 
 @dataclass(eq=False, slots=True)
 class FixedInput:
+    """It keeps time with one optimizer, since a GAN's two may run at different rates."""
+
     name: str
     function: Callable[[], object]
     every: int
     ended: Callable[[], None]
-    last: int | None = None  # the step at which it last ran
-    randomness: Randomness | None = None
+    _clock: Counter | None = None
+    _by_others: int = 0
+    _randomness: Randomness | None = None
 
-    def run_if_due(
-        self, step: int, catalogue: Catalogue, phase: contextlib.AbstractContextManager[None]
-    ) -> None:
-        if step % self.every or step == self.last:  # a GAN has two updates in a step
-            return
-        self.last = step
+    def is_due(self, counter: Counter) -> bool:
+        if (clock := self._clock) is not None and clock is not counter:
+            self._by_others += 1
+            is_apart = (clock.parameters or set()).isdisjoint(counter.parameters or ())
+            if is_apart and self._by_others <= _MOST_BY_OTHERS:
+                return False
+        self._clock, self._by_others = counter, 0
+        return counter.updates % self.every == 0
+
+    def run(self, catalogue: Catalogue, phase: contextlib.AbstractContextManager[None]) -> None:
         models = [model for root in catalogue.roots if (model := root()) is not None]
-        with aside(models), phase:
+        with contextlib.ExitStack() as stack:
+            if has_compiled_anything():
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(stack.enter_context(aside(models)).adding_all_used())
+            stack.enter_context(phase)
             # The same noise and dropout each time, so that only learning changes the picture.
-            self.randomness = self.randomness or Randomness(models)
-            self.randomness.restore()
+            self._randomness = self._randomness or Randomness(models)
+            self._randomness.restore()
             self.function()
         self.ended()

@@ -116,7 +116,7 @@ class Recording:
             heard(reason)
         else:
             self._eavesdropper = self._eavesdropper or Eavesdropper(self._guard, self.sink)
-            self._eavesdropper.start(call.name, heard)
+            self._eavesdropper.start(call.name, heard, frame)
 
     def _covers(self, origin: str) -> bool:
         return self.sink.origins is None or origin in self.sink.origins

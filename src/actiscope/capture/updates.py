@@ -30,7 +30,7 @@ class Passes(Protocol):
 
     def review(self) -> None: ...
 
-    def updated(self, step: int) -> None: ...
+    def updated(self, counter: Counter) -> None: ...
 
     def read_uncalled(self, moment: Moment, counter: Counter, since: int) -> Payer | None: ...
 
@@ -94,7 +94,7 @@ class Updates:
 
     def _report(self, optimizer: Optimizer) -> None:
         if (counter := self._steps.counter_of(optimizer)) is not None:
-            self._passes.updated(counter.updates)
+            self._passes.updated(counter)
 
     def _begin(
         self,

@@ -165,12 +165,13 @@ class Watcher:
             self._close(moment.entry, recording)
         return recording.sink if recording else None
 
-    def updated(self, step: int) -> None:
+    def updated(self, counter: Counter) -> None:
         if self.thread.phase in self.fixed_inputs or torch_cuda.is_capturing():
             return
         for each in list(self.fixed_inputs.values()):
             try:
-                each.run_if_due(step, self.catalogue, self.phase(each.name))
+                if each.is_due(counter):
+                    each.run(self.catalogue, self.phase(each.name))
             except Exception as error:
                 self.fixed_inputs.pop(each.name, None)
                 self.running(sys._getframe())

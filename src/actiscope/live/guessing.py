@@ -1,8 +1,6 @@
 """What a tap's axes probably are, and which tensors go with it, from the modules around it."""
 
 import functools
-import re
-from collections.abc import Iterator
 
 from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.families import Family
@@ -19,11 +17,10 @@ from actiscope.core.sample import Sample
 from actiscope.core.source import About
 from actiscope.core.words import Vocabulary
 from actiscope.live.store import Store
+from actiscope.live.tokens import Tokens
 
 _CHANNELS_FIRST = (Family.CONVOLUTION, Family.TRANSPOSED, Family.CHANNELS_FIRST)
 _SEQUENCES = (Family.BATCH_FIRST, Family.TOKENS_FIRST)
-_NOT_TOKENS = re.compile(r"pos|wpe|type|segment|relative|time|label|class", re.IGNORECASE)
-_CROSS = re.compile(r"cross|encoder_attn|encdec|multihead_attn", re.IGNORECASE)
 _NEIGHBOURS = 24
 
 Shape = tuple[int, ...]
@@ -58,15 +55,12 @@ class Guesser:
         image = next((each for each in ran if self._family(each) == Family.CONVOLUTION), None)
         if not self._vocabulary or not set(dims) & set(axes.TOKEN):
             return About(dims, image)
-        embeddings = list(self._token_embeddings([*before, tap]))
+        tokens = self._tokens(ran)
         if is_integer and kind == INPUT:
             is_root = (node := self._node(tap)) is not None and node.parent is None
-            return About(dims, image, tap if is_root or tap in embeddings else None)
-        if not embeddings:
-            return About(dims, image)
-        if kind == ATTENTION and _CROSS.search(tap):
-            return About(dims, image, embeddings[-1], embeddings[0] if embeddings[1:] else None)
-        return About(dims, image, embeddings[-1], embeddings[-1])
+            is_own = tap in tokens.embeddings or (is_root and tokens.embeddings)
+            return About(dims, image, tap if is_own else None)
+        return About(dims, image, *tokens.along(tap, is_attention=kind == ATTENTION))
 
     def _of_activation(
         self, tap: str, kind: str, shape: Shape, phase: str, before: list[str], is_integer: bool
@@ -117,20 +111,17 @@ class Guesser:
             return False
         if shape[-1] == len(self._vocabulary.labels):
             return True
-        nodes = filter(None, map(self._node, self._token_embeddings(ran)))
-        sizes = {getattr(node.module(), "num_embeddings", None) for node in nodes}
+        sizes = map(self._embedding_size, self._tokens(ran).embeddings)
         return self._vocabulary.has_tokenizer and shape[-1] in sizes
 
-    def _token_embeddings(self, ran: list[str]) -> Iterator[str]:
-        """Of several in a row, the others are for such as positions."""
-        follows_one = False
-        for tap in ran:
-            is_one = self._family(tap) == Family.EMBEDDING
-            if is_one and _NOT_TOKENS.search(tap.rpartition(".")[2]):
-                continue
-            if is_one and not follows_one:
-                yield tap
-            follows_one = is_one
+    def _tokens(self, ran: list[str]) -> Tokens:
+        embeddings = (tap for tap in ran if self._family(tap) == Family.EMBEDDING)
+        size = None if self._vocabulary.has_tokenizer else len(self._vocabulary.labels)
+        return Tokens(ran, {tap: self._embedding_size(tap) for tap in embeddings}, size)
+
+    def _embedding_size(self, tap: str) -> int:
+        node = self._node(tap)
+        return int(getattr(node and node.module(), "num_embeddings", 0))
 
     def _shape(self, tap: str, phase: str) -> Shape | None:
         found = self._store.find(tap, OUTPUT, phase, None)

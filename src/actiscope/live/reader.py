@@ -112,10 +112,11 @@ class PassReader:
             self._announce()
 
     def attention(self, tap: Tap, scores: Scores | Tensor | str) -> None:
+        label = self._labels[ATTENTION] = Label(self._moment, batched=True)
         if not isinstance(scores, Scores):
+            label.note = "the first softmax in it"
             self.take((tap,), ATTENTION, scores)
             return
-        label = self._labels[ATTENTION] = Label(self._moment, batched=True)
         label.note = "recomputed, before dropout" if scores.has_dropout else "recomputed"
         address = Address(tap.name, ATTENTION, self._moment.phase, self._moment.turn)
         try:
@@ -125,7 +126,6 @@ class PassReader:
                 self._explain([address], reason)
         except (RuntimeError, MemoryError) as error:
             self._explain([address], f"It could not be recomputed: {str(error)[:200]}")
-        del self._labels[ATTENTION]
 
     def _take_excerpt(self, address: Address, label: Label, scores: Scores) -> str | None:
         panes = [pane for pane in self._attended if pane.tap == address.tap]
@@ -188,9 +188,7 @@ class PassReader:
 
     def _label(self, kind: str) -> Label:
         label = self._of_weights
-        if kind == ATTENTION:
-            label = Label(self._moment, batched=True)
-        elif kind == GRAD:
+        if kind == GRAD:
             label = Label(self._moment, batched=True)
             if (scale := self._outlets.loss_scale()) is not None:
                 pack = functools.partial(_note_scale, label, scale)

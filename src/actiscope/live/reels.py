@@ -13,6 +13,8 @@ from actiscope.live.run import Collector
 from actiscope.live.store import Address, Store
 
 _LEAST_FRAMES, _MOST_FRAMES = 8, 256
+_NOT_KEPT = "This run of the probe did not keep it."
+_CHANGED = "This captured tensor has been changed in place since."
 
 
 class _Frame(NamedTuple):
@@ -79,28 +81,30 @@ class Reels:
         passes = self._captured_passes(pane)
         return [Stop(index, f"pass {index:,}") for index in passes]
 
-    def sample(self, pane: Pane) -> Sample | None:
+    def sample(self, pane: Pane) -> Sample | str:
         """Of the last stop up to the pane's, since that one may have been thinned out."""
         if (reel := self._reels.get(pane.phase or "")) is not None and (frames := reel.frames):
             frame = frames[_up_to([each.stop.pass_index for each in frames], pane)]
             home = self._store.home(pane.tap or "", pane.kind)
-            return frame.samples.get(Address(home, pane.kind, pane.phase or "", 0))
-        if not (passes := self._captured_passes(pane)):
-            return None
-        return self.captured_sample(pane, passes[_up_to(passes, pane)])[0]
+            return frame.samples.get(Address(home, pane.kind, pane.phase or "", 0), _NOT_KEPT)
+        return next(iter(self.captured_sample(pane, self.stop_of(pane) or 0)), _CHANGED)
+
+    def stop_of(self, pane: Pane) -> int | None:
+        passes = [] if pane.rewound is None else [stop.pass_index for stop in self.stops(pane)]
+        return passes[_up_to(passes, pane)] if passes else None
 
     def captured_sample(self, pane: Pane, pass_index: int) -> list[Sample]:
         """The one of that pass, if there is one."""
         captured, tap = self.captured, self._home(pane)
-        if captured and captured.kind == pane.kind and pass_index in captured.frames.get(tap, ()):
+        if captured and captured.kind == pane.kind and captured.is_intact(tap, pass_index):
             return [self._at_hand(captured, tap, pass_index).sample(pane)]
         return []
 
     def position_in_run(self, pane: Pane) -> int | None:
-        if pane.phase in self._reels or not (passes := self._captured_passes(pane)):
+        if pane.phase in self._reels or (stop := self.stop_of(pane)) is None:
             return None
         assert self.captured is not None
-        return sorted(self.captured.frames[self._home(pane)]).index(passes[_up_to(passes, pane)])
+        return sorted(self.captured.frames[self._home(pane)]).index(stop)
 
     def _home(self, pane: Pane) -> str:
         return self._store.home(pane.tap or "", pane.kind)

@@ -9,6 +9,7 @@ from torch import Tensor
 from actiscope.capture.catalogue import name_matches
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.sink import Tap
+from actiscope.capture.torch_internals import version_of
 from actiscope.core.names import nearest
 from actiscope.core.sample import Sample
 from actiscope.live.reading import Reading
@@ -57,6 +58,7 @@ class Collector:
         self._passes: defaultdict[str, list[int]] = defaultdict(list)
         # The same tensors, safe from whatever the user does to the lists.
         self.frames: defaultdict[str, dict[int, tuple[Sample, Tensor]]] = defaultdict(dict)
+        self._versions: dict[tuple[str, int], int] = {}
         self._sizes: dict[tuple[str, int], int] = {}
         self.run = Run(self._lists, settle)
         self.overflowed_at: int | None = None  # the pass
@@ -72,6 +74,10 @@ class Collector:
         if tap.origin in self._modules or not (self._modules or self._globs):
             return True
         return any(name_matches(tap.name, glob) for glob in self._globs)
+
+    def is_intact(self, name: str, pass_index: int) -> bool:
+        version = self._versions.get((name, pass_index))
+        return version is not None and version == _version(self.frames[name][pass_index][1])
 
     def names(self, tap: Tap) -> bool:
         """Whether it was asked for by its very name."""
@@ -91,7 +97,12 @@ class Collector:
     def _insert(self, name: str, tensor: Tensor, blank: Sample) -> None:
         pass_index = blank.identity.pass_index
         self.frames[name][pass_index] = blank, tensor
+        self._versions[name, pass_index] = _version(tensor)
         # Gradients arrive newest pass first, and again if backward runs twice; the last one stands.
         passes, tensors = self._passes[name], self._lists.setdefault(name, [])
         place = slice(bisect_left(passes, pass_index), bisect_right(passes, pass_index))
         passes[place], tensors[place] = [pass_index], [tensor]
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else version_of(tensor)

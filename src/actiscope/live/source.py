@@ -47,6 +47,8 @@ _STAGING_SLOTS = 8
 _CLOSING_TIMEOUT = 10.0
 _PHASE_PATIENCE = 1.0  # seconds; a loop that alternates between phases must not flicker
 
+_NO_PROBE = "The probe cannot run: it needs a torch.optim optimizer, stepped outside torch.compile."
+
 _log = logging.getLogger("actiscope")
 
 
@@ -273,8 +275,9 @@ class LiveSource:
             return "It has no weights of its own."
         if is_gradient(pane.kind) and not self._gradients:
             return "Gradients are not watched: watch() was given gradients=False."
-        if pane.rewound is not None and (earlier := self._reels.sample(pane)):
-            return [earlier]
+        if pane.rewound is not None and self._reels.stops(pane):
+            earlier = self._reels.sample(pane)
+            return [earlier] if isinstance(earlier, Sample) else earlier
         if found := self._store.find(pane.tap, pane.kind, pane.phase, pane.turn):
             if isinstance(found, list) and not found[0].is_whole and self._reels.captured:
                 return [*self._reels.captured_sample(pane, found[0].identity.pass_index), *found]
@@ -315,7 +318,7 @@ class LiveSource:
         if pane.rewound is not None and (position := self._reels.position_in_run(pane)) is not None:
             return f"run[{pane.tap!r}][{position}]"
         arguments = [repr(pane.tap), *([repr(pane.kind)] if pane.kind != OUTPUT else [])]
-        extras = {"turn": pane.turn, "pass_index": pane.rewound}
+        extras = {"turn": pane.turn, "pass_index": self._reels.stop_of(pane)}
         arguments += [f"phase={pane.phase!r}"] if len(self.phases()) > 1 else []
         arguments += [f"{name}={value}" for name, value in extras.items() if value is not None]
         return f"scope.tensor({', '.join(arguments)})"
@@ -339,6 +342,8 @@ class LiveSource:
         phase = next((pane.phase for pane in self._panes if pane.phase), TRAIN)
         reasons = set(self._store.hidden.get(phase, {}).values())
         hidden = next((each for each in WORTH_A_NOTE if each in reasons), None)
+        if self.watcher.fixed_inputs and self.watcher.steps.is_inferred:
+            hidden = _NO_PROBE
         return Status(budget.cost, budget.on_credit, self._problem or courier.problem, kept, hidden)
 
     def placement(self) -> Placement:

@@ -3,21 +3,28 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from actiscope.core.axes import Names
+from actiscope.core.axes import REDUCTIONS, Names
 from actiscope.core.names import OUTPUT, STILL
 from actiscope.core.sample import Sample
 from actiscope.core.source import About, Placement, Preset, Source, Status, Stop
-from actiscope.core.view import Pane
+from actiscope.core.view import MAGNITUDE, PARTS, TEXT, Pane
 from actiscope.core.words import Vocabulary
 from actiscope.live.at_hand import AtHand
 
 
 class StillSource:
     def __init__(
-        self, name: str, at_hand: AtHand, dims: Names, vocabulary: Vocabulary, rate: int | None
+        self,
+        name: str,
+        at_hand: AtHand,
+        dims: Names,
+        vocabulary: Vocabulary,
+        rate: int | None,
+        is_numpy: bool,
     ) -> None:
         self._name, self._dims, self.vocabulary, self._rate = name, dims, vocabulary, rate
         self._at_hand: AtHand | None = at_hand
+        self._is_numpy = is_numpy
 
     def close(self) -> None:
         self._at_hand = None
@@ -57,7 +64,10 @@ class StillSource:
         return {}
 
     def python(self, pane: Pane) -> str:
-        return "x"
+        name = self._name if self._name.isidentifier() else "x"
+        reduces = pane.view == TEXT or any(role in REDUCTIONS for _, role in pane.roles)
+        needs_torch = reduces or pane.view in (MAGNITUDE, *PARTS)
+        return f"torch.as_tensor({name})" if self._is_numpy and needs_torch else name
 
     def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
         pass

@@ -6,7 +6,7 @@ change, and each write is a single dict operation.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from actiscope.capture.sink import Tap
 from actiscope.core.names import (
@@ -100,13 +100,13 @@ class Store:
             if isinstance(found, str):
                 self.focused.pop(address, None)
             elif found.is_scalar:
-                self.traces.add(address[:3], _sample(found))
+                self.traces.add(address[:3], _made(found))
 
     def publish(self, staged: dict[Address, Sample | Copied]) -> None:
         """One pass's focus. A pane that it did not reach, in another model, keeps what it has."""
         for address, found in staged.items():
             if found.is_scalar:
-                self.traces.add(address[:3], _sample(found))
+                self.traces.add(address[:3], _made(found))
         if len(self.on_screen) > len(staged):
             others = set(self.on_screen) - {address[:2] for address in staged}
             staged = {
@@ -117,7 +117,7 @@ class Store:
     def latest(self, phase: str, since: int) -> dict[Address, Sample]:
         """What has been surveyed in a phase, from that pass on."""
         found = ((at, each) for at, each in list(self.surveyed.items()) if at.phase == phase)
-        samples = ((at, _sample(each)) for at, each in found if not isinstance(each, str))
+        samples = ((at, _made(each)) for at, each in found if not isinstance(each, str))
         return {at: each for at, each in samples if each.identity.pass_index >= since}
 
     def set_aside(self, phase: str, size: int) -> None:
@@ -155,7 +155,7 @@ class Store:
         """Keep only the statistics."""
         merged = {address: _made(each) for address, each in list(self.surveyed.items())}
         for address, newer in [*self.focused.items(), *self.measured.items()]:
-            sample = _sample(newer)
+            sample = _made(newer)
             other = merged.get(address)
             if (
                 not isinstance(other, Sample)
@@ -166,13 +166,12 @@ class Store:
         self.surveyed = {
             address: each if isinstance(each, str) else each.without_values()
             for address, each in merged.items()
-            if each is not None
         }
 
 
-def _sample(found: Sample | Copied) -> Sample:
-    return found.sample() if isinstance(found, Copied) else found
-
-
-def _made(found: Sample | Copied | str | None) -> Sample | str | None:
+@overload
+def _made(found: Sample | Copied) -> Sample: ...
+@overload
+def _made(found: Sample | Copied | str) -> Sample | str: ...
+def _made(found: Sample | Copied | str) -> Sample | str:
     return found.sample() if isinstance(found, Copied) else found

@@ -14,7 +14,7 @@ from actiscope.core.layout import Layout, lay_out
 from actiscope.core.plan import plain_plan
 from actiscope.core.scale import LOG_RANGE, Scale, choose_scale
 from actiscope.core.stats import stats_of
-from actiscope.core.view import MOST_PANES, Screen
+from actiscope.core.view import COMPONENTS, MOST_PANES, SPECTROGRAM, TEXT, TOP, TRACE, Screen
 from actiscope.core.views import picture_form
 from actiscope.render import describe
 from actiscope.render.hover import Hit
@@ -50,10 +50,12 @@ class PaneDrawing:
         sample = layout.shown.samples.start
         opened = self.form.tile_index(layout.shown.tiles.start)[: len(pane.opened)]
         part = (plan, sample, () if job.sound else opened)
-        sight = layout.region(0) if pane.zoom > 1 and not job.sound else plan.form.whole
+        is_cropped = pane.zoom > 1 and job.view not in (SPECTROGRAM, TOP, TRACE, TEXT, COMPONENTS)
+        sight = layout.region(0) if is_cropped else plan.form.whole
+        remark = "  # before the subtraction" if job.reference else ""
         self.description: dict[str, Any] = describe.figures(self.stats) | {
             "slice": slice_text(*part),
-            "python": python_for(job.python, identity.dtype, *part, sight),
+            "python": python_for(job.python, identity.dtype, *part, sight) + remark,
             "axes": describe.axes_of(plan, sample),
             "counted": job.counted or job.form.whole.size,
             "zoom": pane.zoom,

@@ -108,7 +108,7 @@ def pixel_table(axis: Axis, kept: Span, pixels: NDArray[np.int64]) -> NDArray[np
 def peak_keys(values: NDArray[np.float32]) -> NDArray[np.uint32]:
     """Integers that order floats by magnitude, then Inf, then NaN: the sign bit rotated last."""
     bits = values.view(np.uint32)
-    keys: NDArray[np.uint32] = bits >> 31
+    keys = np.asarray(bits >> 31, np.uint32)
     keys += bits
     keys += bits
     return keys

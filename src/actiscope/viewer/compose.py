@@ -67,14 +67,16 @@ class Composer:
         if shown := self._best(GRID, None, plain=True):
             if view == SPECTROGRAM:
                 return shown._replace(notes=notes, waveform="too large")
-            return shown._replace(
-                notes=(*notes, "too little was kept for that view until the next pass")
-            )
+            until = " until the next pass" if pane.rewound is None else ""
+            return shown._replace(notes=(*notes, f"too little was kept for that view{until}"))
         newest = self._found[0]
         kept = newest.kept and not newest.kept.plan and newest.kept.cut.samples
         what = f"only sample {kept.start}" if kept else "only its statistics"
         what = "only another view of it" if newest.kept and newest.kept.plan else what
-        message = f"There was room for {what}. {remedy} next pass will show this."
+        message = f"There was room for {what}. {remedy} next pass will show this"
+        message += ", unless another pane needs that view." if "view" in what else "."
+        if pane.rewound is not None:
+            message = f"There was room for {what} of this run. Give the probe more memory=."
         plan = plan_for(pane, newest.identity.shape, newest.batched)
         return self._showing(None, view, plan)._replace(message=message)
 
@@ -128,7 +130,9 @@ class Composer:
             views=self._views,
             view=view,
             plan=plan,
-            words=of_one_sample(self._words(plan, sample), plan) if sample else (),
+            words=of_one_sample(self._words(plan, sample), plan)
+            if sample
+            else (None,) * len(plan.names),
             sound=sound,
             waveform=None if SPECTROGRAM not in self._views else SPECTROGRAM if sound else "values",
             image=image,

@@ -26,6 +26,10 @@ class References:
             self._samples = {key: each for key, each in self._samples.items() if key in wanted}
             self._rewound = self._rewound if wanted else None
 
+    def forget(self, pane: Pane) -> None:
+        self._samples.pop(_key(pane), None)
+        self._rewound = None
+
     def of(self, pane: Pane, on_screen: Sample) -> Sample:
         """The first that it is asked with; on another layer, the same pass if that was kept."""
         if (key := _key(pane)) not in self._samples:

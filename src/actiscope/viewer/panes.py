@@ -71,6 +71,12 @@ class Panes:
         panes[position] = pane
         self.view = replace(self.view, panes=tuple(panes))
 
+    def keep_anew(self, pane: Pane) -> None:
+        """Its latest pass is to be subtracted, whatever was last drawn."""
+        pane = self._source.resolve(pane)
+        self.references.forget(pane)
+        self.drawn = [each for each in self.drawn if each.pane.subject != pane.subject]
+
     def shape_of(self, pane: Pane) -> tuple[int, ...] | None:
         found = self._find(self._source.resolve(pane))
         return None if isinstance(found, str) else found[0].identity.shape

@@ -55,7 +55,8 @@ def _ids(ids: Sample, samples: int, length: int, sample: int, is_first: bool) ->
         return None
     shape, values = ids.identity.shape, np.asarray(ids.kept.values.array)
     if is_first and shape == (length, samples):
-        return list(values.reshape(shape)[:, sample].tolist())
+        # Square ids could lie either way round.
+        return list(values.reshape(shape)[:, sample].tolist()) if length != samples else None
     if shape == (samples, length) or (shape == (length,) and samples == 1):
         return list(values.reshape(samples, length)[sample].tolist())
     return None
