@@ -33,6 +33,8 @@ def test_popping_out_of_a_busy_cell(open_notebook, desktop):
     scope.pick("Layer", "scores")
     eventually(lambda: window.title == "scores – actiscope")
 
+    scope.pick("Layer", "flatten")  # whose cells are too small for numbers
+    eventually(lambda: window.title == "flatten – actiscope")
     window.press("f")
     expect(scope.part("lamp")).to_have_text("frozen")
     width, height = scope.image.evaluate("image => [image.naturalWidth, image.naturalHeight]")

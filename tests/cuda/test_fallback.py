@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import actiscope
+from actiscope.core.view import Screen
 from actiscope.ring import driver
 from actiscope.viewer import child, renderer, station, trials
 from tests.gpu.viewing import Onlooker
@@ -246,7 +247,7 @@ def test_a_failure_in_use_keeps_the_picture(
 
 
 def test_close_does_not_wait_for_a_renderer_that_has_hung(gpu, watch, card_is_known, monkeypatch):
-    monkeypatch.setattr("actiscope.api.scope._DRAWING_TIMEOUT", 0.2)
+    monkeypatch.setattr("actiscope.api.display._DRAWING_TIMEOUT", 0.2)
     monkeypatch.setattr(renderer, "_DRAW_TIMEOUT", 10**6)
     session = Session(gpu, watch, "interop")
     session.step()
@@ -258,7 +259,7 @@ def test_close_does_not_wait_for_a_renderer_that_has_hung(gpu, watch, card_is_kn
 
     def draw():
         with pytest.raises(renderer.RenderError) as error:
-            session.scope._snapshot()
+            session.scope._viewer.snapshot(Screen())
         errors.append(str(error.value))
 
     session.scope._viewer.worker.post(draw)

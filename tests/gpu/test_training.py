@@ -176,3 +176,29 @@ def test_nan_in_the_output_forces_a_survey(gpu, watch):
         model(torch.tensor([1, math.nan], device=gpu.device))
         scope._source.settle()
     assert scope.stats("model").pass_index == 1
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_attention_a_reduction_and_a_probe_do_not_wait_for_the_gpu(gpu, watch, route):
+    class Attention(nn.Linear):
+        def forward(self, x):
+            heads = super().forward(x).view(4, -1, 8, 64).transpose(1, 2)
+            self.heads = [heads.detach()]
+            return nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+
+    model = Attention(64, 512).to(gpu.device)
+    scope, x = watch(model, renderer=route, memory="4MB"), torch.randn(8, 64).to(gpu.device)
+    onlooker, step = Onlooker(scope), stepper(model, gpu)
+    scope.probe("fixed", lambda: model(x), every=1)
+    step()
+    scope.select("model", "attention", axes={"batch": "mean", "head": 3})
+    step()  # CUDA may wait while it loads a kernel for the first time
+    onlooker.look()
+    with gpu.no_sync():
+        step()
+    hover = onlooker.frame((120, 170))[1]["hover"]
+    _, head, query, key = hover["index"][1:-1].split(", ")
+    heads = model.heads[0].cpu().double()[:, int(head), : int(query) + 1]
+    expected = (heads @ heads.mT / 8).softmax(-1)[:, -1, int(key)].mean()
+    assert float(hover["value"]) == pytest.approx(expected.item(), rel=1e-2)
+    assert scope.stats("model", phase="fixed").step == 3

@@ -21,6 +21,7 @@ SCALES = [
     Scale(-2, 2, diverging=True, gamma=0.4),
     Scale(0, 1.5, gamma=2.5),
     Scale(-40, 5, decibels=True),
+    Scale(-3, 3, diverging=True, log=True),
     Scale(-2e-30, 2e-30, diverging=True),
 ]
 

@@ -16,6 +16,6 @@ def test_the_painters_agree(backend, tmp_path):
     command = [sys.executable, "-m", "tests.render.cases", backend, tmp_path / "painted.npz"]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
     with np.load(tmp_path / "painted.npz") as painted, np.errstate(all="ignore"):
-        assert len(painted) == 70
+        assert len(painted) == 84
         for (name, theirs), picture in zip(painted.items(), pictures(), strict=True):
             assert np.abs(theirs.astype(int) - NumpyPainter().paint(picture)).max() <= 1, name

@@ -61,7 +61,7 @@ def test_keys_stop_the_sound_and_turn_the_spectrogram_off(playing, tmp_path):
         eventually(lambda: cursor_at(window))
         window.press(stopper)
         eventually(lambda: not scope._viewer.view.frozen and cursor_at(window) is None)
-    assert scope._viewer.view.panes[0].spectrogram is False
+    assert scope._viewer.view.panes[0].view == "grid"
 
 
 @pytest.mark.parametrize("configuration", ["pcm.default { type none }", ""], ids=["none", "faulty"])

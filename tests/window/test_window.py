@@ -36,7 +36,10 @@ def expect_picture(window, scope, ratio=1):
         pixels, description = Onlooker(scope, watching=False).frame(screen=screen)
         coloured = (pixels != DARK).any(axis=2)
         stray = (seen != pixels).any(axis=2) & ~coloured
-        room = len(description["labels"]) * 150 * ratio**2
+        room = sum(len(label[3]) for label in description["labels"]) * 70 * ratio**2
+        for role, x, y, _ in description["labels"]:
+            if role in ("light", "dark"):
+                coloured[y - 8 * ratio : y + 8 * ratio, x - 24 * ratio : x + 24 * ratio] = False
         return coloured.any() and (seen == pixels)[coloured].all() and 0 < stray.sum() <= room
 
     eventually(matches)
@@ -66,13 +69,27 @@ def test_every_key(opened):
         ("Up", "gamma", 1.1), ("Down", "gamma", 1.0), ("d", "decibels", True),
         ("bracketleft", "decibel_range", (-85, 20)), ("bracketright", "decibel_range", (-80, 20)),
         ("minus", "decibel_range", (-80, 15)), ("equal", "decibel_range", (-80, 20)),
+        ("g", "log", True), ("g", "log", False), ("BackSpace", "channel", None),
+        ("v", "view", "boxes"), ("z", "zoom", 2), ("x", "zoom", 1), ("m", "minus", "kept"),
+        ("m", "minus", None),
     ]  # fmt: skip
     for key, field, value in steps:
         window.press(key)
         eventually(lambda field=field, value=value: getattr(pane(scope), field) == value)
         before, previous = expect_picture(window, scope), before
         assert (before != previous).any(), key
-    window.press(*["Down"] * 12, "f")
+    window.press("z", "shift+Right", "o", "l", "n", "1")
+    eventually(lambda: (len(scope._viewer.view.panes), scope._viewer.view.active) == (2, 0))
+    assert (pane(scope).centre[0] > 0.5, pane(scope).order, bool(pane(scope).limits)) == (
+        True,
+        "energy",
+        True,
+    )
+    eventually(lambda: (window.picture()[:20] == (33, 130, 220)).all(axis=2).any())  # its title
+    window.press("u", "x")
+    eventually(lambda: pane(scope).zoom == 1)
+    scope.select("1", "input")
+    window.press("c", *["Down"] * 12, "f")
     eventually(lambda: scope._viewer.view.frozen)
     assert (pane(scope).gamma, window.title) == (0.1, "1 – actiscope")
 
@@ -88,14 +105,17 @@ def test_every_key(opened):
     height, width = window.picture().shape[:2]
     assert (np.ptp(columns) / np.ptp(rows)) == pytest.approx(38 / 12, rel=0.05)
     assert (np.ptp(columns) / width > 0.9, np.ptp(rows) / height > 0.85) == (True, True)
-    assert len(KEYS) == 15, "a new key needs a test; W and P are in test_sound.py"
+    assert len(KEYS) == 24, "a new key needs a test; see test_sound.py and test_probe.py too"
 
 
 def test_the_pointer(opened):
     scope, window = opened
     window.click(60, 36 + 2.5 * 22)
     eventually(lambda: pane(scope).tap == "2")
-    scope._viewer.worker.call(lambda: scope._viewer.change(0, channel=1))
+    expect_picture(window, scope)
+    window.click(MIDDLE[0] - 100, MIDDLE[1] - 60)
+    eventually(lambda: pane(scope).channel is not None)
+    window.point(100, 500)
     plain = expect_picture(window, scope)
 
     window.point(*MIDDLE)

@@ -74,7 +74,9 @@ def keep_for(
 ) -> Kept | None:
     """If the pane's picture cannot be made from what fits, it is made here, and that is cut."""
     plan, wanted = None, form.select(pane.sample)
-    if whole_bytes(tensor) > limit and pane.view != SPECTROGRAM:
+    # A view that was chosen for a tensor of another rank says nothing of this one.
+    is_apt = pane.view != SPECTROGRAM and (len(pane.dims) == tensor.dim() or pane.view is None)
+    if whole_bytes(tensor) > limit and is_apt:
         with contextlib.suppress(ValueError):  # the viewer will say that the pattern does not fit
             plan = plan_for(pane, tuple(tensor.shape), bool(form.sample_axes))
     if plan is not None:

@@ -12,7 +12,7 @@ from actiscope.capture.raw import layout_of
 from actiscope.capture.tensors import dtype_name, numpy_compatible
 from actiscope.core.names import GRAD
 from actiscope.core.sample import Sample
-from actiscope.core.view import GRID, OVERLAY, SPECTROGRAM, Pane
+from actiscope.core.view import Pane
 from actiscope.live.outlets import Outlets
 from actiscope.live.reading import Copied, Label, Reading
 from actiscope.live.store import Address
@@ -20,7 +20,6 @@ from actiscope.ring.slots import Lease, Ring
 
 # float32 holds these exactly. Other dtypes reach the shader by way of the host.
 _DRAWN_FROM_CARD = (torch.float32, torch.bfloat16, torch.float16)
-_AS_KEPT = (None, GRID, OVERLAY, SPECTROGRAM)
 _SMALL = 8  # times smaller than its place in the ring, so that a few on the heap hardly count
 
 Subject = tuple[str, str]  # a tap and a kind
@@ -57,8 +56,6 @@ class Focus:
             return
         rings = self._outlets.rings
         on_card = rings.card if tensor.dtype in _DRAWN_FROM_CARD else None
-        if pane.view not in _AS_KEPT or pane.pattern or pane.roles or pane.minus:
-            on_card = None  # the renderer works these out on the host
         ring = on_card if on_card is not None and on_card.card is parcel.card else rings.host
         # Not claimed sooner: any number of passes may be waiting for their backward. The viewer is
         # left a slot, however far a GPU falls behind.

@@ -90,6 +90,8 @@ class App:
         if not pressed:
             if self._at and self._pressed_at and math.dist(self._at, self._pressed_at) < _SLOP:
                 self._click = Click(*self._at)
+            else:
+                self._clicked_at = -math.inf  # a drag is no first click, and nor is a second one
             return
         self._pressed_at, self._click = self._at if self._dragging else None, None
         if (tap := page.sidebar.tap_at(page.pointer)) is not None:
