@@ -112,7 +112,7 @@ def test_a_tensor_far_larger_than_memory_has_exact_statistics_and_its_peak(watch
     tensor[2345, 77], tensor[5, 5] = 1e6, torch.nan
     scope = seen(watch, tensor, memory="1MB")
     assert_describes(scope.stats("model"), tensor)
-    assert scope._viewer.host_bytes <= 2**20
+    assert scope._source.status().host_bytes + scope._viewer.own_bytes <= 2**20
 
 
 @pytest.mark.parametrize(

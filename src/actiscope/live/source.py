@@ -86,6 +86,7 @@ class LiveSource:
                     self._courier.card_of(tensor)
         self._wake: Callable[[], None] = _nothing
         self._panes: Sequence[Pane] = ()
+        self._resolved: tuple[object, Pane] = (None, Pane())  # replace() is slow
         self._live = False
         self._collectors: list[Collector] = []
         self._problem: str | None = None
@@ -252,7 +253,9 @@ class LiveSource:
             name = WEIGHT if WEIGHT in parameters or not parameters else parameters[0]
             kind = gradient_of(name) if is_weight_gradient(kind) else name
         phase = pane.phase or self._usual_phase(tap, kind)
-        return replace(pane, tap=tap, kind=kind, phase=phase)
+        if (last := self._resolved)[0] != (asked := (pane, tap, kind, phase)):
+            last = self._resolved = asked, replace(pane, tap=tap, kind=kind, phase=phase)
+        return last[1]
 
     def _first_layer(self) -> str | None:
         # A parametrization runs before its layer does, but what it returns is a weight.

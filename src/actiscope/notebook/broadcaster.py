@@ -179,7 +179,10 @@ class Broadcaster:
             "cost": status.cost,
             "onCredit": status.on_credit,
             "route": viewer.renderer.route[:2],
-            "bytes": {"host": viewer.host_bytes, **viewer.renderer.gpu_bytes._asdict()},
+            "bytes": {
+                "host": status.host_bytes + viewer.own_bytes,
+                **viewer.renderer.gpu_bytes._asdict(),
+            },
             "problem": self._problem(),
         }
         if stream.listed_taps is not None and stream.listed_taps != viewer.source.taps():

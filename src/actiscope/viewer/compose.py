@@ -1,5 +1,6 @@
 """From a pane and the samples that there are, to what can truly be shown."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -169,6 +170,29 @@ class Composer:
         if self._pane.kind not in USUAL_KINDS:
             return None
         return sound_of(sample.form, sample.identity.dtype, self._preset.sample_rate)
+
+
+class Habits:
+    """Composing takes the GIL from training, and a pass is nearly always shown as the last was."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        # They hold no sample, and so pin no slot.
+        self._known: collections.deque[tuple[object, int, Showing]] = collections.deque(maxlen=16)
+
+    def compose(self, pane: Pane, found: Sequence[Sample], find: Find, frozen: bool) -> Showing:
+        source = self._source
+        kept = [(s.identity[:2], s.kept and (s.kept.cut, s.kept.plan)) for s in found]
+        key = (pane, kept, source.about(pane, found[0]), source.preset(pane.tap))
+        for known, position, shown in self._known:
+            if known == key:
+                return shown._replace(candidates=found, sample=found[position])
+        shown = Composer(source, pane, found, find).compose(None, frozen)
+        # What has words or an image beside it depends on those too.
+        if shown.sample and not shown.companions and pane.view in (None, shown.view):
+            bare = shown._replace(candidates=(), sample=None)
+            self._known.appendleft((key, found.index(shown.sample), bare))
+        return shown
 
 
 def _of_pass(found: Sequence[Sample], sample: Sample) -> Sample | None:

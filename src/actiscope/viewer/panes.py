@@ -10,7 +10,7 @@ from actiscope.core.names import ACTIVATION_KINDS
 from actiscope.core.sample import Sample
 from actiscope.core.source import Source
 from actiscope.core.view import KEPT, MOST_PANES, Pane, View
-from actiscope.viewer.compose import Composer
+from actiscope.viewer.compose import Composer, Habits
 from actiscope.viewer.differences import References
 from actiscope.viewer.looks import Looks, Namings
 from actiscope.viewer.showing import Showing
@@ -29,7 +29,7 @@ class Panes:
         # These pin what is on screen, for hover and freeze.
         self.drawn: Sequence[Showing] = ()
         self._frozen: Sequence[Showing] = ()
-        self._looks, self._namings = [Looks()], Namings()
+        self._looks, self._namings, self._habits = [Looks()], Namings(), Habits(source)
 
     def close(self) -> None:
         self.drawn = self._frozen = ()
@@ -157,6 +157,8 @@ class Panes:
         return ("the panes have no step in common",) if agreed is None and len(panes) > 1 else ()
 
     def _compose(self, pane: Pane, found: Sequence[Sample], rival: Found | None) -> Showing:
+        if pane.minus is None:
+            return self._habits.compose(pane, found, self._find, self.view.frozen)
         reference = rival if rival is None or isinstance(rival, str) else rival[0]
         if pane.minus == KEPT:
             same = (each.sample for each in self.drawn if each.pane.subject == pane.subject)

@@ -64,9 +64,9 @@ class Viewer:
         return self.panes.view
 
     @property
-    def host_bytes(self) -> int:
-        kept = self.source.status().host_bytes + self.panes.references.nbytes
-        return kept + self.rings.host.nbytes
+    def own_bytes(self) -> int:
+        """On the host, besides what the source keeps."""
+        return self.panes.references.nbytes + self.rings.host.nbytes
 
     @property
     def notice(self) -> str | None:
