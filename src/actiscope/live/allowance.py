@@ -32,9 +32,10 @@ class Allowance:
             return min(self._level, (self._free + self._held[key]) // 2)
         return min(self._level, self._first_share, self._free // 32)
 
-    def most(self, key: Hashable) -> int:
-        """For the few that come first."""
-        return (self._free + self._held.get(key, 0)) // 2
+    def first_claim(self, key: Hashable, parts: int) -> int:
+        """For the few that come first: one of so many parts of what the plan leaves spare."""
+        spare = min(self._free + self._held.get(key, 0), int(self._total * (1 - _PLANNED)))
+        return max(spare // parts, self.limit(key))
 
     def record(self, key: Hashable, asked: int, held: int) -> None:
         self._free += self._held.get(key, 0) - held

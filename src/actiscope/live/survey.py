@@ -16,6 +16,8 @@ from actiscope.live.reading import Copied, Label, Reading
 from actiscope.live.store import Address, Store
 from actiscope.ring.staging import NoRoomError
 
+_INPUT_PARTS = 4
+
 
 class Survey:
     """One layer's output is the next one's input, and often its block's output: it is kept once."""
@@ -79,10 +81,13 @@ class Survey:
         else:
             form = reading.blank.form
             # What is selected has first claim, and so has the input that maps are laid over.
-            comes_first = pane is not None or (first.kind == INPUT and not self._has_input)
+            limit = self._allowance.limit(first)
+            if pane is not None:
+                limit = self._allowance.first_claim(first, len(self._selected))
+            elif first.kind == INPUT and not self._has_input:
+                limit = self._allowance.first_claim(first, _INPUT_PARTS)
             self._has_input |= first.kind == INPUT
-            share = self._allowance.most if comes_first else self._allowance.limit
-            limit = min(share(first), self._most_bytes)
+            limit = min(limit, self._most_bytes)
             try:
                 if pane is None:
                     kept = keep(

@@ -155,8 +155,10 @@ class Top(Chart):
         self._best = best[np.argsort(-keys, kind="stable")].tolist()
         left = min(_NAME_WIDTH * ratio, 0.35 * self.screen.width)
         width = max(self.screen.width - left - _VALUE_WIDTH * ratio, 1)
-        # From the least of all the values, since zero means nothing to a logit.
         shares = self.scale.shares(self._values[self._best]).clip(0, 1)
+        if self.shown.stats.min < 0 and (least := np.nanmin(shares, initial=1)) < 1:
+            # Zero means nothing to a logit, so bars begin just short of the least on show.
+            shares = 0.05 + 0.95 * (shares - least) / (1 - least)
         self._left, self._ends = left, left + width * np.nan_to_num(shares, nan=1)
 
         wording = self.wording(self.plan.column_axis)
