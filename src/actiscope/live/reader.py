@@ -133,7 +133,12 @@ class PassReader:
             return "It is recomputed only while it is on screen. The next pass will show this."
         focus = self._focus if address[:2] in self._in_focus else None
         limit = self._outlets.pane_bytes(len(self._attended))
-        limit = focus.pane_bytes if focus else min(limit, self._allowance.limit(address))
+        share = (
+            self._allowance.first_claim(address, len(self._attended))
+            if panes
+            else self._allowance.limit(address)
+        )
+        limit = focus.pane_bytes if focus else min(limit, share)
         if isinstance(excerpt := excerpt_of(scores, (panes or self._attended)[0]), str):
             return excerpt
 

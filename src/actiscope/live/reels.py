@@ -37,6 +37,7 @@ class Reels:
         self._store, self._limit = store, limit
         self._reels: dict[str, _Reel] = {}
         self.captured: Collector | None = None
+        self._captured_stops = functools.lru_cache(maxsize=8)(_stops_in)
         self._at_hand = functools.lru_cache(maxsize=8)(self._take_in_hand)
 
     @property
@@ -45,11 +46,12 @@ class Reels:
         return sum(each.nbytes for each in earlier) + (self.captured.nbytes if self.captured else 0)
 
     def clear(self) -> None:
-        self._reels, self.captured = {}, None
-        self._at_hand.cache_clear()
+        self._reels = {}
+        self.capture(None)
 
-    def capture(self, collector: Collector) -> None:
+    def capture(self, collector: Collector | None) -> None:
         self.captured = collector
+        self._captured_stops.cache_clear()
         self._at_hand.cache_clear()
 
     def open(self, phase: str, size: int) -> None:
@@ -78,8 +80,10 @@ class Reels:
     def stops(self, pane: Pane) -> list[Stop]:
         if (reel := self._reels.get(pane.phase or "")) is not None:
             return [frame.stop for frame in reel.frames]
-        passes = self._captured_passes(pane)
-        return [Stop(index, f"pass {index:,}") for index in passes]
+        if (captured := self.captured) is None or captured.kind != pane.kind:
+            return []
+        tap = self._home(pane)
+        return self._captured_stops(captured, tap, pane.phase, len(captured.frames.get(tap, ())))
 
     def sample(self, pane: Pane) -> Sample | str:
         """Of the last stop up to the pane's, since that one may have been thinned out."""
@@ -109,14 +113,14 @@ class Reels:
     def _home(self, pane: Pane) -> str:
         return self._store.home(pane.tap or "", pane.kind)
 
-    def _captured_passes(self, pane: Pane) -> list[int]:
-        if (captured := self.captured) is None or captured.kind != pane.kind:
-            return []
-        frames = list(captured.frames.get(self._home(pane), {}).items())
-        return sorted(index for index, (blank, _) in frames if blank.identity.phase == pane.phase)
-
     def _take_in_hand(self, captured: Collector, tap: str, index: int) -> AtHand:
         return AtHand(*captured.frames[tap][index], self._limit)
+
+
+def _stops_in(captured: Collector, tap: str, phase: str | None, _count: int) -> list[Stop]:
+    frames = list(captured.frames.get(tap, {}).items())
+    passes = sorted(index for index, (blank, _) in frames if blank.identity.phase == phase)
+    return [Stop(index, f"pass {index:,}") for index in passes]
 
 
 def _up_to(passes: list[int], pane: Pane) -> int:
