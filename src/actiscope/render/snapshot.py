@@ -12,25 +12,31 @@ from actiscope.core.view import Pane, Screen
 from actiscope.render.pen import Box, Pen
 
 _HEADER, _FOOTER, _INDENT, _LINE = 30, 50, 12, 13
-_BAR_WIDTH = 256
+_BAR_WIDTH, _NARROW = 256, 640
 
 
 def annotate(
     pixels: NDArray[np.uint8], pane: Pane, stats: Stats, description: dict[str, Any], screen: Screen
 ) -> PIL.Image.Image:
     ratio, legend = screen.ratio, description["legend"]
-    size = (screen.width, screen.height + round((_HEADER + _FOOTER) * ratio))
+    is_narrow = screen.width < _NARROW * ratio
+    footer = _FOOTER * (2 if is_narrow else 1)
+    size = (screen.width, screen.height + round((_HEADER + footer) * ratio))
     pen = Pen(size, ratio, screen.background)
     pen.image.paste(PIL.Image.fromarray(pixels), (0, round(_HEADER * ratio)))
-    picture = Box(0, _HEADER, pen.width, pen.height - _FOOTER)
+    picture = Box(0, _HEADER, pen.width, pen.height - footer)
     pen.label(picture, description["labels"])
 
     moment = f"{stats.phase}   step {stats.step}   pass {stats.pass_index}"
     moment, kind = ("", "") if stats.phase == STILL else (moment, pane.kind)
-    room = pen.width - 3 * _INDENT - pen.measure(moment)
-    title = f"{pane.tap}   {kind} {description['slice']}"
-    pen.write(_INDENT, _HEADER / 2, pen.shortened(title, room, 14), pen.ink, 14)
-    pen.write(pen.width - _INDENT, _HEADER / 2, moment, pen.ink, align=1)
+    room, subject = pen.width - 3 * _INDENT - pen.measure(moment), f"{kind} {description['slice']}"
+    if is_narrow:
+        pen.write(_INDENT, 9, pen.shortened(str(pane.tap), room), pen.ink)
+        pen.write(_INDENT, 23, subject.strip(), pen.faint, 11)
+    else:
+        title = pen.shortened(f"{pane.tap}   {subject}", room, 14)
+        pen.write(_INDENT, _HEADER / 2, title, pen.ink, 14)
+    pen.write(pen.width - _INDENT, 9 if is_narrow else _HEADER / 2, moment, pen.ink, align=1)
 
     top, width = picture.bottom + 6, min(_BAR_WIDTH, pen.width / 4)
     step = width / len(legend["gradient"])
