@@ -43,7 +43,7 @@ def pane_fields(
         raise TypeError(f"pattern is a string, such as 'b c h w -> b h w c', not {pattern!r}.")
     typed = patterns.with_sizes(pattern, dict(sizes)) if pattern else ""
     if typed:
-        patterns.parse(typed) if shape is None else patterns.fit(typed, shape)
+        patterns.check(typed, shape)
     roles: dict[str, str] = {}
     at: dict[str, int] = {}
     for name, role in (axes or {}).items():

@@ -40,6 +40,11 @@ def numbered(rank: int) -> Names:
     return tuple(f"axis{number}" for number in range(rank))
 
 
+def is_numbered(name: str) -> bool:
+    """Such a name says nothing, and is not worth writing."""
+    return name.startswith("axis")
+
+
 def spatial(lead: Names, rank: int) -> Names | None:
     """`lead`, then time, or height and width, or depth too."""
     space = _SPACE.get(rank - len(lead))

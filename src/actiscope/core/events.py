@@ -129,10 +129,7 @@ def _choose(pane: Pane, key: str, shown: Pane, choices: Choices, form: Form | No
     if key == "w" and SPECTROGRAM in choices.views:
         return pane.changed(view=GRID if shown.view == SPECTROGRAM else SPECTROGRAM)
     if key in _TIME_KEYS and choices.passes:
-        stops = [*choices.passes, None]
-        at = len(choices.passes)
-        if pane.rewound is not None:
-            at = max(sum(each <= pane.rewound for each in choices.passes) - 1, 0)
+        stops, at = [*choices.passes, None], pane.position_among(choices.passes)
         return replace(pane, rewound=stops[min(max(at + _TIME_KEYS[key], 0), len(stops) - 1)])
     if key == "s" and form is not None:
         return replace(pane, sample=(min(pane.sample, form.samples - 1) + 1) % form.samples)

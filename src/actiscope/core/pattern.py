@@ -82,6 +82,14 @@ def parse(typed: str) -> tuple[str, dict[str, int], Groups, Groups]:
     return text.strip(), sizes, left, right
 
 
+def check(typed: str, shape: tuple[int, ...] | None) -> None:
+    """As far as it can be: with no shape yet, only its syntax. Raises ValueError."""
+    if shape is None:
+        parse(typed)
+    else:
+        fit(typed, shape)
+
+
 def fit(typed: str, shape: tuple[int, ...]) -> Pattern:
     """Raises ValueError, with einops' message."""
     text, sizes, left, right = parse(typed)

@@ -1,5 +1,7 @@
 """What the user wants to see, and the surface it is seen on. Small, frozen, serialisable."""
 
+import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -71,6 +73,12 @@ class Pane:
     def part(self) -> tuple[object, ...]:
         """What of it is drawn, apart from the zoom."""
         return self.sample, self.opened, self.view, self.dims, self.pattern, self.roles, self.at
+
+    def position_among(self, passes: Sequence[int]) -> int:
+        """The last up to `rewound`, which may itself have gone; past them all for the latest."""
+        if self.rewound is None:
+            return len(passes)
+        return max(bisect.bisect_right(passes, self.rewound) - 1, 0)
 
     def fitted(self) -> "Pane":
         return replace(self, zoom=1.0, centre=(0.5, 0.5), region=None)

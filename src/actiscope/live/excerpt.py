@@ -13,6 +13,7 @@ from actiscope.core.form import Cut, Span, form_of
 from actiscope.core.view import GRID, Pane
 from actiscope.live.reading import Label, Reading
 
+NOT_ON_SCREEN = "It is recomputed only while it is on screen. The next pass will show this."
 WHOLE_BATCH = 1 << 22  # weights
 _MOST = 1 << 26  # with their scores, 512 MB for a moment
 

@@ -16,7 +16,7 @@ from actiscope.capture.tensors import readable, readable_weight
 from actiscope.capture.torch_internals import undisturbed
 from actiscope.core.names import ATTENTION, GRAD, INPUT, OUTPUT, is_gradient, is_weight_gradient
 from actiscope.core.view import Pane
-from actiscope.live.excerpt import WHOLE_BATCH, excerpt_of
+from actiscope.live.excerpt import NOT_ON_SCREEN, WHOLE_BATCH, excerpt_of
 from actiscope.live.focus import Focus
 from actiscope.live.outlets import Outlets
 from actiscope.live.reading import Label, Reading
@@ -130,7 +130,7 @@ class PassReader:
     def _take_excerpt(self, address: Address, label: Label, scores: Scores) -> str | None:
         panes = [pane for pane in self._attended if pane.tap == address.tap]
         if not panes and math.prod(scores.shape[1:]) > WHOLE_BATCH:
-            return "It is recomputed only while it is on screen. The next pass will show this."
+            return NOT_ON_SCREEN
         focus = self._focus if address[:2] in self._in_focus else None
         limit = self._outlets.pane_bytes(len(self._attended))
         share = (

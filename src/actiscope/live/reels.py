@@ -1,6 +1,5 @@
 """Passes that can be gone back to: each run of a probe, and those of the last capture() block."""
 
-import bisect
 import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -86,16 +85,16 @@ class Reels:
         return self._captured_stops(captured, tap, pane.phase, len(captured.frames.get(tap, ())))
 
     def sample(self, pane: Pane) -> Sample | str:
-        """Of the last stop up to the pane's, since that one may have been thinned out."""
+        """For a pane that is rewound."""
         if (reel := self._reels.get(pane.phase or "")) is not None and (frames := reel.frames):
-            frame = frames[_up_to([each.stop.pass_index for each in frames], pane)]
+            frame = frames[pane.position_among([each.stop.pass_index for each in frames])]
             home = self._store.home(pane.tap or "", pane.kind)
             return frame.samples.get(Address(home, pane.kind, pane.phase or "", 0), _NOT_KEPT)
         return next(iter(self.captured_sample(pane, self.stop_of(pane) or 0)), _CHANGED)
 
     def stop_of(self, pane: Pane) -> int | None:
         passes = [] if pane.rewound is None else [stop.pass_index for stop in self.stops(pane)]
-        return passes[_up_to(passes, pane)] if passes else None
+        return passes[pane.position_among(passes)] if passes else None
 
     def captured_sample(self, pane: Pane, pass_index: int) -> list[Sample]:
         """The one of that pass, if there is one."""
@@ -121,7 +120,3 @@ def _stops_in(captured: Collector, tap: str, phase: str | None, _count: int) -> 
     frames = list(captured.frames.get(tap, {}).items())
     passes = sorted(index for index, (blank, _) in frames if blank.identity.phase == phase)
     return [Stop(index, f"pass {index:,}") for index in passes]
-
-
-def _up_to(passes: list[int], pane: Pane) -> int:
-    return max(bisect.bisect_right(passes, pane.rewound or 0) - 1, 0)

@@ -33,6 +33,7 @@ from actiscope.core.source import About, Placement, Preset, Status, Stop
 from actiscope.core.view import Pane
 from actiscope.core.words import Vocabulary
 from actiscope.live.cards import CardsInUse
+from actiscope.live.excerpt import NOT_ON_SCREEN
 from actiscope.live.guessing import Guesser
 from actiscope.live.outlets import Outlets
 from actiscope.live.reader import PassReader
@@ -298,7 +299,7 @@ class LiveSource:
             if not store.find(tap, OUTPUT, phase, None):
                 return f"It has not run in the {phase} phase yet."
         if kind == ATTENTION:
-            return "It is recomputed only while it is on screen. The next pass will show this."
+            return NOT_ON_SCREEN
         if turn and not is_weight_gradient(kind) and not store.find(tap, OUTPUT, phase, turn):
             return "It has not run that many times in one step."
         return "No backward pass has reached it yet." if is_gradient(kind) else "Not sampled yet."

@@ -17,9 +17,7 @@ def settings(viewer: Viewer, showing: Sequence[Showing]) -> dict[str, Any]:
     shown = showing[viewer.view.active]
     pane, chosen = shown.pane, viewer.view.panes[viewer.view.active]
     stops = viewer.source.stops(pane)
-    at = len(stops)
-    if pane.rewound is not None:
-        at = max(sum(stop.pass_index <= pane.rewound for stop in stops) - 1, 0)
+    at = pane.position_among([stop.pass_index for stop in stops])
     return {
         "active": viewer.view.active,
         "dims": " ".join(pane.dims),

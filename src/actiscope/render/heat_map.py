@@ -181,7 +181,7 @@ def _holds(span: Span, index: int) -> bool:
 
 
 def _along(names: axes.Names, axis: int | None, otherwise: str) -> str:
-    return otherwise if axis is None or names[axis].startswith("axis") else names[axis]
+    return otherwise if axis is None or axes.is_numbered(names[axis]) else names[axis]
 
 
 def _short(value: Any, letters: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from actiscope.core.axes import is_numbered
 from actiscope.core.code import python_for, slice_text
 from actiscope.core.figures import measure_array
 from actiscope.core.labels import Label, Wording, labels_for, legible
@@ -123,7 +124,7 @@ class PaneDrawing:
         plan = self.plan
         rows, columns = map(self.wording, (plan.row_axis, plan.column_axis))
         name = plan.names[plan.tile_axes[0]] if plan.tile_axes else ""
-        name = "" if name.startswith("axis") else name
+        name = "" if is_numbered(name) else name
         self.labels += labels_for(self.form, self.layout, self.screen.ratio, rows, columns, name)
 
     def wording(self, axis: int | None) -> Wording | None:
@@ -161,7 +162,7 @@ class PaneDrawing:
         for axis, (name, at) in enumerate(zip(self.plan.names, index, strict=True)):
             wording = self.wording(axis)
             word = f" “{legible(wording([at])[0], 60)}”" if wording and isinstance(at, int) else ""
-            if word or not (self.plan.lengths[axis] == 1 or name.startswith("axis") or at == ":"):
+            if word or not (self.plan.lengths[axis] == 1 or is_numbered(name) or at == ":"):
                 parts.append(f"{name} {at}{word}")
         return " · ".join(parts)
 

@@ -87,7 +87,7 @@ class Panes:
         if field == "dims":
             return axes.parse_dims(text, shape)
         if text := text.strip():
-            pattern.parse(text) if shape is None else pattern.fit(text, shape)
+            pattern.check(text, shape)
         return text
 
     def showing(self) -> list[Showing]:
