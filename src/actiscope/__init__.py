@@ -10,12 +10,25 @@ if _typing.TYPE_CHECKING:
     from actiscope.api.show import show
     from actiscope.api.watch import watch
     from actiscope.capture.marks import tap
+    from actiscope.core.findings import Breakpoint, Finding
     from actiscope.core.stats import Stats
 
-__all__ = ["Scope", "Stats", "VisualizationHook", "compare", "show", "tap", "watch"]
+__all__ = [
+    "Breakpoint",
+    "Finding",
+    "Scope",
+    "Stats",
+    "VisualizationHook",
+    "compare",
+    "show",
+    "tap",
+    "watch",
+]
 
 # Loaded on first use, so that the renderer process and the command line never pay for torch.
 _HOMES = {
+    "Breakpoint": "core.findings",
+    "Finding": "core.findings",
     "Scope": "api.scope",
     "Stats": "core.stats",
     "VisualizationHook": "api.hook",

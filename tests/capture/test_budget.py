@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from actiscope.capture.budget import Budget
-from actiscope.capture.steps import Moment
+from actiscope.core.moment import Moment
 
 
 class Clock:

@@ -1,5 +1,7 @@
 """Checking what users pass, with errors that say what was probably meant."""
 
+import contextlib
+import inspect
 import numbers
 import os
 import re
@@ -9,6 +11,7 @@ from actiscope.capture.catalogue import name_matches
 from actiscope.core.names import ACTIVATION_KINDS, MAX_TURNS, nearest
 from actiscope.core.sound import RATE_RANGE
 from actiscope.live.source import LiveSource
+from actiscope.live.tripwire import Predicate
 from actiscope.viewer.choosing import check_choice
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -45,6 +48,21 @@ def check_sample_rate(rate: object) -> int | None:
     if not isinstance(rate, numbers.Real) or not least <= float(rate) <= most:
         raise ValueError(f"sample_rate is in hertz, from {least:,} to {most:,}, not {rate!r}.")
     return round(float(rate))
+
+
+def as_predicate(given: object) -> Predicate:
+    if callable(given):
+        signature = inspect.signature(given)
+        with contextlib.suppress(TypeError):
+            signature.bind("stats")
+            return lambda _name, stats: given(stats)
+        with contextlib.suppress(TypeError):
+            signature.bind("name", "stats")
+            return given
+    raise ValueError(
+        "break_on is 'nonfinite', or a function of (stats) or of (name, stats), such as "
+        f"lambda stats: stats.max > 100; not {given!r}."
+    )
 
 
 def check_address(source: LiveSource, name: str, kind: str, turn: int | None) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from actiscope.core.source import Source
 from actiscope.core.view import Screen
+from actiscope.health.monitor import Monitor
 from actiscope.notebook.cells import current_execution, kernel_shell
 from actiscope.ring.rings import Rings
 from actiscope.viewer.viewer import Viewer
@@ -34,11 +35,16 @@ class Display:
     _parts: contextlib.ExitStack
 
     def _start_viewer(
-        self, source: Source, rings: Rings, route: str, parts: contextlib.ExitStack
+        self,
+        source: Source,
+        rings: Rings,
+        route: str,
+        parts: contextlib.ExitStack,
+        monitor: Monitor | None = None,
     ) -> None:
         self._host: NotebookHost | None = None
         self._execution, self._process = current_execution(), os.getpid()
-        self._viewer = Viewer(source, rings, route)
+        self._viewer = Viewer(source, rings, route, monitor)
         parts.callback(self._viewer.close)
         self._pop_out = PopOut(self._viewer)
         parts.callback(self._pop_out.close)

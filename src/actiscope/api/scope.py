@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from actiscope.api import checks
+from actiscope.api import checks, records
 from actiscope.api.choices import Dims, apply_checked, pane_fields
 from actiscope.api.display import Display, open_displays
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Selectors, as_list
+from actiscope.core.findings import Finding
 from actiscope.core.names import EVAL, OUTPUT, TRAIN
 from actiscope.core.sample import Sample
 from actiscope.core.stats import Stats
 from actiscope.core.view import KEPT, Pane
-from actiscope.core.words import Vocabulary
 from actiscope.live.run import Collector, Run
+from actiscope.live.sampler import Options
 from actiscope.live.source import LiveSource
 from actiscope.notebook.cells import kernel_shell
 from actiscope.ring.driver import await_releases
@@ -46,28 +48,16 @@ class Scope(Display):
         budget: Budget,
         memory: int,
         route: str,
-        gradients: bool,
-        sample_rate: int | None = None,
-        compiled: bool = False,
-        vocabulary: Vocabulary | None = None,
+        options: Options,
     ) -> None:
         with contextlib.ExitStack() as parts:
             parts.callback(await_releases, _RELEASE_TIMEOUT)
             rings = Rings(HostRing(int(memory * _RING_SHARE)))
             parts.callback(rings.host.close)
             size = int(memory * (1 - _RING_SHARE))
-            self._source = source = LiveSource(
-                catalogue,
-                budget,
-                rings,
-                size,
-                gradients=gradients,
-                sample_rate=sample_rate,
-                compiled=compiled,
-                vocabulary=vocabulary or Vocabulary(None, None),
-            )
+            self._source = source = LiveSource(catalogue, budget, rings, size, options)
             parts.callback(source.close)
-            self._start_viewer(source, rings, route, parts)
+            self._start_viewer(source, rings, route, parts, source.monitor)
             source.watcher.start()
             if (shell := kernel_shell()) is not None:
                 shell.events.register("post_run_cell", self._cell_ended)
@@ -78,6 +68,12 @@ class Scope(Display):
     def taps(self) -> list[str]:
         """The names of the tensors seen so far, in the order that they were computed."""
         return self._source.taps_run()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What is going wrong, or has: warnings first, and then the earliest."""
+        self._source.settle()
+        return self._source.monitor.book.findings()
 
     @property
     def route(self) -> str:
@@ -165,8 +161,8 @@ class Scope(Display):
 
         Args:
             name: One of `taps`.
-            kind: "output", "input", "grad" (of the output), "attention", a parameter's name
-                ("weight"), or that of its gradient ("weight.grad").
+            kind: "output", "input", "grad" (of the output), "input_grad", "attention", a
+                parameter's name ("weight"), or that of its gradient ("weight.grad").
             phase: By default "train", if the tap has run in it.
             turn: Which training pass of a step, from 0 to 3; by default the latest.
         """
@@ -183,12 +179,15 @@ class Scope(Display):
     ) -> torch.Tensor:
         """A detached CPU copy of the tensor that `stats` describes, if all of it was kept.
 
-        `pass_index` asks for an earlier run of a probe.
+        `pass_index` asks for an earlier pass that the time slider has a picture of.
         """
         self._require_open()
         sample = self._latest(name, kind, phase, turn, pass_index)
         stats, kept = sample.stats, sample.kept
         if kept is None or not sample.is_whole:
+            held = None if pass_index else self._source.held(self._pane(name, kind, phase, turn))
+            if held is not None:
+                return held
             what = f"Only part of the {kind} of {name!r} was kept: its shape is {list(stats.shape)}"
             if self._source.lost_values_of(sample):
                 what = f"The GPU was too far behind for the {kind} of {name!r} to be kept"
@@ -229,6 +228,32 @@ class Scope(Display):
                 "kept nothing after that. Narrow include=, or raise memory=."
             )
 
+    def history(
+        self, name: str, kind: str | None = None, *, phase: str | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Figures over time, as columns that `pandas.DataFrame` accepts.
+
+        Args:
+            name: A tap, or a name given to `log`.
+            kind: "output", or a parameter's name ("weight").
+            phase: By default "train", if the tap has run in it.
+        """
+        self._source.settle()
+        return records.history(self._source, name, kind, phase)
+
+    def log(self, **scalars: "torch.Tensor | float") -> None:
+        """Put numbers such as the loss on the overview's time axis. A GPU is not waited for."""
+        if self in open_displays:
+            records.log(self._source, scalars)
+
+    def mask(self, mask: "torch.Tensor | None") -> None:
+        """Say which tokens are real, until the next update: batch × tokens, and 0 for padding."""
+        self._source.sampler.outlets.masks.given = records.checked_mask(mask)
+
+    def mute(self, kind: "str | Finding | None" = None, tap: str | None = None) -> None:
+        """Hide a finding, or all of a kind, or all at a tap."""
+        records.mute(self._source, kind, tap)
+
     def set_step(self, step: int) -> None:
         """Label passes with this step from now on, in place of the optimizer's count."""
         self._source.watcher.steps.given = operator.index(step)
@@ -260,7 +285,7 @@ class Scope(Display):
         raise ValueError(f"{minus!r} has not run a tap like {pane.tap!r}. minus can be: {known}.")
 
     def _cell_ended(self, _result: Any) -> None:
-        self._source.watcher.rest()
+        self._source.rest()
 
     def _require_open(self) -> None:
         if self not in open_displays:
@@ -281,7 +306,7 @@ class Scope(Display):
         self._source.settle()
         pane = replace(self._pane(name, kind, phase, turn), rewound=pass_index)
         checks.check_phase(self._source, phase)
-        if pass_index not in (None, *(stop.pass_index for stop in self._source.stops(pane))):
+        if pass_index not in (None, *self._source.stops(pane).passes):
             raise LookupError(f"Pass {pass_index} is not kept in the {pane.phase} phase.")
         found = self._source.samples(pane)
         if isinstance(found, str):

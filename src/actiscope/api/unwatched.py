@@ -19,6 +19,7 @@ from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.probe import Probe
 from actiscope.core.names import free_name
+from actiscope.live.sampler import Options
 from actiscope.notebook.cells import Execution, current_execution, kernel_shell
 from actiscope.viewer.viewer import Viewer
 from actiscope.window.host import why_no_display
@@ -119,7 +120,7 @@ class Unwatched:
             self._give_up(f"this is not a notebook, and {reason}")
             return
         catalogue, memory = Catalogue(self._by_name, None, None), parse_memory(_MEMORY)
-        scope = Scope(catalogue, Budget(_BUDGET, None), memory, chosen_route("auto"), True)
+        scope = Scope(catalogue, Budget(_BUDGET, None), memory, chosen_route("auto"), Options())
         # No cell's watch() replaces it.
         scope._execution, scope._source.follows_phase = Execution(None, None), True
         self.scope = scope

@@ -2,14 +2,24 @@
 
 import contextlib
 import numbers
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from actiscope.api import unwatched
-from actiscope.api.checks import check_every, check_sample_rate, chosen_route, parse_memory
+from actiscope.api.checks import (
+    as_predicate,
+    check_every,
+    check_sample_rate,
+    chosen_route,
+    parse_memory,
+)
 from actiscope.api.scope import Scope, make_way_for
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Models, Selectors
+from actiscope.core.findings import NONFINITE
 from actiscope.core.words import Vocabulary
+from actiscope.health.thresholds import parse_thresholds
+from actiscope.live.sampler import Options
 from actiscope.notebook.cells import kernel_shell
 
 
@@ -28,6 +38,9 @@ def watch(
     compiled: bool = False,
     tokenizer: Any = None,
     labels: Any = None,
+    guard: bool = False,
+    break_on: Literal["nonfinite"] | Callable[..., object] | None = None,
+    thresholds: Mapping[str, float] | None = None,
 ) -> Scope:
     """Watch a model's activations, gradients and weights while your own loop trains it.
 
@@ -53,6 +66,12 @@ def watch(
         tokenizer: Anything with `decode([id])`, or a function of an id. Tokens then label the
             pictures of the pass that they went into.
         labels: The names of the model's classes or, with no tokenizer, of its token ids.
+        guard: Check every tap for NaN and Inf on every pass, forward and backward, to name the
+            very step, module and sample, and keep that batch.
+        break_on: Pause, before the weights are updated, at "nonfinite" (which implies `guard`), or
+            when a function of an output's `Stats`, or of its name and those, becomes true. With no
+            viewer there to resume, `Breakpoint` is raised.
+        thresholds: Where findings begin, by kind, such as `{"dead_units": 0.8}`.
     """
     if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not 0 < budget <= 1:
         raise ValueError(f"budget is a share of the time, above 0 and up to 1, not {budget!r}.")
@@ -64,17 +83,19 @@ def watch(
     if show == "notebook" and kernel_shell() is None:
         raise RuntimeError("show='notebook' needs a Jupyter kernel, and this is not one.")
 
-    catalogue = Catalogue(model, include, exclude)
-    scope = Scope(
-        catalogue,
-        Budget(budget, every),
-        parse_memory(memory),
-        route,
+    options = Options(
         bool(gradients),
         rate,
         bool(compiled),
         Vocabulary(tokenizer, labels),
+        bool(guard),
+        break_on == NONFINITE,
+        None if break_on in (None, NONFINITE) else as_predicate(break_on),
+        parse_thresholds(thresholds),
     )
+
+    catalogue = Catalogue(model, include, exclude)
+    scope = Scope(catalogue, Budget(budget, every), parse_memory(memory), route, options)
     if show == "window":
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(scope.close)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from actiscope.capture.steps import Moment
+from actiscope.core.moment import Moment
 from actiscope.core.names import MAX_TURNS, TRAIN
 
 # Runs go wrong early and fast, so every pass is surveyed until this much has been spent.
@@ -16,6 +16,9 @@ _FOCUS_CREDIT = 0.01
 # A pause is a gap of over a second and over ten times the usual one.
 _PAUSE, _PAUSE_RATIO = 1.0, 10
 _ALARM_INTERVAL = 1.0
+# When a figure jumps, this many rounds are surveyed at once, or as many as the credit pays for.
+_BURST_ROUNDS, _BURST_CREDIT = 8, 1.0
+_BURST_PART = 0.2  # of the budget
 _METER_WINDOW = 5.0
 _LONGEST_LULL = 0.1
 
@@ -33,6 +36,10 @@ class _Account:
     visited: dict[tuple[str, int], int] = field(default_factory=dict)
     times: dict[tuple[str, int], int] = field(default_factory=dict)  # under `every`, the last step
     ran_dry: bool = False
+    burst: int = 0  # rounds to come
+    burst_cost: float = 0.0  # of the latest burst
+    burst_at: float = -math.inf
+    in_burst: bool = False
 
 
 class Budget:
@@ -51,7 +58,7 @@ class Budget:
     def lull_until(self, moment: Moment, now: float, *, focusing: bool) -> float:
         """After a pass that was not sampled: the time before which no more of its kind will be."""
         account = self._accounts.get(moment.phase)
-        if account is None or self._every is not None:
+        if account is None or account.burst or self._every is not None:
             return now
         lanes = ((moment.entry, turn) for turn in range(MAX_TURNS))
         if account.round - 1 in map(account.visited.get, lanes):  # a turn is yet to be visited
@@ -79,7 +86,11 @@ class Budget:
         if account.visited.get(lane) == account.round:
             if self._every is not None:
                 return on_schedule
-            if account.credit <= 0:
+            if account.burst_cost > _BURST_CREDIT:
+                account.burst = 0
+            account.in_burst = account.burst > 0
+            account.burst -= account.in_burst
+            if account.credit <= 0 and not account.in_burst:
                 if not account.ran_dry and moment.phase == TRAIN:
                     # What the start cost says nothing about the rest of the run.
                     self._spent, self._elapsed = [0.0, 0.0], [0.0, 0.0]
@@ -113,6 +124,19 @@ class Budget:
             self._accounts[phase].round += 1
             self.end_lulls()
 
+    def quicken(self, phase: str, now: float) -> None:
+        """A figure has jumped: survey the next passes, if the last such burst has been paid for."""
+        account = self._accounts.get(phase)
+        if account is None or account.credit > 0 or account.burst or self._every is not None:
+            return
+        if now > account.burst_at + account.burst_cost / (self._share * _BURST_PART):
+            account.burst, account.burst_cost, account.burst_at = _BURST_ROUNDS, 0.0, now
+            self.end_lulls()
+
+    def excuse(self, seconds: float) -> None:
+        """Time spent at a breakpoint is no training time."""
+        self._last_pass += seconds
+
     def survey_next(self) -> None:
         for account in list(self._accounts.values()):
             account.round += 1
@@ -124,7 +148,10 @@ class Budget:
             self._running.credit -= seconds
 
     def charge_survey(self, phase: str, seconds: float) -> None:
-        self._accounts[phase].credit -= seconds
+        if (account := self._accounts[phase]).in_burst:
+            account.burst_cost += seconds
+        else:
+            account.credit -= seconds
 
     def charge_focus(self, seconds: float) -> None:
         self._focus_credit -= seconds
@@ -169,7 +196,7 @@ class Budget:
 
 def _on_schedule(account: _Account, moment: Moment, every: int) -> bool:
     """Evaluation rarely falls on an nth step, so it is surveyed once in each run of n steps."""
-    time, lane = moment.step if moment.stepped else moment.pass_index, (moment.entry, moment.turn)
+    time, lane = moment.time, (moment.entry, moment.turn)
     last, account.times[lane] = account.times.get(lane), time
     # A new optimizer counts from the start, and may never reach n.
     is_new = last is None or time < last or time // every != last // every

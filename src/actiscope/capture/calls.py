@@ -1,6 +1,7 @@
 """Passes, as the hooks of eager module calls report them."""
 
 import _thread
+import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -16,7 +17,9 @@ from actiscope.capture import torch_internals as internals
 from actiscope.capture.budget import Budget
 from actiscope.capture.guard import Payer
 from actiscope.capture.passes import IN_GRAPH, Forwards, Pass, mark_frame
-from actiscope.capture.steps import Moment
+from actiscope.core.findings import Breakpoint
+from actiscope.core.moment import Moment
+from actiscope.core.names import MAX_TURNS, TRAIN
 
 if TYPE_CHECKING:
     from actiscope.capture.watcher import Watcher
@@ -50,7 +53,7 @@ class Calls:
             and internals.running_backward() == -1
             and lull.entry.module() is module
         ):
-            self._watcher.steps.count_pass(lull.entry, lull.moment.phase, trains)
+            lull.moment = self._watcher.steps.begin_pass(lull.entry, lull.moment.phase, trains)
             lull.call = id(sys._getframe(2))
             thread.current, thread.only = lull, self._entries
         else:
@@ -61,6 +64,8 @@ class Calls:
         thread, call = self._thread, id(sys._getframe(2))
         if (current := thread.current) is not None and current.lull_until and current.call == call:
             thread.only = thread.current = None
+            if current.moment.phase == TRAIN and current.moment.turn < MAX_TURNS - 1:
+                self._guard.run(self._watcher.sentinel.look, current.moment, output)
         else:
             self._guard.run(self._leave, module, args, output, call)
 
@@ -78,6 +83,8 @@ class Calls:
                 self._guard.run(self._watcher.finish, current, None)
         except KeyboardInterrupt:
             return _Interrupt()
+        except Breakpoint as met:  # it would be swallowed here, so the next hook raises it
+            self._guard.afterwards(functools.partial(_raise, met))
         return None
 
     def _enter(self, module: nn.Module, args: tuple[object, ...], call: FrameType) -> Payer | None:
@@ -124,6 +131,10 @@ class Calls:
         after.state = (torch.is_grad_enabled(), thread.phase, self._budget.epoch)
         after.lull_until = self._lull_until(after.moment, perf_counter())
         thread.lulls[id(after.entry.module())] = after
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 class _Interrupt:

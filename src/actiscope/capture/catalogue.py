@@ -8,10 +8,11 @@ from fnmatch import fnmatchcase
 
 from torch import nn
 
-from actiscope.capture.families import Family, family_of, may_attend
+from actiscope.capture.families import Family, family_of, may_attend, response_of
 from actiscope.capture.probe import Probe
 from actiscope.capture.torch_internals import children_of
 from actiscope.core.names import free_name, nearest
+from actiscope.core.signs import Response
 from actiscope.core.source import Preset
 
 Models = nn.Module | Mapping[str, nn.Module]
@@ -28,6 +29,7 @@ class Node:
     preset: Preset | None = None
     family: Family = Family.OTHER
     attends: bool = False
+    response: Response | None = None
     parent: "Node | None" = None
     children: tuple[int, ...] = ()  # their ids, when it was last looked at
     inside: tuple["Node", ...] | None = None  # a cache, of itself and all below it
@@ -114,6 +116,7 @@ class Catalogue:
                     node.name, node.parent, node.inside = name or root_name, None, None
                     node.children = _child_ids(module)
                     node.family, node.attends = family_of(module), may_attend(module)
+                    node.response = response_of(module)
         for node in reversed(nodes.values()):  # a shared module belongs to the first that has it
             for child in filter(None, map(nodes.get, node.children)):
                 child.parent = node

@@ -7,7 +7,12 @@ import re
 
 from torch import nn
 
+from actiscope.capture.torch_internals import children_of
+from actiscope.core.signs import Response
+
 _ATTENTION = re.compile(r"att(entio)?n|mha", re.IGNORECASE)
+# Those that are flat far below zero. transformers and timm have classes of their own.
+_RECTIFIER = re.compile(r"(?!Leaky|[PR]ReLU)\w*?(ReLU|GELU|SiLU|Mish|[Ss]wish)\w*")
 
 
 class Family(enum.Enum):
@@ -40,6 +45,15 @@ def family_of(module: nn.Module) -> Family:
     if type(module) in (nn.LayerNorm, nn.RMSNorm):
         return Family.FEATURES_LAST
     return next((family for types, family in _BY_TYPE if isinstance(module, types)), Family.OTHER)
+
+
+def response_of(module: nn.Module) -> Response | None:
+    if isinstance(module, nn.Sigmoid | nn.Hardsigmoid):
+        return Response.SIGMOID
+    if isinstance(module, nn.Tanh):
+        return Response.TANH
+    is_leaf = not children_of(module)
+    return Response.RECTIFIER if is_leaf and _RECTIFIER.fullmatch(type(module).__name__) else None
 
 
 def may_attend(module: nn.Module) -> bool:

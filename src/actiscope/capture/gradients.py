@@ -12,9 +12,11 @@ from actiscope.capture.sink import Tap
 from actiscope.capture.tensors import TRANSFORMED, tensors_in
 
 NOT_TRACKED = "It has no gradient: it is detached, or nothing trainable comes before it."
+TURNED_OFF = "Gradients were turned off when it ran."
 
-# The taps, the gradient, and the shape that it should be given if not its own.
-Deliver = Callable[[list[Tap], Tensor, torch.Size | None], None]
+Wanted = list[tuple[Tap, str]]  # each with its kind: one layer's output is the next one's input
+# With the gradient, and the shape that it should be given if not its own.
+Deliver = Callable[[Wanted, Tensor, torch.Size | None], None]
 _Send = Callable[[Tensor, torch.Size | None], None]
 
 
@@ -23,10 +25,10 @@ class GradientHooks:
 
     def __init__(self) -> None:
         # By tensor id. A block shares its output, and so its gradient, with its last layer.
-        self._hooked: dict[int, tuple[weakref.ref[Tensor], int, list[Tap]]] = {}
+        self._hooked: dict[int, tuple[weakref.ref[Tensor], int, Wanted]] = {}
 
     def add(
-        self, taps: list[Tap], tensor: Tensor, inputs: Sequence[object] | None, deliver: Deliver
+        self, wanted: Wanted, tensor: Tensor, inputs: Sequence[object] | None, deliver: Deliver
     ) -> str | None:
         """Returns the reason, if no gradient can come."""
         if internals.is_transformed(tensor):
@@ -35,11 +37,22 @@ class GradientHooks:
             return _why_untracked(tensor)
         version, known = internals.version_of(tensor), self._hooked.get(id(tensor))
         if known is not None and known[0]() is tensor and known[1] == version:
-            known[2].extend(taps)
+            known[2].extend(wanted)
             return None
-        self._hooked[id(tensor)] = (weakref.ref(tensor), version, taps)
-        hook_output(tensor, inputs, functools.partial(deliver, taps))
+        self._hooked[id(tensor)] = (weakref.ref(tensor), version, wanted)
+        hook_output(tensor, inputs, functools.partial(deliver, wanted))
         return None
+
+    def add_to_leaf(self, wanted: Wanted, tensor: Tensor, deliver: Deliver) -> None:
+        """A leaf may outlive the pass, so its hook is weak, and goes when the graph does."""
+        method = weakref.WeakMethod(deliver)
+
+        def send(gradient: Tensor, shape: torch.Size | None) -> None:
+            if (alive := method()) is not None:
+                alive(wanted, gradient, shape)
+
+        handle = tensor.register_hook(_Hook(send).on_tensor)
+        weakref.finalize(self, handle.remove).atexit = False
 
     def forget_tensors(self) -> None:
         self._hooked.clear()
@@ -81,7 +94,7 @@ class _Hook:
 
 def _why_untracked(tensor: Tensor) -> str:
     if not torch.is_grad_enabled():
-        return "Gradients were turned off when it ran."
+        return TURNED_OFF
     if tensor.requires_grad:
         return "It is a leaf of the graph, whose gradient goes to its own .grad and is not shown."
     return NOT_TRACKED

@@ -12,6 +12,7 @@ from actiscope.capture.compiler_internals import forget_compiled_code, notice_ho
 from actiscope.capture.guard import Payer
 from actiscope.capture.passes import IN_GRAPH
 from actiscope.capture.tensors import Found
+from actiscope.core.names import GRAD
 
 if TYPE_CHECKING:
     from actiscope.capture.watcher import Watcher
@@ -49,7 +50,7 @@ class Graphs:
     def gradient(self, ticket: int, position: int, value: Tensor) -> None:
         for backward in tuple(self._watcher.awaiting):
             if (taps := backward.tickets.get(ticket)) is not None:
-                backward.deliver([taps[position]], value, None)
+                backward.deliver([(taps[position], GRAD)], value, None)
 
     def _past_the_gate(self, key: int) -> Node | None:
         node, only = self._watcher.wiring.keys.get(key), self._watcher.thread.only

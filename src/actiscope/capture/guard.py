@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable
+from threading import get_ident
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -22,7 +23,12 @@ class Guard:
     def __init__(self, budget: Budget, failed: Callable[[Exception], None]) -> None:
         self._budget, self._failed = budget, failed
         self.closed = False
+        self._afterwards: dict[int, Callable[[], None]] = {}  # by thread
         _guards.add(self)
+
+    def afterwards(self, stop: Callable[[], None]) -> None:
+        """A breakpoint: called when this thread's work returns, untimed, and free to raise."""
+        self._afterwards[get_ident()] = stop
 
     @never_compiled
     def run(self, work: Callable[..., Payer | None], *args: Any) -> None:
@@ -40,6 +46,8 @@ class Guard:
         self._budget.meter(spent)
         if payer is not None:
             payer.charge(spent)
+        if self._afterwards and (stop := self._afterwards.pop(get_ident(), None)):
+            stop()
 
 
 def _close_all() -> None:

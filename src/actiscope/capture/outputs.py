@@ -1,6 +1,6 @@
 """Every output of one call of a model, under the names that a scope gives them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
@@ -8,10 +8,10 @@ from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.courier import Courier
 from actiscope.capture.sink import Sink, Tap
-from actiscope.capture.steps import Moment
 from actiscope.capture.tensors import readable
 from actiscope.capture.torch_internals import undisturbed
 from actiscope.capture.watcher import Watcher
+from actiscope.core.moment import Moment
 from actiscope.core.names import OUTPUT
 
 
@@ -32,17 +32,14 @@ def read_outputs(
         raise reader.error
 
 
-class _Reader:
+class _Reader(Sink):
     """The watcher's Listener, and its Sink."""
-
-    origins: Collection[str] | None = None
-    gradients = attends = False
 
     def __init__(self, take: Callable[[str, Tensor], None]) -> None:
         self._take = take
         self.error: Exception | None = None
 
-    def begin(self, moment: Moment, now: float) -> Sink:
+    def begin(self, moment: Moment, now: float, *, trains: bool) -> Sink:
         return self
 
     def wants(self, tap: Tap, kind: str) -> bool:
@@ -62,7 +59,7 @@ class _Reader:
     def lull_until(self, moment: Moment, now: float) -> float:
         return now
 
-    def _ignore(self, *_: object) -> None:
+    def _ignore(self, *_: object, **__: object) -> None:
         pass
 
-    modules_changed = ran = did_not_run = attention = end_forward = flush = charge = _ignore
+    modules_changed = output_changed = before_update = _ignore

@@ -23,6 +23,8 @@ from actiscope.ring.staging import NoRoomError, Staging
 
 Step = Callable[[], object]
 
+_FIGURE_BYTES = 256
+
 
 class Parcel(Protocol):
     """What it returns or fills may be read only in a step given to `then`."""
@@ -36,6 +38,9 @@ class Parcel(Protocol):
         """A CPU tensor of the user's own, under no limit of ours."""
 
     def measure(self, tensor: Tensor) -> Callable[[], Figures]: ...
+
+    def fetch(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+        """A small result of our own."""
 
     def telltale(self, tensor: Tensor) -> Callable[[], float] | None:
         """A number that is not finite if any value is not; None where that would cost a wait."""
@@ -60,6 +65,10 @@ class AtOnce:
     def measure(self, tensor: Tensor) -> Callable[[], Figures]:
         figures = measure(tensor)
         return lambda: figures
+
+    def fetch(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+        values = tensor.to("cpu", numpy_compatible(tensor.dtype)).numpy()
+        return lambda: values
 
     def telltale(self, tensor: Tensor) -> Callable[[], float] | None:
         total = telltale(tensor) if tensor.is_cpu else None
@@ -113,6 +122,12 @@ class FromCard:
         staged, figures = self._stage(rows, self._figures), []
         self.then(lambda: figures.append(figures_of_tally(staged, sizes)))
         return lambda: figures[0]
+
+    def fetch(self, tensor: Tensor) -> Callable[[], NDArray[Any]]:
+        staging = self._figures if tensor.nbytes <= _FIGURE_BYTES else self._values
+        staged, copies = self._stage(tensor, staging), []
+        self.then(lambda: copies.append(staged.copy()))
+        return lambda: copies[0]
 
     def telltale(self, tensor: Tensor) -> Callable[[], float] | None:
         total = telltale(tensor)

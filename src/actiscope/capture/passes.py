@@ -14,8 +14,8 @@ from torch import nn
 
 from actiscope.capture.catalogue import Node
 from actiscope.capture.compiler_internals import is_under_compile
-from actiscope.capture.steps import Moment
 from actiscope.capture.torch_internals import MODULE_CALL
+from actiscope.core.moment import Moment
 
 if TYPE_CHECKING:
     from actiscope.capture.recording import Recording

@@ -16,11 +16,12 @@ from actiscope.capture.guard import Guard
 from actiscope.capture.sink import Sink, Tap
 from actiscope.capture.tensors import Found, tensors_in
 from actiscope.capture.weights import own_parameters
-from actiscope.core.names import ATTENTION, GRAD, INPUT, OUTPUT
+from actiscope.core.names import ATTENTION, GRAD, INPUT, INPUT_GRAD, OUTPUT
 from actiscope.core.source import Preset
 
 MAX_CALLS = 16  # of one module in one pass; a recurrent cell can be called thousands of times
 _NO_POSITIONAL = "Inside torch.compile only a tensor that is passed by position is read."
+_NO_INPUT_GRAD = "It is not read inside {}. Look at the gradient of the layer before."
 
 
 class Recording:
@@ -46,18 +47,29 @@ class Recording:
         """`frame` is the call's, or None inside a compiled graph."""
         name = self._name_call(node.name) if node.tapped else None
         self.called.setdefault(node, []).append(name)
-        if name is None:
+        sink = self.sink
+        sink.entered(name, args, frame)
+        if name is None or not sink.inputs:
             return
         call = Tap(name, node.name, name)
-        if self.sink.attends and self.sink.wants(call, ATTENTION):
+        if sink.attends and sink.wants(call, ATTENTION):
             self._listen(node, call, args, frame)
-        if not self.sink.wants(call, INPUT):
+        wants_gradient = self.backward is not None and sink.wants(call, INPUT_GRAD)
+        if not (wants_gradient or sink.wants(call, INPUT)):
             return
         if not (found := [("", args[0])] if args and isinstance(args[0], Tensor) else None):
             found = tensors_in(args) or tensors_in(frame and internals.keywords_of(frame))
         why_none = "It was called with no tensor." if frame else _NO_POSITIONAL
+        value = found[0][1] if found else why_none
         # Now, before an in-place module overwrites it.
-        self.sink.take((call,), INPUT, found[0][1] if found else why_none)
+        sink.take((call,), INPUT, value)
+        if wants_gradient and self.backward is not None:
+            if frame is None:
+                value = _NO_INPUT_GRAD.format("torch.compile")
+            elif self._trains and internals.is_in_checkpoint():
+                value = _NO_INPUT_GRAD.format("a reentrant checkpoint")
+            if self.backward.expect(call, value, None, INPUT_GRAD):
+                self._due.append((name, INPUT_GRAD))
 
     def leave(self, node: Node, module: nn.Module, args: Sequence[object], output: object) -> None:
         if not (calls := self.called.get(node)) or (name := calls.pop()) is None:
@@ -65,12 +77,12 @@ class Recording:
         if self._eavesdropper is not None:
             self._eavesdropper.stop(name)
         # After the call, when a lazy module has made them.
-        parameters = own_parameters(module)
+        parameters = own_parameters(module) if self.sink.weights else {}
         call = Tap(name, node.name, name, tuple(parameters), node.preset)
         outputs = self._read_outputs(call, output, None if node.children else args)
-        if name == node.name:
+        if parameters and name == node.name:
             self._read_weights(node, call, parameters)
-        if self.backward is not None:
+        if self.backward is not None and self.sink.weights:
             for _, value in outputs:
                 self.backward.follow(value)
 
@@ -78,7 +90,8 @@ class Recording:
         if (name := self._name_call(origin)) is not None:
             call = Tap(name, origin, name, (), preset)
             self._read_outputs(call, value, None)
-            self.sink.take((call,), INPUT, "A tensor marked by tap() has no input.")
+            for kind in (INPUT, INPUT_GRAD):
+                self.sink.take((call,), kind, "A tensor marked by tap() has no input.")
 
     def pass_by(self, uncalled: Iterable[tuple[Node, str | None]]) -> None:
         """Each with the reason why it may have run all the same. They still have weights."""
@@ -93,7 +106,7 @@ class Recording:
         """The pass's own output, whether or not it is wanted."""
         if self.backward is not None:
             for _, tensor in tensors_in(output):
-                self.backward.follow(tensor)
+                self.backward.follow(tensor, is_last=True)
 
     def close(self) -> None:
         if self._eavesdropper is not None:

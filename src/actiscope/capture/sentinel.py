@@ -1,50 +1,77 @@
 """Looking for NaN and Inf in a model's output, between surveys."""
 
 import math
+from collections.abc import Callable
 from time import perf_counter
 
-from actiscope.capture.budget import Budget
+from torch import Tensor, nn
+
+from actiscope.capture import torch_cuda
 from actiscope.capture.courier import Courier
 from actiscope.capture.parcel import Parcel
-from actiscope.capture.tensors import readable, tensors_in
-from actiscope.capture.torch_internals import undisturbed
+from actiscope.capture.tensors import FLOATS, readable, tensors_in
+from actiscope.capture.torch_internals import is_plain_bytes, undisturbed
+from actiscope.core.moment import Moment
+from actiscope.core.names import MAX_TURNS, TRAIN
 
-# Looking at every pass costs 1.5% of a 7 ms step.
 _INTERVAL, _LONGEST_INTERVAL = 0.1, 5.0
 _SHARE = 0.002  # of the time, at most: a large output is looked at less often
 
 
 class Sentinel:
-    def __init__(self, budget: Budget, courier: Courier) -> None:
-        self._budget, self._courier = budget, courier
-        # Both by entry.
-        self._not_finite: dict[str, str] = {}
+    """It looks at each step's first passes. Others, of which there may be thousands, are timed."""
+
+    def __init__(self, courier: Courier, found: Callable[[Moment, str], None]) -> None:
+        """`found` is given "NaN" or "Inf" when that is new, and "" when it has gone."""
+        self._courier, self._found = courier, found
+        self._states: dict[tuple[str, str], str] = {}  # by entry and phase
         self._due: dict[str, float] = {}
 
-    def look(self, entry: str, phase: str, output: object) -> None:
-        now = perf_counter()
+    def look(self, moment: Moment, output: object) -> None:
+        if moment.phase == TRAIN and moment.turn < MAX_TURNS - 1:
+            undisturbed(self._send, moment, output)
+            return
+        now, entry = perf_counter(), moment.entry
         if now < self._due.get(entry, -math.inf):
             return
         is_first, self._due[entry] = entry not in self._due, now + _INTERVAL
-        undisturbed(self._send, entry, phase, output)
+        undisturbed(self._send, moment, output)
         if not is_first:  # which pays for loading code
             rest = (perf_counter() - now) * len(self._due) / _SHARE
             self._due[entry] = now + min(max(rest, _INTERVAL), _LONGEST_INTERVAL)
 
-    def _send(self, entry: str, phase: str, output: object) -> None:
+    def _send(self, moment: Moment, output: object) -> None:
+        # The greatest value, since -Inf is how logits are masked.
+        if is_plain_float(output) and self._courier.is_idle:
+            assert isinstance(output, Tensor)
+            self._note(moment, output.detach().max().item())
+            return
         first = next((readable(tensor) for _, tensor in tensors_in(output)), "")
-        if isinstance(first, str):
+        if isinstance(first, str) or first.tensor.dtype not in FLOATS:
             return
 
         def pack(parcel: Parcel) -> None:
-            if total := parcel.telltale(first.tensor):
-                parcel.then(lambda: self._note(entry, phase, total()))
+            if parcel.card is not None or first.tensor.is_cpu:  # any other would be waited for
+                most = parcel.fetch(first.tensor.max())
+                parcel.then(lambda: self._note(moment, most().item()))
 
         self._courier.send(first.tensor, pack, None)
 
-    def _note(self, entry: str, phase: str, total: float) -> None:
-        # NaN is news even where masked logits make Inf the rule.
-        state = "" if math.isfinite(total) else str(total)
-        if state and state != self._not_finite.get(entry):
-            self._budget.alarm(phase, perf_counter())
-        self._not_finite[entry] = state
+    def _note(self, moment: Moment, most: float) -> None:
+        state = "" if most < math.inf else "Inf" if most == math.inf else "NaN"
+        if state != self._states.get(key := (moment.entry, moment.phase), ""):
+            self._states[key] = state
+            self._found(moment, state)
+
+
+def is_plain_float(value: object) -> bool:
+    """On the CPU, and with values that any operation can read. Call it undisturbed."""
+    return (
+        type(value) in (Tensor, nn.Parameter)
+        and isinstance(value, Tensor)
+        and value.dtype in FLOATS
+        and is_plain_bytes(value)
+        and value.data_ptr() != value.storage_offset() * value.itemsize
+        and value.numel() > 0
+        and torch_cuda.card_index(value) is None
+    )

@@ -1,7 +1,8 @@
 """Where the tensors of a sampled pass go, and the names that they go by."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Protocol
+from types import FrameType
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -17,16 +18,23 @@ class Tap(NamedTuple):
     preset: Preset | None = None
 
 
-class Sink(Protocol):
-    """Takes the tensors of one pass. It must copy what it keeps."""
+class Sink:
+    """Takes the tensors of one pass. It must copy what it keeps. This one wants nothing."""
 
-    origins: Collection[str] | None  # the only modules and marks that it wants; None for all
-    gradients: bool  # whether it could want any
-    attends: bool  # the same, of attention weights
+    origins: Collection[str] | None = None  # the only modules and marks that it wants; None for all
+    # Whether it could want any of these.
+    gradients = attends = False
+    is_survey = False
+    inputs = weights = True
 
-    def wants(self, tap: Tap, kind: str) -> bool: ...
+    def wants(self, tap: Tap, kind: str) -> bool:
+        return False
 
-    def ran(self, tap: Tap) -> None: ...
+    def entered(self, call: str | None, args: tuple[object, ...], frame: FrameType | None) -> None:
+        """First for the pass's own call. `frame` is None inside a compiled graph."""
+
+    def ran(self, tap: Tap) -> None:
+        pass
 
     def did_not_run(self, tap: Tap, why_hidden: str | None) -> None:
         """With a reason, it may well have run, but where no hook does."""
@@ -40,7 +48,20 @@ class Sink(Protocol):
     def end_forward(self, due: Collection[tuple[str, str]]) -> None:
         """With the name and kind of each gradient that may yet come."""
 
+    def begin_backward(self, scale: Tensor | None, *, is_penalty: bool) -> None:
+        """`scale` is what a GradScaler has multiplied the loss by."""
+
+    def end_backward(self, *, has_optimizer: bool) -> None:
+        pass
+
+    def will_update(self, parameters: Sequence[tuple[Tap, str, Tensor]]) -> None:
+        """Their optimizer is about to change them."""
+
+    def updated(self) -> None:
+        pass
+
     def flush(self) -> None:
         """A backward pass or an update has brought all the gradients that it will."""
 
-    def charge(self, seconds: float) -> None: ...
+    def charge(self, seconds: float) -> None:
+        pass

@@ -4,26 +4,15 @@ import inspect
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from torch.optim import Optimizer
 
 from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.torch_internals import is_nested_update
+from actiscope.core.moment import Moment
 from actiscope.core.names import MAX_TURNS, TRAIN
 
 _UPDATE = "\0update "  # which no module's name begins with
-
-
-class Moment(NamedTuple):
-    """Where a pass stands in the run."""
-
-    entry: str  # the outermost module of the call
-    pass_index: int
-    step: int
-    stepped: bool  # whether an optimizer or set_step stands behind `step`
-    phase: str
-    turn: int
 
 
 @dataclass(eq=False, slots=True)
@@ -54,14 +43,9 @@ class Steps:
         self._trained: dict[Node, int] = {}  # each entry's latest pass with gradients
         self._passes = 0
         self.given: int | None = None
+        self.last = Moment("", 0, 0, False, TRAIN, 0)  # the latest pass, of any thread
 
-    def begin_pass(self, entry: Node, phase: str, *, trains: bool) -> Moment:
-        index, step, turn = self.count_pass(entry, phase, trains)
-        stepped = self.given is not None or self._latest is not None
-        return Moment(entry.name, index, step, stepped, phase, turn)
-
-    def count_pass(self, entry: Node, phase: str, trains: bool) -> tuple[int, int, int]:
-        """Returns its index, step and turn."""
+    def begin_pass(self, entry: Node, phase: str, trains: bool) -> Moment:
         # A frozen or parameterless module keeps time with the rest of the model.
         counter = self._owners.get(entry, self._latest)
         step = self.given if self.given is not None else counter.updates if counter else 0
@@ -74,7 +58,9 @@ class Steps:
             if last is not None and last[0] == step:
                 turn = min(last[1] + 1, MAX_TURNS - 1)
             self._turns[entry] = (step, turn)
-        return index, step, turn
+        stepped = self.given is not None or self._latest is not None
+        self.last = moment = Moment(entry.name, index, step, stepped, phase, turn)
+        return moment
 
     @property
     def is_inferred(self) -> bool:
@@ -123,7 +109,8 @@ class Steps:
         if since == self._passes:  # there must have been one
             counter.since = self._passes = since + 1
         step = counter.updates if self.given is None else self.given
-        return Moment(counter.name, self._passes - 1, step, True, TRAIN, 0), since
+        self.last = Moment(counter.name, self._passes - 1, step, True, TRAIN, 0)
+        return self.last, since
 
     def covered_for(self, counter: Counter, since: int) -> set[Node]:
         """The entries that have trained since that pass, or that may be another thread's."""

@@ -15,6 +15,7 @@ from actiscope.capture import torch_internals as internals
 
 MAX_TENSORS = 16  # of one output
 MAX_DEPTH, _MAX_ITEMS = 4, 64
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _MAX_DENSIFIED, _MAX_BROADCAST = 1 << 24, 1 << 28
 _OPAQUE = re.compile(r"bits.*|float4.*|u?int[1-7]")
 _PACKED_WEIGHTS = (torch.uint8, torch.int32)

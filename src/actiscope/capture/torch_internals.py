@@ -168,18 +168,6 @@ def is_nested_update(optimizer: Optimizer) -> bool:
     return any(frame.f_locals["self"] is optimizer for frame in updates[1:])
 
 
-def running_scaler() -> GradScaler | None:
-    """The one whose step() is updating the weights."""
-    for frame in frames_above(_UPDATE_DEPTH):
-        if frame.f_code is _SCALER_STEP:
-            scaler: GradScaler = frame.f_locals["self"]
-            return scaler
-    return None
-
-
-_SCALER_STEP = GradScaler.step.__code__
-
-
 def scale_of(scaler: GradScaler) -> Tensor | None:
     """get_scale() would wait for the GPU."""
     return scaler._scale
@@ -254,6 +242,11 @@ _PLAIN_KEYS = undisturbed(_keys_of_plain_tensors)
 
 def version_of(tensor: Tensor) -> int:
     return tensor._version
+
+
+def changes_to(tensor: Tensor) -> int:
+    """Those of an inference tensor are not counted."""
+    return 0 if tensor.is_inference() else version_of(tensor)
 
 
 def base_of(tensor: Tensor) -> Tensor:

@@ -1,22 +1,23 @@
 """What is done when an optimizer updates the model."""
 
 import functools
-import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from torch import Tensor, nn
-from torch.amp.grad_scaler import GradScaler
+from torch import nn
 from torch.optim import Optimizer
 
+from actiscope.capture import scalers
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.fixed_input import FixedInput
 from actiscope.capture.guard import Guard, Payer
 from actiscope.capture.hook_tables import GlobalHooks
 from actiscope.capture.silent_updates import SilentUpdates
-from actiscope.capture.steps import Counter, Moment, Steps, parameter_ids
+from actiscope.capture.sink import Sink
+from actiscope.capture.steps import Counter, Steps, parameter_ids
 from actiscope.capture.weights import WeightGradients
+from actiscope.core.moment import Moment
 
 _BEFORE, _AFTER = GlobalHooks(internals.BEFORE_UPDATES), GlobalHooks(internals.AFTER_UPDATES)
 _MOST_WAITING = 4096  # kinds of pass, of a model that no optimizer ever updates
@@ -41,12 +42,14 @@ class Updates:
     That is before the update or as its closure returns, unless it has yet to unscale them.
     """
 
-    def __init__(self, steps: Steps, guard: Guard, passes: Passes) -> None:
+    def __init__(
+        self, steps: Steps, guard: Guard, passes: Passes, before_update: Callable[..., None]
+    ) -> None:
         self._steps, self._guard, self._passes = steps, guard, passes
+        self._before_update = before_update
         # The latest survey and the latest focus of each entry.
         self._waiting: dict[tuple[Node | str, bool], WeightGradients] = {}
-        self._scaler: Callable[[], GradScaler | None] = lambda: None
-        self._was_sampled = False
+        self._changing: dict[Counter, list[Sink]] = {}  # those told of an update that is under way
         self._silent: dict[Node, SilentUpdates] = {}  # by root, until its optimizer is seen
 
     def start(self) -> None:
@@ -56,13 +59,15 @@ class Updates:
             for root in catalogue
             if root.parent is None
         }
+        scalers.listen(self)
         _BEFORE.add(self._before)
         _AFTER.add(self._after)
 
     def close(self) -> None:
         _BEFORE.remove(self._before)
         _AFTER.remove(self._after)
-        self._waiting = {}
+        scalers.stop_listening(self)
+        self._waiting, self._changing = {}, {}
         self._drop_silent(list(self._silent))
 
     def count_silent(self) -> None:
@@ -71,26 +76,48 @@ class Updates:
                 silent.look()
 
     def expect(self, entry: Node | str, gradients: WeightGradients) -> None:
-        self._was_sampled = True
         if gradients and len(self._waiting) < _MOST_WAITING:
-            self._waiting[entry, gradients.sink.origins is None] = gradients
-
-    def loss_scale(self) -> Tensor | None:
-        scaler = self._scaler()
-        return None if scaler is None else internals.scale_of(scaler)
+            self._waiting[entry, gradients.sink.is_survey] = gradients
 
     @internals.never_compiled
     def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         replacement: list[object] = []
-        self._guard.run(self._begin, optimizer, args, kwargs, replacement)
+        counted: list[Counter] = []
+        try:
+            self._guard.run(self._begin, optimizer, args, kwargs, replacement, counted)
+        except BaseException:  # such as a breakpoint: there will be no update
+            for counter in counted:
+                counter.updates -= 1
+            raise
         return tuple(replacement) or None
 
     @internals.never_compiled
     def _after(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if _has_closure(args, kwargs) or _unscales(optimizer):
             self._guard.run(self._end, optimizer)
+        if self._changing:
+            self._guard.run(self._measure, optimizer)
         if self._passes.fixed_inputs:
             self._guard.run(self._report, optimizer)
+
+    def _measure(self, optimizer: Optimizer) -> Payer | None:
+        counter = self._steps.counter_of(optimizer)
+        sinks = self._changing.pop(counter, []) if counter else []
+        for sink in sinks:
+            sink.updated()
+        return sinks[0] if sinks else None
+
+    def _prepare(self, optimizer: Optimizer, counter: Counter) -> None:
+        """The gradients are whole, and the weights are as they were."""
+        surveys = [g for key, g in self._waiting.items() if key[1] and counter not in g.served]
+        if surveys:
+            updated = parameter_ids(optimizer)
+            self._changing[counter] = [each.sink for each in surveys if each.announce(updated)]
+        self._before_update(optimizer, is_scaled=_unscales(optimizer))
+
+    def _closure_returned(self, optimizer: Optimizer, counter: Counter) -> Payer | None:
+        self._prepare(optimizer, counter)
+        return self._read_waiting(optimizer, counter)
 
     def _report(self, optimizer: Optimizer) -> None:
         if (counter := self._steps.counter_of(optimizer)) is not None:
@@ -102,6 +129,7 @@ class Updates:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         replacement: list[object],
+        counted: list[Counter],
     ) -> Payer | None:
         if self._steps.is_new(optimizer):  # perhaps for a new head
             self._passes.review()
@@ -114,13 +142,16 @@ class Updates:
         if (counter.updates or not has_closure) and (unseen := self._steps.begin_update(counter)):
             payer = self._passes.read_uncalled(unseen[0], counter, unseen[1])
         if has_closure:
-            read = functools.partial(self._guard.run, self._read_waiting, optimizer, counter)
+            read = functools.partial(self._guard.run, self._closure_returned, optimizer, counter)
             if len(args) > 1:
                 replacement += (args[0], _Closure(args[1], read), *args[2:]), kwargs
             else:
                 replacement += args, kwargs | {"closure": _Closure(kwargs["closure"], read)}
-        if has_closure or _unscales(optimizer):
             return payer
+        self._prepare(optimizer, counter)
+        if _unscales(optimizer):
+            return payer
+        counted.append(counter)
         return self._finish(optimizer, counter) or payer
 
     def _drop_silent(self, roots: Iterable[Node]) -> None:
@@ -147,9 +178,6 @@ class Updates:
 
     def _finish(self, optimizer: Optimizer, counter: Counter) -> Payer | None:
         self._steps.count_update(counter)
-        if self._was_sampled:
-            self._was_sampled, scaler = False, internals.running_scaler()
-            self._scaler = (lambda: None) if scaler is None else weakref.ref(scaler)
         payer = self._read_waiting(optimizer, counter)
         if (tick := self._passes.tick) is not None:
             tick()

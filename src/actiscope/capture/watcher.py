@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 import torch
+from torch.optim import Optimizer
 
 from actiscope.capture import hidden, torch_cuda
 from actiscope.capture import torch_internals as internals
@@ -32,10 +33,11 @@ from actiscope.capture.probe import Probe
 from actiscope.capture.recording import Recording, name_outputs
 from actiscope.capture.sentinel import Sentinel
 from actiscope.capture.sink import Sink
-from actiscope.capture.steps import Counter, Moment, Steps
+from actiscope.capture.steps import Counter, Steps
 from actiscope.capture.tensors import Found
 from actiscope.capture.updates import Updates
 from actiscope.capture.wiring import Wiring
+from actiscope.core.moment import Moment
 from actiscope.core.names import EVAL, GRAD, TRAIN
 
 # Sampled passes whose checkpoints or compiled graphs may be waiting for backward at once.
@@ -48,7 +50,7 @@ watchers: list["Watcher"] = []
 class Listener(Protocol):
     """Called on the training thread."""
 
-    def begin(self, moment: Moment, now: float) -> Sink | None:
+    def begin(self, moment: Moment, now: float, *, trains: bool) -> Sink | None:
         """Where this pass's tensors go, if it is to be sampled."""
 
     def lull_until(self, moment: Moment, now: float) -> float:
@@ -57,6 +59,12 @@ class Listener(Protocol):
     def modules_changed(self, gone: Collection[str]) -> None: ...
 
     def failed(self, error: Exception, what: str = ...) -> None: ...
+
+    def output_changed(self, moment: Moment, state: str) -> None:
+        """The model's output now holds "NaN" or "Inf", or neither. Any thread may call this one."""
+
+    def before_update(self, optimizer: Optimizer, *, is_scaled: bool) -> None:
+        """`is_scaled`: its gradients are yet to be unscaled and checked."""
 
 
 class _Thread(Gate):
@@ -81,7 +89,7 @@ class Watcher:
         # A host that can only hear its user when the training thread lets it sets this.
         self.tick: Callable[[], None] | None = None
         self.guard, self.steps = Guard(budget, listener.failed), Steps(catalogue)
-        self.updates = Updates(self.steps, self.guard, self)
+        self.updates = Updates(self.steps, self.guard, self, listener.before_update)
         self.thread = _Thread()
         self.entries: set[Node] = set()  # the modules that have begun a pass
         self._calls = calls = Calls(self, budget, listener.lull_until)
@@ -90,7 +98,7 @@ class Watcher:
             catalogue, self.thread, hooks, self._modules_changed, compiled=compiled
         )
         self._graphs = Graphs(self) if compiled else None
-        self._sentinel = Sentinel(budget, courier)
+        self.sentinel = Sentinel(courier, listener.output_changed)
         self._unreviewed = 0  # surveys
         self.fixed_inputs: dict[str, FixedInput] = {}
         self.awaiting: collections.deque[Backward] = collections.deque(maxlen=_MOST_AWAITING)
@@ -196,7 +204,7 @@ class Watcher:
         )
         phase = thread.phase or (TRAIN if trains else EVAL)
         self.updates.count_silent()
-        moment = self.steps.begin_pass(entry, phase, trains=trains)
+        moment = self.steps.begin_pass(entry, phase, trains)
         self.entries.add(entry)
         current = thread.current = Pass(entry, moment, call, marker)
         thread.only = self.entries
@@ -210,14 +218,14 @@ class Watcher:
             nodes: Collection[Node] = self.catalogue.inside(current.entry)
             if (origins := recording.sink.origins) is not None:
                 nodes = [each for each in self._named(origins) if each.is_inside(current.entry)]
-            self._pass_by(
-                recording, hidden.uncalled_in_pass(nodes, current.entry, recording.called)
-            )
+            if recording.sink.weights:
+                uncalled = hidden.uncalled_in_pass(nodes, current.entry, recording.called)
+                self._pass_by(recording, uncalled)
             recording.follow(output)
         self.end()
         if recording is None:
             self._calls.begin_lull(current)
-        self._sentinel.look(current.moment.entry, current.moment.phase, output)
+        self.sentinel.look(current.moment, output)
         if self.tick is not None:
             self.tick()
         return recording.sink if recording else None
@@ -247,9 +255,9 @@ class Watcher:
     def _record(self, moment: Moment, entry: Node | None, *, trains: bool) -> Recording | None:
         if torch_cuda.is_capturing():
             return None
-        if (sink := self._listener.begin(moment, perf_counter())) is None:
+        if (sink := self._listener.begin(moment, perf_counter(), trains=trains)) is None:
             return None
-        if sink.origins is None:
+        if sink.is_survey:
             # Once for each round of the entries, of which there may be thousands.
             self._unreviewed += 1
             if self._unreviewed >= len(self.entries):

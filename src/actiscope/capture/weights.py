@@ -10,6 +10,7 @@ from actiscope.capture.torch_internals import children_of, parameters_of
 from actiscope.core.names import ACTIVATION_KINDS, gradient_of
 
 _HOLDERS = (nn.ParameterList, nn.ParameterDict)
+UNREACHED = "Its .grad was None: backward did not reach it."
 
 
 def _holders_in(module: nn.Module) -> dict[str, nn.Module]:
@@ -53,6 +54,19 @@ class WeightGradients:
             self._due.append((node, tap, names))
         return list(map(gradient_of, names))
 
+    def announce(self, updated: Container[int]) -> bool:
+        """Tell the sink which of them are about to change. Returns whether any are."""
+        changing = [
+            (tap, name, parameter)
+            for node, tap, names in self._due
+            if (module := node.module()) is not None
+            for name, parameter in own_parameters(module).items()
+            if name in names and id(parameter) in updated and parameter.requires_grad
+        ]
+        if changing:
+            self.sink.will_update(changing)
+        return bool(changing)
+
     def read(self, updated: Container[int] | None, others_own: Container[int] = ()) -> None:
         """Those of an optimizer's parameters, by id, for good; or all, until an update comes.
 
@@ -81,4 +95,4 @@ def _gradient(parameter: Tensor) -> Tensor | str:
     if not parameter.is_leaf:
         return "It is computed from other tensors, which get the gradient."
     gradient = parameter.grad
-    return "Its .grad was None: backward did not reach it." if gradient is None else gradient
+    return UNREACHED if gradient is None else gradient

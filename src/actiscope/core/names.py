@@ -7,8 +7,9 @@ from collections.abc import Container, Iterable
 OUTPUT = "output"
 INPUT = "input"
 GRAD = "grad"
+INPUT_GRAD = "input_grad"
 ATTENTION = "attention"
-USUAL_KINDS = (OUTPUT, INPUT, GRAD)
+USUAL_KINDS = (OUTPUT, INPUT, GRAD, INPUT_GRAD)
 # Any other kind is the name of one of the module's own parameters, or that and ".grad".
 ACTIVATION_KINDS = (*USUAL_KINDS, ATTENTION)
 WEIGHT = "weight"
@@ -32,7 +33,7 @@ def is_weight_gradient(kind: str) -> bool:
 
 
 def is_gradient(kind: str) -> bool:
-    return kind == GRAD or kind.endswith(_OF_PARAMETER)
+    return kind in (GRAD, INPUT_GRAD) or kind.endswith(_OF_PARAMETER)
 
 
 def free_name(name: str, taken: Container[str]) -> str:

@@ -11,6 +11,8 @@ from actiscope.core.form import Cut, Form
 from actiscope.core.plan import Plan
 from actiscope.core.stats import Identity, Stats, stats_of
 
+PENALTY = "of a gradient penalty"
+
 
 class Array(Protocol):
     """NumPy's own, or one on a GPU, which `np.asarray` brings to the host."""
@@ -67,14 +69,27 @@ class Sample:
     taken_at: float  # time.perf_counter()
     kept: Kept | None
     counted: int | None = None  # how many values the figures are of, if not all
+    real: NDArray[np.bool_] | None = None  # its pass's batch × tokens; False for padding
 
     @property
     def batched(self) -> bool:
         return bool(self.form.sample_axes)
 
     @property
+    def pass_index(self) -> int:
+        return self.identity.pass_index
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.identity.shape
+
+    @property
     def time(self) -> int:
         return self.identity.step if self.stepped else self.identity.pass_index
+
+    @property
+    def is_of_penalty(self) -> bool:
+        return PENALTY in (self.identity.note or "")
 
     @property
     def is_scalar(self) -> bool:
@@ -91,12 +106,12 @@ class Sample:
 
     @property
     def stats(self) -> Stats:
-        return stats_of(self.identity, self._measured())
+        return stats_of(self.identity, self.measured())
 
     def without_values(self) -> "Sample":
-        return replace(self, figures=self._measured(), kept=None)
+        return replace(self, figures=self.measured(), kept=None)
 
-    def _measured(self) -> Figures:
+    def measured(self) -> Figures:
         if self.figures is not None:
             return self.figures
         assert self.kept is not None

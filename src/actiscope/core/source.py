@@ -1,6 +1,6 @@
 """What a viewer needs from anything that has tensors to show."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from actiscope.core.sample import Sample
@@ -37,13 +37,15 @@ class About(NamedTuple):
     image: str | None = None
     tokens: str | None = None  # the ids along its token or query axis
     keys: str | None = None
+    is_masked: bool = False  # whether its pass's padding is its own
 
 
-class Stop(NamedTuple):
-    """A pass that can be gone back to."""
+class Stops(NamedTuple):
+    """The passes that can be gone back to, in order."""
 
-    pass_index: int
-    text: str
+    passes: Sequence[int] = ()
+    text: Callable[[int], str] = str
+    pictured: Container[int] = ()  # of the others, there are only figures
 
 
 class Source(Protocol):
@@ -70,7 +72,7 @@ class Source(Protocol):
 
     def about(self, pane: Pane, sample: Sample) -> About: ...
 
-    def stops(self, pane: Pane) -> Sequence[Stop]: ...
+    def stops(self, pane: Pane) -> Stops: ...
 
     def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
         """A scalar's values, by step."""
@@ -83,6 +85,9 @@ class Source(Protocol):
 
     def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
         """Say what is selected, and whether anyone is there to see it move."""
+
+    def remember(self, shown: Sequence[tuple[Pane, Sample]]) -> None:
+        """These are on screen, and may be gone back to."""
 
     def status(self) -> Status: ...
 

@@ -10,7 +10,7 @@ from actiscope.capture.keeping import keep_for
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.raw import layout_of
 from actiscope.capture.tensors import dtype_name, numpy_compatible
-from actiscope.core.names import GRAD
+from actiscope.core.names import GRAD, INPUT_GRAD
 from actiscope.core.sample import Sample
 from actiscope.core.view import Pane
 from actiscope.live.outlets import Outlets
@@ -39,6 +39,16 @@ class Focus:
         self._staged: dict[Address, Sample | Copied] = {}  # those of them that have arrived
         self._awaited: set[Subject] | None = None  # gradients; None during the forward
         self._last_resort: weakref.finalize[..., Focus] | None = None
+
+    def declines(self, addresses: list[Address], kind: str) -> bool:
+        """A penalty's gradient, where the loss gives one too and that very pass was not chosen."""
+        own = [each for each in addresses if each[:2] in self.panes]
+        declines = kind in (GRAD, INPUT_GRAD) and all(
+            self.panes[each[:2]].turn is None and self._outlets.store.has_gradient_of_loss(each)
+            for each in own
+        )
+        self._sent.update(own if declines else ())
+        return declines
 
     def copy_plainly(self, addresses: list[Address], tensor: Tensor, label: Label) -> bool:
         """The quick way, for a small CPU tensor. The viewer's thread puts it into the ring."""
@@ -83,7 +93,7 @@ class Focus:
 
     def end_backward(self) -> None:
         if self._awaited:
-            self.arrived([each for each in self._awaited if each[1] == GRAD])
+            self.arrived([each for each in self._awaited if each[1] in (GRAD, INPUT_GRAD)])
 
     def arrived(self, subjects: Collection[Subject]) -> None:
         if self._awaited is not None:

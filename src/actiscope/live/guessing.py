@@ -10,33 +10,41 @@ from actiscope.core.names import (
     ACTIVATION_KINDS,
     ATTENTION,
     INPUT,
+    INPUT_GRAD,
     OUTPUT,
     is_weight_gradient,
 )
 from actiscope.core.sample import Sample
 from actiscope.core.source import About
 from actiscope.core.words import Vocabulary
+from actiscope.live.padding import Masks
 from actiscope.live.store import Store
 from actiscope.live.tokens import Tokens
 
 _CHANNELS_FIRST = (Family.CONVOLUTION, Family.TRANSPOSED, Family.CHANNELS_FIRST)
 _SEQUENCES = (Family.BATCH_FIRST, Family.TOKENS_FIRST)
+_OF_INPUT = (INPUT, INPUT_GRAD)
 _NEIGHBOURS = 24
 
 Shape = tuple[int, ...]
 
 
 class Guesser:
-    def __init__(self, catalogue: Catalogue, store: Store, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, catalogue: Catalogue, store: Store, vocabulary: Vocabulary, masks: Masks
+    ) -> None:
+        self._masks = masks
         self._catalogue, self._store, self._vocabulary = catalogue, store, vocabulary
         self._about = functools.lru_cache(maxsize=64)(self._work_out)
 
     def about(self, tap: str, kind: str, sample: Sample) -> About:
         identity = sample.identity
         is_integer = "int" in identity.dtype
-        return self._about(
+        about = self._about(
             tap, kind, identity.shape, is_integer, identity.phase, len(self._store.taps)
         )
+        is_masked = sample.real is not None and self._masks.covers(tap)
+        return about._replace(is_masked=True) if is_masked else about
 
     def _work_out(
         self, tap: str, kind: str, shape: Shape, is_integer: bool, phase: str, _version: int
@@ -50,7 +58,11 @@ class Guesser:
             dims: Names = (*lead[: len(shape) - 2], "query", "key")
         else:
             dims = self._of_activation(tap, kind, shape, phase, before, is_integer)
-            if kind != INPUT and not is_integer and self._scores_classes(tap, ran, shape, phase):
+            if (
+                kind not in _OF_INPUT
+                and not is_integer
+                and self._scores_classes(tap, ran, shape, phase)
+            ):
                 dims = (*dims[:-1], axes.CLASS)
         image = next((each for each in ran if self._family(each) == Family.CONVOLUTION), None)
         if not self._vocabulary or not set(dims) & set(axes.TOKEN):
@@ -85,7 +97,7 @@ class Guesser:
             return None
         if rank == 2:
             return ("token", "feature") if family in _SEQUENCES else ("batch", "feature")
-        if family in _SEQUENCES and known and known.name != known.call and kind != INPUT:
+        if family in _SEQUENCES and known and known.name != known.call and kind not in _OF_INPUT:
             if (node := self._node(tap)) and node.attends:
                 return ("batch", "query", "key") if rank == 3 else ("batch", "head", "query", "key")
             return ("layer", "batch", "feature") if rank == 3 else None

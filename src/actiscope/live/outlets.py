@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from actiscope.capture.budget import Budget
 from actiscope.capture.courier import Courier
+from actiscope.live.padding import Masks
 from actiscope.live.store import Store
 from actiscope.ring.rings import Rings
 from actiscope.ring.slots import ALIGNMENT
@@ -20,7 +19,7 @@ class Outlets:
     courier: Courier
     gradients: bool
     changed: Callable[[], None]
-    loss_scale: Callable[[], Tensor | None]
+    masks: Masks
     attends: Callable[[str], bool]  # whether a module looks like an attention layer
 
     def pane_bytes(self, panes: int) -> int:

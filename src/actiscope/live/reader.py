@@ -11,13 +11,17 @@ from torch import Tensor
 from actiscope.capture.attention import Scores
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.sink import Tap
-from actiscope.capture.steps import Moment
 from actiscope.capture.tensors import readable, readable_weight
 from actiscope.capture.torch_internals import undisturbed
-from actiscope.core.names import ATTENTION, GRAD, INPUT, OUTPUT, is_gradient, is_weight_gradient
+from actiscope.core.moment import Moment
+from actiscope.core.names import (
+    ATTENTION,
+    is_gradient,
+)
 from actiscope.core.view import Pane
 from actiscope.live.excerpt import NOT_ON_SCREEN, WHOLE_BATCH, excerpt_of
 from actiscope.live.focus import Focus
+from actiscope.live.labelling import Labelling
 from actiscope.live.outlets import Outlets
 from actiscope.live.reading import Label, Reading
 from actiscope.live.run import Collector
@@ -25,8 +29,8 @@ from actiscope.live.store import Address
 from actiscope.live.survey import Survey
 
 
-class PassReader:
-    """A Sink for a survey, for the panes in focus, for capture() blocks, or for several at once.
+class PassReader(Labelling):
+    """For a survey, for the panes in focus, for capture() blocks, or for several at once.
 
     What a hook decides is done at once, and what it files waits in a parcel for the values to
     arrive.
@@ -41,27 +45,25 @@ class PassReader:
         collectors: Sequence[Collector],
     ) -> None:
         """`panes` are in focus. For a survey, `selected` has them all, looked at or not."""
+        super().__init__(outlets, moment)
         self._attended = attended = [p for p in selected or panes if p.kind == ATTENTION]
         self.attends = bool(attended) or any(each.kind == ATTENTION for each in collectors)
-        self._outlets, self._moment, self._collectors = outlets, moment, collectors
+        self._collectors = collectors
         self._store = store = outlets.store
         self._allowance = store.allowance(moment.phase)
         self._reached, self._hidden = store.reached[moment.entry], store.hidden[moment.phase]
         self._focus = Focus(outlets, panes) if panes else None
         self._in_focus: Collection[tuple[str, str]] = self._focus.panes if self._focus else ()
-        self._survey = None
+        self._survey, self.is_survey = None, selected is not None
         if selected is not None:
             # A pane in focus has its own copy, in the ring.
             selected = [replace(pane, tap=None) if pane in panes else pane for pane in selected]
             self._survey = Survey(store, moment.phase, selected, outlets.pane_bytes(len(panes)))
-        self.origins: Collection[str] | None = None
         if not (self._survey or collectors):
             self.origins = {store.origin_of(name) for name, _ in self._in_focus}
         self.gradients = any(is_gradient(each.kind) for each in collectors) or (
             outlets.gradients and bool(self._survey or any(is_gradient(p.kind) for p in panes))
         )
-        self._labels = dict.fromkeys((OUTPUT, INPUT), Label(moment, batched=True))
-        self._of_weights = Label(moment, batched=False)
 
     def wants(self, tap: Tap, kind: str) -> bool:
         if self._samples(tap, kind):
@@ -86,12 +88,16 @@ class PassReader:
             self._hidden[tap.name] = why_hidden
 
     def take(self, taps: Sequence[Tap], kind: str, value: Tensor | str) -> None:
-        label = self._labels.get(kind) or self._label(kind)
+        label = self._label(kind)
         phase, turn = label.moment.phase, label.moment.turn
         addresses = [Address(t.name, kind, phase, turn) for t in taps if self._samples(t, kind)]
         if not (addresses or self._collectors):
             return
         in_focus = self._in_focus and [at[:2] for at in addresses if at[:2] in self._in_focus]
+        if in_focus and self._is_penalty and self._focus and self._focus.declines(addresses, kind):
+            self._focus.arrived(in_focus)
+            if not (self._survey or self._collectors):
+                return
         # A tensor that both want takes the long way.
         copier = self._survey if not in_focus else None if self._survey else self._focus
         try:
@@ -112,7 +118,7 @@ class PassReader:
             self._announce()
 
     def attention(self, tap: Tap, scores: Scores | Tensor | str) -> None:
-        label = self._labels[ATTENTION] = Label(self._moment, batched=True)
+        label = self._labels[ATTENTION] = self._batched()
         if not isinstance(scores, Scores):
             label.note = "the first softmax in it"
             self.take((tap,), ATTENTION, scores)
@@ -191,18 +197,6 @@ class PassReader:
             return wanted
         return [(c, t) for c, t in wanted if self._outlets.attends(t.origin) or c.names(t)]
 
-    def _label(self, kind: str) -> Label:
-        label = self._of_weights
-        if kind == GRAD:
-            label = Label(self._moment, batched=True)
-            if (scale := self._outlets.loss_scale()) is not None:
-                pack = functools.partial(_note_scale, label, scale)
-                undisturbed(self._outlets.courier.send, scale, pack, None)
-        elif is_weight_gradient(kind):  # it is the sum over all of a step's turns
-            label = Label(self._moment._replace(turn=0), batched=False)
-        self._labels[kind] = label
-        return label
-
     def _explain(self, addresses: list[Address], reason: str) -> None:
         for address in addresses:
             self._allowance.record(address, 0, 0)
@@ -214,7 +208,7 @@ class PassReader:
         wanted = self._collecting(taps, kind)
         if not (addresses or wanted):
             return
-        label = self._labels[kind]
+        label = self._label(kind)
         found = readable_weight(original) if label is self._of_weights else readable(original)
         if isinstance(found, str):
             self._explain(addresses, found)
@@ -244,9 +238,3 @@ class PassReader:
         if self._focus is not None:
             for address in addresses:
                 self._focus.stage(address, reading, tensor, parcel)
-
-
-def _note_scale(label: Label, scale: Tensor, parcel: Parcel) -> None:
-    """Dividing by it would hide the overflow and underflow that it is there to prevent."""
-    if (value := parcel.telltale(scale)) is not None:
-        parcel.then(lambda: setattr(label, "note", f"times the loss scale of {value():g}"))

@@ -8,26 +8,32 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.raw import Layout
-from actiscope.capture.steps import Moment
 from actiscope.capture.tensors import dtype_name
-from actiscope.core.figures import Figures
+from actiscope.core.figures import Figures, measure_array
 from actiscope.core.form import form_of
+from actiscope.core.moment import Moment
 from actiscope.core.sample import Block, Kept, Sample
 from actiscope.core.stats import Identity
+from actiscope.live.padding import Padding
 
 
 class Label:
     """What the tensors of one kind have in common, in one pass."""
 
-    __slots__ = ("batched", "moment", "note")
+    __slots__ = ("batched", "moment", "note", "padding")
 
-    def __init__(self, moment: Moment, *, batched: bool) -> None:
-        self.moment, self.batched = moment, batched
+    def __init__(self, moment: Moment, *, batched: bool, padding: Padding | None = None) -> None:
+        self.moment, self.batched, self.padding = moment, batched, padding
         self.note: str | None = None  # it may come from a GPU, ahead of the tensors
+
+    @property
+    def real(self) -> NDArray[np.bool_] | None:
+        return self.padding.values if self.padding else None
 
     def blank(
         self, shape: tuple[int, ...], dtype: torch.dtype, device: str, note: str | None, at: float
@@ -36,7 +42,7 @@ class Label:
         when = (moment.step, moment.pass_index, moment.phase)
         identity = Identity(shape, dtype_name(dtype), device, *when, note)
         form = form_of(shape, batched=self.batched)
-        return Sample(identity, None, form, moment.turn, moment.stepped, at, None)
+        return Sample(identity, None, form, moment.turn, moment.stepped, at, None, None, self.real)
 
 
 class Reading(NamedTuple):
@@ -55,9 +61,10 @@ class Reading(NamedTuple):
     def sample(self) -> Sample:
         """Only once its parcel has arrived."""
         identity, figures = self.blank.identity, self.figures() if self.figures else None
+        real = self.label.real
         if note := self.label.note:
             identity = identity._replace(note="; ".join(filter(None, (identity.note, note))))
-        return replace(self.blank, identity=identity, kept=self.kept, figures=figures)
+        return replace(self.blank, identity=identity, kept=self.kept, figures=figures, real=real)
 
 
 class Copied:
@@ -72,6 +79,22 @@ class Copied:
     @property
     def is_scalar(self) -> bool:
         return self._layout.nbytes <= 8 and math.prod(self._layout.shape) == 1
+
+    @property
+    def pass_index(self) -> int:
+        return self._label.moment.pass_index
+
+    @property
+    def time(self) -> int:
+        return self._label.moment.time
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    def measured(self) -> Figures:
+        data, sample = self._data, self._sample
+        return sample.measured() if sample else measure_array(self._layout.unpack(data))
 
     def sample(self) -> Sample:
         # In this order, since another thread may be doing the same.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from actiscope.core.sample import Sample
-from actiscope.core.source import Stop
 from actiscope.core.view import Pane
 from actiscope.live.at_hand import AtHand
 from actiscope.live.run import Collector
@@ -14,6 +13,11 @@ from actiscope.live.store import Address, Store
 _LEAST_FRAMES, _MOST_FRAMES = 8, 256
 _NOT_KEPT = "This run of the probe did not keep it."
 _CHANGED = "This captured tensor has been changed in place since."
+
+
+class Stop(NamedTuple):
+    pass_index: int
+    text: str
 
 
 class _Frame(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from actiscope.capture.budget import Budget
-from actiscope.capture.steps import Moment
+from actiscope.core.moment import Moment
 from actiscope.core.names import free_name
 from actiscope.core.view import KEPT, Pane
 

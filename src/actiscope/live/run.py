@@ -9,7 +9,7 @@ from torch import Tensor
 from actiscope.capture.catalogue import name_matches
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.sink import Tap
-from actiscope.capture.torch_internals import version_of
+from actiscope.capture.torch_internals import changes_to
 from actiscope.core.names import nearest
 from actiscope.core.sample import Sample
 from actiscope.live.reading import Reading
@@ -77,7 +77,7 @@ class Collector:
 
     def is_intact(self, name: str, pass_index: int) -> bool:
         version = self._versions.get((name, pass_index))
-        return version is not None and version == _version(self.frames[name][pass_index][1])
+        return version is not None and version == changes_to(self.frames[name][pass_index][1])
 
     def names(self, tap: Tap) -> bool:
         """Whether it was asked for by its very name."""
@@ -97,12 +97,8 @@ class Collector:
     def _insert(self, name: str, tensor: Tensor, blank: Sample) -> None:
         pass_index = blank.identity.pass_index
         self.frames[name][pass_index] = blank, tensor
-        self._versions[name, pass_index] = _version(tensor)
+        self._versions[name, pass_index] = changes_to(tensor)
         # Gradients arrive newest pass first, and again if backward runs twice; the last one stands.
         passes, tensors = self._passes[name], self._lists.setdefault(name, [])
         place = slice(bisect_left(passes, pass_index), bisect_right(passes, pass_index))
         passes[place], tensors[place] = [pass_index], [tensor]
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else version_of(tensor)

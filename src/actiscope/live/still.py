@@ -6,7 +6,7 @@ from dataclasses import replace
 from actiscope.core.axes import REDUCTIONS, Names
 from actiscope.core.names import OUTPUT, STILL
 from actiscope.core.sample import Sample
-from actiscope.core.source import About, Placement, Preset, Source, Status, Stop
+from actiscope.core.source import About, Placement, Preset, Source, Status, Stops
 from actiscope.core.view import MAGNITUDE, PARTS, TEXT, Pane
 from actiscope.core.words import Vocabulary
 from actiscope.live.at_hand import AtHand
@@ -54,8 +54,8 @@ class StillSource:
         has_ids = self.vocabulary and "int" in sample.identity.dtype
         return About(self._dims, tokens=self._name if has_ids else None)
 
-    def stops(self, pane: Pane) -> Sequence[Stop]:
-        return ()
+    def stops(self, pane: Pane) -> Stops:
+        return Stops()
 
     def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
         return ()
@@ -70,6 +70,9 @@ class StillSource:
         return f"torch.as_tensor({name})" if self._is_numpy and needs_torch else name
 
     def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
+        pass
+
+    def remember(self, shown: Sequence[tuple[Pane, Sample]]) -> None:
         pass
 
     def status(self) -> Status:

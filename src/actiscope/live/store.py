@@ -14,6 +14,7 @@ from actiscope.core.names import (
     EVAL,
     GRAD,
     INPUT,
+    INPUT_GRAD,
     MAX_TURNS,
     OUTPUT,
     TRAIN,
@@ -36,7 +37,7 @@ class Address(NamedTuple):
 
 class Store:
     def __init__(self, size: int, expected: int) -> None:
-        self._size, self._expected = size, expected
+        self.size, self._expected = size, expected
         self._allowances: dict[str, Allowance] = {}
         self._own_sizes: dict[str, int] = {}
         self.taps: dict[str, Tap] = {}  # those that have run
@@ -100,13 +101,13 @@ class Store:
             if isinstance(found, str):
                 self.focused.pop(address, None)
             elif found.is_scalar:
-                self.traces.add(address[:3], _made(found))
+                self.traces.add(address[:3], made(found))
 
     def publish(self, staged: dict[Address, Sample | Copied]) -> None:
         """One pass's focus. A pane that it did not reach, in another model, keeps what it has."""
         for address, found in staged.items():
             if found.is_scalar:
-                self.traces.add(address[:3], _made(found))
+                self.traces.add(address[:3], made(found))
         if len(self.on_screen) > len(staged):
             others = set(self.on_screen) - {address[:2] for address in staged}
             staged = {
@@ -117,7 +118,7 @@ class Store:
     def latest(self, phase: str, since: int) -> dict[Address, Sample]:
         """What has been surveyed in a phase, from that pass on."""
         found = ((at, each) for at, each in list(self.surveyed.items()) if at.phase == phase)
-        samples = ((at, _made(each)) for at, each in found if not isinstance(each, str))
+        samples = ((at, made(each)) for at, each in found if not isinstance(each, str))
         return {at: each for at, each in samples if each.identity.pass_index >= since}
 
     def set_aside(self, phase: str, size: int) -> None:
@@ -129,7 +130,7 @@ class Store:
         if phase not in self._allowances:
             # Named phases share the last eighth: each takes half of what is left of it.
             named = len(self._allowances.keys() - _PHASE_SHARES.keys() - self._own_sizes.keys())
-            size = int(self._size * _PHASE_SHARES.get(phase, 0.5**named / 16))
+            size = int(self.size * _PHASE_SHARES.get(phase, 0.5**named / 16))
             self._allowances[phase] = Allowance(self._own_sizes.get(phase, size), self._expected)
         return self._allowances[phase]
 
@@ -138,7 +139,7 @@ class Store:
         tap = self.taps.get(name)
         if tap is None or kind in (OUTPUT, GRAD):
             return name
-        return tap.call if kind in (INPUT, ATTENTION) else tap.origin
+        return tap.call if kind in (INPUT, INPUT_GRAD, ATTENTION) else tap.origin
 
     def find(self, name: str, kind: str, phase: str, turn: int | None) -> list[Sample] | str | None:
         """Samples, newest and then fullest first; else a reason, if one is known."""
@@ -146,16 +147,30 @@ class Store:
         turns = range(MAX_TURNS) if turn is None or is_weight_gradient(kind) else [turn]
         addresses = [Address(name, kind, phase, each) for each in turns]
         tables = (self.focused, self.surveyed, self.measured)
-        found = [_made(each) for table in tables for each in map(table.get, addresses) if each]
+        found = [made(each) for table in tables for each in map(table.get, addresses) if each]
         samples = [each for each in found if isinstance(each, Sample)]
         samples.sort(key=lambda sample: -sample.identity.pass_index)
+        if len(samples) > 1 and samples[0].is_of_penalty:
+            since = samples[0].identity.step - 1
+            samples = [
+                s for s in samples if s.identity.step >= since and not s.is_of_penalty
+            ] or samples
         return samples or next((each for each in found if isinstance(each, str)), None)
+
+    def of_pass(self, address: Address, pass_index: int) -> Sample | Copied | None:
+        """As a survey has just filed it."""
+        found = self.measured.get(address) or self.surveyed.get(address, "")
+        return None if isinstance(found, str) or found.pass_index != pass_index else found
+
+    def has_gradient_of_loss(self, address: Address) -> bool:
+        found = self.find(address.tap, address.kind, address.phase, None)
+        return isinstance(found, list) and not found[0].is_of_penalty
 
     def drop_values(self) -> None:
         """Keep only the statistics."""
-        merged = {address: _made(each) for address, each in list(self.surveyed.items())}
+        merged = {address: made(each) for address, each in list(self.surveyed.items())}
         for address, newer in [*self.focused.items(), *self.measured.items()]:
-            sample = _made(newer)
+            sample = made(newer)
             other = merged.get(address)
             if (
                 not isinstance(other, Sample)
@@ -170,8 +185,8 @@ class Store:
 
 
 @overload
-def _made(found: Sample | Copied) -> Sample: ...
+def made(found: Sample | Copied) -> Sample: ...
 @overload
-def _made(found: Sample | Copied | str) -> Sample | str: ...
-def _made(found: Sample | Copied | str) -> Sample | str:
+def made(found: Sample | Copied | str) -> Sample | str: ...
+def made(found: Sample | Copied | str) -> Sample | str:
     return found.sample() if isinstance(found, Copied) else found

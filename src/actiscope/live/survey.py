@@ -10,7 +10,7 @@ from actiscope.capture.keeping import keep, keep_for, on_heap, whole_bytes
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.raw import Layout, layout_of
 from actiscope.capture.torch_internals import version_of
-from actiscope.core.names import ACTIVATION_KINDS, ATTENTION, INPUT, is_gradient
+from actiscope.core.names import ACTIVATION_KINDS, ATTENTION, GRAD, INPUT, INPUT_GRAD, is_gradient
 from actiscope.core.view import Pane
 from actiscope.live.reading import Copied, Label, Reading
 from actiscope.live.store import Address, Store
@@ -53,8 +53,9 @@ class Survey:
                 return False
             data = layout.read()
             copied = Copied(label, layout, data)
-            if self._in_forward:
-                self._copied[layout] = (data, label, copied)
+            if not self._in_forward:  # a gradient comes twice in a row, or not again
+                self._copied.clear()
+            self._copied[layout] = (data, label, copied)
         for address in addresses:
             self._allowance.record(address, size, size)
             size = 0
@@ -76,6 +77,8 @@ class Survey:
         sizes = (0, 0)
         pane = next(filter(None, (self._selected.get(each[:2]) for each in addresses)), None)
         is_known = known is not None and known[0]() is original and known[1] == state
+        if first.kind == GRAD:
+            self._read, is_known = {}, False
         if known is not None and is_known and (pane is None or _is_whole(known[2])):
             reading = known[2]
         else:
@@ -103,7 +106,7 @@ class Survey:
                 return bare
             reading = reading.with_values(kept, tensor, parcel)
             sizes = (whole_bytes(tensor), kept.nbytes if kept else 0)
-            if state and not (kept and kept.plan):
+            if state and first.kind != INPUT_GRAD and not (kept and kept.plan):
                 self._read[id(original)] = (weakref.ref(original), state, reading)
         for address in addresses:
             self._allowance.record(address, *(sizes if address is first else (0, 0)))
@@ -117,6 +120,8 @@ def _is_whole(reading: Reading) -> bool:
 
 def _state(kind: str, original: Tensor, tensor: Tensor, parcel: Parcel) -> str | None:
     """The same for as long as the tensor is unchanged; None where that cannot be told."""
+    if kind in (GRAD, INPUT_GRAD):  # one hook brings both, in that order
+        return "gradient"
     if is_gradient(kind) or kind == ATTENTION or original.is_inference():
         return None
     if kind not in ACTIVATION_KINDS:

@@ -17,7 +17,7 @@ def settings(viewer: Viewer, showing: Sequence[Showing]) -> dict[str, Any]:
     shown = showing[viewer.view.active]
     pane, chosen = shown.pane, viewer.view.panes[viewer.view.active]
     stops = viewer.source.stops(pane)
-    at = pane.position_among([stop.pass_index for stop in stops])
+    at = pane.position_among(passes := stops.passes)
     return {
         "active": viewer.view.active,
         "dims": " ".join(pane.dims),
@@ -25,7 +25,7 @@ def settings(viewer: Viewer, showing: Sequence[Showing]) -> dict[str, Any]:
         "pattern": chosen.pattern,
         "complaint": viewer.complaint or (shown.complaint and ("pattern", shown.complaint)),
         "locked": pane.limits is not None,
-        "timeline": (len(stops), at, stops[at].text if at < len(stops) else "latest"),
+        "timeline": (len(passes), at, stops.text(passes[at]) if at < len(passes) else "latest"),
     }
 
 
@@ -41,8 +41,8 @@ def obey(viewer: Viewer, message: dict[str, Any]) -> None:
         case {"type": "slide", "axis": str(axis), "at": int(at)} if at >= 0:
             viewer.choose(at=tuple((dict(pane.at) | {axis: at}).items()))
         case {"type": "rewind", "at": int(at)}:
-            stops = viewer.source.stops(viewer.source.resolve(pane))
-            viewer.choose(rewound=stops[at].pass_index if 0 <= at < len(stops) else None)
+            passes = viewer.source.stops(viewer.source.resolve(pane)).passes
+            viewer.choose(rewound=passes[at] if 0 <= at < len(passes) else None)
         case {"type": "limits", "low": int() | float() as low, "high": int() | float() as high}:
             if pane.decibels:
                 low, high = max(round(low), DECIBEL_RANGE[0]), min(round(high), DECIBEL_RANGE[1])

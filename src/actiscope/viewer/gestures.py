@@ -68,7 +68,7 @@ def _apply(viewer: "Viewer", event: Event, position: int, screen: Screen) -> Non
         tap, taps = shown.pane.tap, source.taps()
         if shown.pane.kind == ATTENTION and event.name.startswith("Arrow"):
             taps = [each for each in taps if ATTENTION in source.kinds(each)]
-        passes = [stop.pass_index for stop in source.stops(shown.pane)]
+        passes = source.stops(shown.pane).passes
         choices = Choices(
             taps, source.kinds(tap) if tap else (), source.phases(), shown.views, passes
         )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from actiscope.core.events import Event
 from actiscope.core.source import Source
 from actiscope.core.view import Screen, View
+from actiscope.health.monitor import Monitor
 from actiscope.render.jobs import Drawing, Encoding, Job
 from actiscope.ring.rings import Rings
 from actiscope.viewer import gestures
@@ -38,8 +39,10 @@ class Host(Protocol):
 class Viewer:
     """Threads: everything here belongs to `worker`. Other threads go through its post and call."""
 
-    def __init__(self, source: Source, rings: Rings, route: str) -> None:
-        self.source, self.rings = source, rings
+    def __init__(
+        self, source: Source, rings: Rings, route: str, monitor: Monitor | None = None
+    ) -> None:
+        self.source, self.rings, self.monitor = source, rings, monitor
         self.panes, self._jobs = Panes(source), PaneJobs(source, rings)
         self.hosts: list[Host] = []
         self.problem: str | None = None
@@ -179,6 +182,8 @@ class Viewer:
         showing = self.showing()
         delays = [host.refresh(showing) for host in self.hosts]
         self._look_at(showing)
+        if self._is_watched:
+            self.source.remember([(each.pane, each.sample) for each in showing if each.sample])
         return soonest(
             [
                 again,

@@ -1,0 +1,56 @@
+"""What is going wrong, where, and since when."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+NONFINITE, EXPLODING, NEAR_OVERFLOW = "nonfinite", "exploding", "near_overflow"
+DEAD_UNITS, SATURATED, COLLAPSED = "dead_units", "saturated", "collapsed"
+VANISHING, NO_GRADIENT, OUTLIERS = "vanishing_gradient", "no_gradient", "outlier_channels"
+KINDS = (
+    *(NONFINITE, DEAD_UNITS, SATURATED, EXPLODING, VANISHING),
+    *(NO_GRADIENT, COLLAPSED, OUTLIERS, NEAR_OVERFLOW),
+)
+NOTE, WARNING = "note", "warning"
+
+
+class Batch(NamedTuple):
+    """What the model was called with. Its tensors are copies, on their own devices."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One cause, at the tap where it begins.
+
+    `level` is "warning", or "note" for what is true but may be harmless. `step` is the first at
+    which it was seen, and `ongoing` says whether it still is. `tensor` is the tap's kind that shows
+    it, and `index` an element of that, if it is about particular ones.
+    """
+
+    kind: str
+    level: str
+    tap: str
+    step: int
+    phase: str
+    message: str
+    advice: str
+    figures: Mapping[str, Any] = field(hash=False)
+    ongoing: bool
+    pass_index: int
+    tensor: str
+    index: tuple[int, ...] | None
+    batch: Batch | None = field(default=None, repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.level}: {self.kind} at {self.tap}, step {self.step:,}. {self.message}"
+
+
+class Breakpoint(Exception):  # noqa: N818
+    """`break_on` was met, and nobody was there to resume. The weights have not been updated."""
+
+    def __init__(self, message: str, tap: str | None = None, step: int | None = None) -> None:
+        super().__init__(message)
+        self.tap, self.step = tap, step

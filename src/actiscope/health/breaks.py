@@ -1,0 +1,79 @@
+"""Stopping the training thread, and letting it go again."""
+
+import queue
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
+
+from actiscope.core.findings import Breakpoint
+from actiscope.core.names import OUTPUT
+
+PAUSE, RESUME, STEP, MODULE = "pause", "resume", "step", "module"
+COMMANDS = (PAUSE, RESUME, STEP, MODULE)
+RUNNING, PAUSING, PAUSED = "running", "pausing", "paused"
+
+# Seconds of silence after which nobody is there. A reloaded page is back sooner.
+PATIENCE = 10.0
+_TICK = 0.01
+
+
+class Halt(NamedTuple):
+    """Where training has stopped, and why."""
+
+    text: str
+    step: int
+    phase: str
+    tap: str | None = None  # to be looked at
+    kind: str = OUTPUT
+    element: tuple[int, ...] | None = None
+    is_breakpoint: bool = False
+
+
+class Breaks:
+    """Threads: a viewer's gives commands, and a training thread waits."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+        self.want: str | None = None  # the next stop
+        self.halt: Halt | None = None  # the present one
+        # When a viewer last gave a sign of life; None if there is none.
+        self.heard_at: Callable[[], float | None] = lambda: None
+        self._going: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    @property
+    def state(self) -> str:
+        return PAUSED if self.halt else PAUSING if self.want else RUNNING
+
+    def obey(self, command: str) -> None:
+        if command == PAUSE and self.halt:
+            return
+        self.want, self.halt = None if command == RESUME else command, None
+        self._going.put(None)
+        self._changed()
+
+    def wait(self, halt: Halt, tick: Callable[[], None]) -> None:
+        """Raises Breakpoint at one that nobody has seen. If its viewer leaves, training goes on."""
+        began = perf_counter()
+        was_seen = not halt.is_breakpoint
+        try:
+            self.want, self.halt = None, halt
+            self._changed()
+            while self.halt is halt:
+                heard = self.heard_at()
+                was_seen |= heard is not None and heard > began
+                if heard is None or perf_counter() > max(heard, began) + PATIENCE:
+                    if was_seen:
+                        return
+                    raise Breakpoint(halt.text, halt.tap, halt.step)
+                tick()
+                self._rest()
+        finally:
+            self.halt = None
+            self._changed()
+
+    def _rest(self) -> None:
+        # Not an Event, whose lock Ctrl-C can leave held.
+        try:
+            self._going.get(timeout=_TICK)
+        except queue.Empty:
+            return
