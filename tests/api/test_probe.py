@@ -76,7 +76,8 @@ def test_a_long_run_is_thinned_evenly_within_its_memory(watch):
     scope.probe("fixed", lambda: model(x), every=1, memory="1MB")
     train(model, 200)
     scope.select("first", phase="fixed")
-    steps = [int(stop.text.split()[1]) for stop in scope._source.stops(Look(scope).shown.pane)]
+    stops = scope._source.stops(Look(scope).shown.pane)
+    steps = [int(stops.text(each).split()[1]) for each in stops.passes]
     assert (steps[0], steps[-1], len(set(np.diff(steps[:-1])))) == (1, 200, 1)
     assert 8 <= len(steps) < 100
     assert 400_000 < scope._source._reels.nbytes <= 1_000_000
@@ -112,8 +113,8 @@ def test_a_capture_block_can_be_scrubbed(watch):
     assert look.settings["timeline"] == (10, 6, "pass 6")
     assert numbers(frame) == pytest.approx(run["first"][6].flatten().tolist(), rel=0.01)
     assert eval(frame["python"], {"run": run}) is run["first"][6]
-    look.choose(tap="last")  # which was not captured
-    assert look.settings["timeline"][0] == 0
+    look.choose(tap="last")  # which was not captured, but was surveyed once
+    assert look.settings["timeline"][0] == 1
 
 
 class Stateful(nn.Module):
