@@ -8,6 +8,8 @@ from actiscope.notebook.broadcaster import Broadcaster
 
 
 class Audience:
+    heard_at = 0.0
+
     def __init__(self, scope):
         self._viewer = viewer = scope._viewer
         self._broadcaster = Broadcaster(viewer, self._arrived, lambda: False)

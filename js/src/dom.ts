@@ -35,6 +35,10 @@ export function write(element: Element, text: string): void {
   if (element.textContent !== text) element.textContent = text;
 }
 
+export function press(button: Element, isOn: boolean): void {
+  if (button.ariaPressed !== String(isOn)) button.ariaPressed = String(isOn);
+}
+
 /** A function that calls `rebuild` only when its argument has changed. */
 export function whenChanged<T>(rebuild: (value: T) => void): (value: T) => void {
   let last: string | undefined;

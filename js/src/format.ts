@@ -1,6 +1,10 @@
 const COUNT = new Intl.NumberFormat("en-US");
 
-const KINDS: Record<string, string> = { grad: "gradient", weight: "weights" };
+const KINDS: Record<string, string> = {
+  grad: "gradient",
+  input_grad: "input's gradient",
+  weight: "weights",
+};
 
 export function kindName(kind: string): string {
   return KINDS[kind] ?? kind;
@@ -17,6 +21,14 @@ export function figure(value: number | null): string {
   const rounded = Number(value.toPrecision(4));
   if (Number.isInteger(value) && size < 1e6) return String(value);
   return size < 1e-3 || size >= 1e5 ? rounded.toExponential() : String(rounded);
+}
+
+/** Two significant digits, for a narrow column. */
+export function brief(value: number): string {
+  const size = Math.abs(value);
+  if (size >= 100 && size < 1e4) return String(Math.round(value));
+  const isPlain = size === 0 || (size >= 0.01 && size < 100);
+  return isPlain ? String(Number(value.toPrecision(2))) : value.toExponential(1).replace("+", "");
 }
 
 /** Never rounds some to none, or nearly all to all. */

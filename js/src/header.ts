@@ -61,7 +61,9 @@ export class Header {
     write(this.age, seconds === null ? "" : age(seconds));
 
     const moving = seconds !== null && seconds < LIVE_SECONDS ? "live" : "waiting";
-    const state = closed ? "closed" : frame?.update.frozen ? "frozen" : moving;
+    const held = frame?.update.run?.[0] === "paused" ? "paused" : frame?.update.frozen && "frozen";
+    const [stops, at] = frame?.update.timeline ?? [0, 0];
+    const state = closed ? "closed" : held || (at < stops ? "rewound" : moving);
     this.lamp.hidden = !closed && Boolean(frame?.pane) && !moment;
     write(this.lamp, state);
     this.lamp.dataset.state = state;

@@ -5,6 +5,7 @@ import type {
   Frame,
   Model,
   Notice,
+  Overview,
   PaneDescription,
   Picture,
   Request,
@@ -24,6 +25,7 @@ export interface Listener {
   audio(audio: Audio, data: DataView): void;
   notice(text: string): void;
   file(png: DataView): void;
+  overview(overview: Overview, buffers: DataView[]): void;
 }
 
 export class Link {
@@ -98,7 +100,7 @@ export class Link {
   }
 
   private readonly receive = (
-    message: Update | RollCall | Audio | Notice | Picture,
+    message: Update | RollCall | Audio | Notice | Picture | Overview,
     buffers: DataView[],
   ): void => {
     if (message.type === "roll call") {
@@ -107,6 +109,8 @@ export class Link {
       if (message.view === this.name && buffers[0]) this.listener.audio(message, buffers[0]);
     } else if (message.type === "file") {
       if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
+    } else if (message.type === "overview") {
+      if (message.view === this.name) this.listener.overview(message, buffers);
     } else if (message.type === "notice") {
       if (message.view === this.name) this.listener.notice(message.text);
     } else if (message.view === this.name || message.view === "*") {

@@ -2,7 +2,7 @@
 
 import { add, addButton, addElement, whenChanged, write } from "./dom";
 import { count, figure, kindName } from "./format";
-import type { Frame, PaneDescription, PaneHeading, Request, Token } from "./protocol";
+import type { Box, Frame, PaneDescription, PaneHeading, Request, Token } from "./protocol";
 
 export class Panes {
   private readonly root: HTMLElement;
@@ -25,10 +25,15 @@ export class Panes {
     this.root.classList.toggle("actiscope-several", update.panes.length > 1);
     for (const [position, heading] of update.panes.entries()) {
       const pane = this.panes[position];
-      pane?.place(heading.box, update.size, position === update.active);
+      pane?.place(heading, update.size, position === update.active);
       pane?.show(heading, panes[position] ?? null, passes.size > 1);
     }
   }
+}
+
+function inset([left, top, right, bottom]: Box, [width, height]: [number, number]): string {
+  const shares = [top / height, 1 - right / width, 1 - bottom / height, left / width];
+  return shares.map((share) => `${100 * share}%`).join(" ");
 }
 
 class Pane {
@@ -37,6 +42,7 @@ class Pane {
   private readonly name: HTMLElement;
   private readonly detail: HTMLElement;
   private readonly reason: HTMLElement;
+  private readonly mark: HTMLElement;
   private readonly showTokens: (tokens: Token[] | null) => void;
 
   constructor(parent: HTMLElement, activate: () => void) {
@@ -45,6 +51,7 @@ class Pane {
     this.name = addElement(this.title, "b", "title-name");
     this.detail = addElement(this.title, "span", "caption");
     this.reason = add(this.root, "reason");
+    this.mark = add(this.root, "marked");
     const text = add(this.root, "text");
     text.tabIndex = 0;
     this.showTokens = whenChanged((tokens) => {
@@ -61,10 +68,10 @@ class Pane {
     });
   }
 
-  place(box: PaneHeading["box"], [width, height]: [number, number], active: boolean): void {
-    const [left, top, right, bottom] = box;
-    const shares = [top / height, 1 - right / width, 1 - bottom / height, left / width];
-    this.root.style.inset = shares.map((share) => `${100 * share}%`).join(" ");
+  place({ box, mark }: PaneHeading, size: [number, number], active: boolean): void {
+    this.root.style.inset = inset(box, size);
+    this.mark.hidden = !mark;
+    if (mark) this.mark.style.inset = inset(mark, [box[2] - box[0], box[3] - box[1]]);
     this.title.ariaPressed = String(active);
   }
 

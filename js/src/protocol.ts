@@ -27,7 +27,77 @@ export type Request =
   | { type: "select"; tap: string }
   | { type: "play" | "stop" }
   | { type: "pop out"; background: number[] }
+  | { type: "run"; command: "pause" | "resume" | "step" | "module" }
+  | { type: "finding"; kind: string; tap: string }
+  /** With neither, nothing stays muted. */
+  | { type: "mute"; kind?: string; tap?: string }
+  | { type: "overview"; figure: string; logTime: boolean; rows: string[]; afresh: boolean }
+  /** With no band, it is of the tap that is selected. */
+  | { type: "cell"; band: number | null; column: number }
   | { type: "gone" };
+
+export interface Finding {
+  kind: string;
+  level: "warning" | "note";
+  tap: string;
+  step: number;
+  message: string;
+  advice: string;
+  ongoing: boolean;
+}
+
+export interface Findings {
+  list: Finding[];
+  muted: number;
+}
+
+/** Null where it is not known, and "broken" where a tensor was not finite. */
+export type Reading = number | "broken" | null;
+
+export type Branch = [name: string, parent: number, kind: string, isTrainable: boolean];
+
+export interface TapRow {
+  shape: number[];
+  figures: Record<string, Reading>;
+  histogram: number[];
+  spark: Reading[];
+}
+
+export interface Scalar {
+  name: string;
+  latest: string;
+  lows: (number | null)[];
+  highs: (number | null)[];
+  /** The columns in which it was not finite. */
+  broken: number[];
+}
+
+/** Its buffers are the levels' colours, a byte for each cell, and those of the spread. */
+export interface Chart {
+  figure: string;
+  columns: number;
+  /** The rows of the heat map, each of one tap or more. */
+  bands: [first: string, last: string, taps: number][];
+  band: number | null;
+  legend: [low: number, high: number, isLog: boolean];
+  surveyed: number[];
+  times: number[];
+  unit: string;
+  spread: [tap: string, low: number, high: number, isLog: boolean] | null;
+  scalars: Scalar[];
+  findings: [band: number, column: number, level: string][];
+}
+
+/** Written by notebook/overviews.py. The tree and the chart come when they have changed. */
+export interface Overview {
+  type: "overview";
+  view: string;
+  tree?: Branch[];
+  chart?: Chart | null;
+  rows: Record<string, TapRow>;
+  /** The column of the pass that has been gone back to. */
+  cursor: number | null;
+}
 
 export interface RollCall {
   type: "roll call";
@@ -62,6 +132,9 @@ export interface Settings {
   pattern: string;
   complaint: [field: string, text: string] | null;
   locked: boolean;
+  isLayer: boolean;
+  /** Null for a tensor at hand. */
+  run: [state: "running" | "pausing" | "paused", why: string] | null;
   /** One past the last stop is the latest pass. */
   timeline: [stops: number, at: number, text: string];
 }
@@ -79,6 +152,7 @@ export interface Update extends Settings {
   panes: PaneHeading[];
   /** For a view that lists them, when they have changed. */
   taps?: string[];
+  findings?: Findings;
   frozen: boolean;
   squeezed: boolean;
   cost: number | null;
@@ -98,8 +172,12 @@ export interface PaneHeading {
   message: string | null;
   moment: Moment | null;
   /** In device pixels. */
-  box: [left: number, top: number, right: number, bottom: number];
+  box: Box;
+  /** Around the element that a finding is about, from the corner of `box`. */
+  mark: Box | null;
 }
+
+export type Box = [left: number, top: number, right: number, bottom: number];
 
 export interface Moment {
   phase: string;

@@ -19,6 +19,10 @@ export class Slider {
     });
   }
 
+  letGo(): void {
+    this.movedAt = Number.NEGATIVE_INFINITY;
+  }
+
   show(at: number, last: number): void {
     if (this.input.max !== String(last)) this.input.max = String(last);
     const isSettled = performance.now() > this.movedAt + SETTLING_MS;

@@ -1,26 +1,52 @@
-/** The slider over a probe's runs, or over the passes of a capture() block. */
+/** Time: pausing and stepping the run, and going back over it. */
 
-import { add, write } from "./dom";
+import { add, addButton, press, write } from "./dom";
 import type { Request, Update } from "./protocol";
 import { Slider } from "./slider";
 
+const BUTTONS = { running: "Pause", pausing: "Pausing…", paused: "Resume" };
+
 export class Timeline {
-  private readonly root: HTMLElement;
+  readonly root: HTMLElement;
+  private readonly pause: HTMLElement;
   private readonly slider: Slider;
   private readonly text: HTMLElement;
+  private readonly live: HTMLElement;
+  private readonly why: HTMLElement;
+  private isRunning = true;
 
   constructor(parent: HTMLElement, send: (request: Request) => void) {
     this.root = add(parent, "timeline");
-    add(this.root, "caption", "Time");
+    const run = add(this.root, "run");
+    this.pause = addButton(run, "pause", BUTTONS.running, () =>
+      send({ type: "run", command: this.isRunning ? "pause" : "resume" }),
+    );
+    this.pause.title = "Stop training before its next update, or let it go on";
+    addButton(run, "step", "Step", () => send({ type: "run", command: "step" })).title =
+      "Run to just before the next update";
+    addButton(run, "module", "Module", () => send({ type: "run", command: "module" })).title =
+      "Run until the next module returns";
     this.slider = new Slider(this.root, "Time", (at) => send({ type: "rewind", at }));
     this.text = add(this.root, "when");
+    this.live = addButton(this.root, "live", "Live", () => {
+      this.slider.letGo();
+      send({ type: "rewind", at: -1 });
+    });
+    this.why = add(parent, "halt");
+    this.why.role = "status";
     this.root.hidden = true;
   }
 
-  show([stops, at, text]: Update["timeline"]): void {
-    this.root.hidden = stops < 2;
+  show({ timeline: [stops, at, text], run }: Update): void {
+    this.root.hidden = !run;
+    this.isRunning = run?.[0] === "running";
+    write(this.pause, BUTTONS[run?.[0] ?? "running"]);
+    press(this.pause, run?.[0] === "paused");
+    write(this.why, run?.[1] ?? "");
     this.slider.show(at, stops);
     this.slider.input.ariaValueText = text;
+    this.slider.input.disabled = stops === 0;
     write(this.text, text);
+    this.live.style.visibility = at < stops ? "" : "hidden";
   }
 }

@@ -3,6 +3,7 @@
 import { Axes } from "./axes";
 import { add } from "./dom";
 import { Figures } from "./figures";
+import { FindingList } from "./findings";
 import { Footer } from "./footer";
 import { FrameBuffer, type FrameBufferEvent } from "./framebuffer";
 import { Header } from "./header";
@@ -10,6 +11,7 @@ import { addKeyList } from "./keys";
 import { Legend } from "./legend";
 import { Link } from "./link";
 import { Overlay } from "./overlay";
+import { Overview } from "./overview";
 import { Player } from "./player";
 import { sendClicks } from "./pointer";
 import { openPopup } from "./popup";
@@ -29,6 +31,8 @@ export class View {
   private readonly axes: Axes;
   private readonly tools: Tools;
   private readonly timeline: Timeline;
+  private readonly findings: FindingList;
+  private readonly overview: Overview;
   private readonly frames: FrameBuffer;
   private readonly overlay: Overlay;
   private readonly legend: Legend;
@@ -55,20 +59,29 @@ export class View {
     this.link = new Link(model, {
       frame: (frame, image) => {
         sidebar?.show(frame.update.taps, frame.heading?.tap ?? null);
+        this.showRun(frame);
         this.frames.show(frame, image);
       },
       rollCall: (index) => this.describeScreen(index),
       audio: (audio, data) => this.player.start(audio, data),
       notice: (text) => this.footer.tell(text),
       file: (png) => this.tools.download(png),
+      overview: (answer, buffers) => this.overview.show(answer, buffers),
     });
+    this.timeline = new Timeline(this.root, send);
+    this.findings = new FindingList(this.timeline.root, this.root, send);
+    this.overview = new Overview(
+      this.timeline.root,
+      this.root,
+      send,
+      () => !document.hidden && this.root.checkVisibility(),
+    );
     this.header = new Header(this.root, {
       press: (key) => this.press(key),
       ...(alone ? {} : { popOut: (inBrowser: boolean) => this.popOut(inBrowser) }),
     });
     this.axes = new Axes(this.root, send);
     this.tools = new Tools(this.axes.bar, send, (text) => this.footer.tell(text));
-    this.timeline = new Timeline(this.root, send);
     this.frames = new FrameBuffer(
       add(this.root, "picture"),
       { get: (name) => (alone && name === "css_height" ? "100%" : model.get(name)) },
@@ -151,10 +164,18 @@ export class View {
     this.overlay.show(frame);
     this.axes.show(frame);
     this.tools.show(frame);
-    this.timeline.show(frame.update.timeline);
     this.legend.show(frame.pane?.legend, frame.update.locked);
     this.figures.show(frame.pane);
     this.footer.show(frame);
+  }
+
+  /** At once, since a frame may be dropped for a newer one. */
+  private showRun({ update, heading }: Frame): void {
+    this.timeline.show(update);
+    this.overview.tree.showSelected(heading?.tap ?? null);
+    if (!update.findings) return;
+    this.findings.show(update.findings);
+    this.overview.showFindings(update.findings);
   }
 
   private showHeader(): void {
@@ -165,6 +186,7 @@ export class View {
     const closed = this.model.get("closed") as string;
     this.showHeader();
     this.footer.tick();
+    this.overview.tick();
     this.root.classList.toggle("actiscope-closed", Boolean(closed));
     // No one event tells of a new theme or pixel density in every front end.
     this.describeScreen();

@@ -1,6 +1,7 @@
 import type { Model } from "./protocol";
 import { View } from "./view";
 import "./widget.css";
+import "./run.css";
 
 export default {
   /** `alone` is for popup.ts. */

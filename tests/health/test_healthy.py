@@ -17,7 +17,6 @@ from tests.health.trainings import (
     mlp,
     named,
     text,
-    warnings_of,
 )
 
 STEPS = 40
@@ -60,10 +59,10 @@ def gpt(watch):
 def vit(watch):
     from tests.twins.zoo import timm
 
-    sizes = {"img_size": 8, "patch_size": 2, "embed_dim": 32, "depth": 2, "num_heads": 2}
-    model = timm.models.VisionTransformer(in_chans=1, num_classes=10, init_values=1e-2, **sizes)
+    sizes = {"img_size": 8, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2}
+    model = timm.models.VisionTransformer(in_chans=1, num_classes=10, **sizes)
     watch(model)
-    return fit(model, STEPS, lr=1e-2)
+    return fit(model, STEPS)
 
 
 def mixed_precision(watch):
@@ -154,7 +153,9 @@ class Denoiser(nn.Module):
         self.time, self.into = named(fc=nn.Linear(1, 64), act=nn.SiLU()), nn.Linear(64, 64)
         self.gates = nn.ModuleList(zeroed(nn.Linear(64, 64)) for _ in range(2))
         self.blocks = nn.ModuleList(
-            named(norm=nn.LayerNorm(64), up=nn.Linear(64, 64), act=nn.GELU(), down=nn.Linear(64, 64))
+            named(
+                norm=nn.LayerNorm(64), up=nn.Linear(64, 64), act=nn.GELU(), down=nn.Linear(64, 64)
+            )
             for _ in range(2)
         )
         self.out = zeroed(nn.Linear(64, 64))
@@ -208,7 +209,10 @@ def policy_gradient(watch):
             choices = torch.distributions.Categorical(logits=policy(torch.tensor([place, 1.0])))
             move = choices.sample()
             before, place = place, place + move.item() - 0.5
-            loss, cost = loss + choices.log_prob(move) * (abs(place) - abs(before)), cost + abs(place)
+            loss, cost = (
+                loss + choices.log_prob(move) * (abs(place) - abs(before)),
+                cost + abs(place),
+            )
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

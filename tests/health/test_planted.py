@@ -72,19 +72,16 @@ def test_twenty_sigmoid_layers(watch):
 def test_the_log_of_a_negative_number_under_guard(watch):
     model, batches = log_of_a_negative(), []
     scope = watch(model, every=1000, guard=True)
-    fit(model, 137)
     hidden = []
     model.act1.register_forward_hook(lambda _m, _i, out: hidden.append(out.detach()))
-    fit_more = torch.optim.Adam(model.parameters())
-    scope.set_step(137)
-    fit(model, 3, lambda: (batches.append(images()), batches[-1])[1], fit_more)
+    fit(model, 140, lambda: (batches.append(images()), batches[-1])[1])
     (found,) = scope.findings
-    bad = hidden[0] <= 0.5
+    bad = hidden[137] <= 0.5
     assert (found.kind, found.tap, found.step, found.ongoing) == ("nonfinite", "log", 137, True)
     assert found.figures["count"] == bad.sum()
     assert found.index == tuple(bad.nonzero()[0].tolist())
     assert (found.figures["inputs_finite"], found.figures["seen_afterwards"]) == (True, False)
-    assert torch.equal(found.batch.args[0], batches[0][0])
+    assert torch.equal(found.batch.args[0], batches[137][0])
     assert torch.equal(~scope.tensor("log", pass_index=found.pass_index).isfinite(), bad)
 
 
@@ -183,8 +180,8 @@ def test_float16_overflows(watch, gain, kind):
     assert "float16" in scope.findings[0].message + scope.findings[0].advice
 
 
-@pytest.mark.parametrize(("act", "expected"), [(nn.Tanh, "collapsed"), (nn.ReLU, "collapsed")])
-def test_all_weights_zero(watch, act, expected):
+@pytest.mark.parametrize("act", [nn.Tanh, nn.ReLU])
+def test_all_weights_zero(watch, act):
     model = mlp(act)
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
@@ -192,7 +189,7 @@ def test_all_weights_zero(watch, act, expected):
     fit(model, 2)
     assert warnings_of(scope) == []
     fit(model, 20)
-    assert warnings_of(scope) == [(expected, "fc1")]
+    assert warnings_of(scope) == [("collapsed", "fc1")]
 
 
 def test_pixels_that_were_not_scaled_saturate_tanh(watch):
@@ -214,9 +211,9 @@ def test_large_initial_weights_explode_with_depth(watch):
 
 def test_a_language_model_diverges(watch):
     scope = watch(model := GPT())
-    losses = fit(model, 8, text, torch.optim.SGD(model.parameters(), lr=30))
+    losses = fit(model, 5, text, torch.optim.SGD(model.parameters(), lr=30))
     assert losses[-1] > 100 * losses[0]
-    assert warnings_of(scope)[0][0] == "exploding"
+    assert [kind for kind, _ in warnings_of(scope)] == ["exploding"]
 
 
 def test_a_row_that_is_all_masked_is_found_at_its_softmax(watch):
@@ -249,7 +246,7 @@ def test_a_blank_image_needs_nothing_but_guard():
     assert not found.batch.args[0][11].any()
 
 
-def test_thresholds_and_muting(watch, caplog):
+def test_thresholds_and_muting(watch):
     model = named(flat=nn.Flatten(), fc=nn.Linear(64, 10), act=nn.ReLU(), head=nn.Linear(10, 10))
     scope = watch(model, thresholds={"dead_units": 0.45})
     fit(model, 2, lr=1e-4)

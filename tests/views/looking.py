@@ -2,6 +2,7 @@
 
 import io
 import json
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,10 @@ class Look:
         )
         self.do(lambda viewer: viewer.hosts.append(self))
 
+    @property
+    def heard_at(self):
+        return time.perf_counter()
+
     def refresh(self, showing):
         return None
 
@@ -61,7 +66,7 @@ class Look:
             self.do(lambda viewer, event=event: viewer.handle(event, screen))
 
     def request(self, **message):
-        self.do(lambda viewer: settings.obey(viewer, message))
+        self.do(lambda viewer: settings.obey(viewer, message, SCREEN))
 
     @property
     def settings(self):

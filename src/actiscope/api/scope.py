@@ -19,7 +19,7 @@ from actiscope.core.findings import Finding
 from actiscope.core.names import EVAL, OUTPUT, TRAIN
 from actiscope.core.sample import Sample
 from actiscope.core.stats import Stats
-from actiscope.core.view import KEPT, Pane
+from actiscope.core.view import KEPT, LAYER, Pane
 from actiscope.live.run import Collector, Run
 from actiscope.live.sampler import Options
 from actiscope.live.source import LiveSource
@@ -101,6 +101,7 @@ class Scope(Display):
 
         Args:
             view: Such as "boxes", "rgb" or "text"; by default, the one that suits the tensor.
+                "layer" shows the tap's input, weight and output above their gradients.
             dims: A name for each axis, as in "batch head query key", in place of the guess.
             pattern: An einops pattern that lays the tensor out; `sizes` go with it.
             axes: By an axis's name, where it goes: "rows", "columns", "tiles", "slider" or an
@@ -116,10 +117,13 @@ class Scope(Display):
         pane, viewer = self._pane(name, kind, phase, turn), self._viewer
         found = self._source.samples(pane)
         shape = None if isinstance(found, str) else found[0].identity.shape
+        is_layer, view = view == LAYER, None if view == LAYER else view
         fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, scale, labels)
         fields |= {"tap": name, "kind": kind, "phase": phase, "turn": turn, "rewound": None}
         fields["minus"] = self._subtrahend(pane, minus)
+        viewer.worker.call(lambda: viewer.panes.show_layer(False))
         viewer.worker.call(lambda: apply_checked(viewer, fields))
+        viewer.worker.call(lambda: viewer.panes.show_layer(is_layer))
 
     def pin(self, name: str, kind: str = OUTPUT, **how: Any) -> None:
         """Leave what is on screen, and `select` this beside it. There can be four panes."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from actiscope.capture import torch_cuda
 from actiscope.capture.courier import Courier
 from actiscope.capture.parcel import Parcel
-from actiscope.capture.tensors import FLOATS, readable, tensors_in
+from actiscope.capture.tensors import FLOATS, MAX_BROADCAST, readable, tensors_in
 from actiscope.capture.torch_internals import is_plain_bytes, undisturbed
 from actiscope.core.moment import Moment
 from actiscope.core.names import MAX_TURNS, TRAIN
@@ -72,6 +72,6 @@ def is_plain_float(value: object) -> bool:
         and value.dtype in FLOATS
         and is_plain_bytes(value)
         and value.data_ptr() != value.storage_offset() * value.itemsize
-        and value.numel() > 0
+        and 0 < value.numel() <= MAX_BROADCAST
         and torch_cuda.card_index(value) is None
     )

@@ -16,7 +16,7 @@ from actiscope.capture import torch_internals as internals
 MAX_TENSORS = 16  # of one output
 MAX_DEPTH, _MAX_ITEMS = 4, 64
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-_MAX_DENSIFIED, _MAX_BROADCAST = 1 << 24, 1 << 28
+_MAX_DENSIFIED, MAX_BROADCAST = 1 << 24, 1 << 28
 _OPAQUE = re.compile(r"bits.*|float4.*|u?int[1-7]")
 _PACKED_WEIGHTS = (torch.uint8, torch.int32)
 _WIDER = {
@@ -99,8 +99,8 @@ def readable(tensor: Tensor) -> Readable | str:
         return Readable(tensor.to_dense())
     if tensor.is_quantized:
         return Readable(tensor.dequantize())
-    if tensor.numel() > _MAX_BROADCAST and 0 in tensor.stride():
-        return f"It is a broadcast view, with more than {_MAX_BROADCAST:,} elements."
+    if tensor.numel() > MAX_BROADCAST and 0 in tensor.stride():
+        return f"It is a broadcast view, with more than {MAX_BROADCAST:,} elements."
     if internals.has_lost_storage(tensor):
         return "Its memory had been freed, as a sharded model does between calls."
     return Readable(tensor)

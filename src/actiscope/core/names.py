@@ -28,6 +28,10 @@ def gradient_of(parameter: str) -> str:
     return parameter + _OF_PARAMETER
 
 
+def title_of(kind: str) -> str:
+    return {GRAD: "gradient", INPUT_GRAD: "input's gradient", WEIGHT: "weights"}.get(kind, kind)
+
+
 def is_weight_gradient(kind: str) -> bool:
     return kind.endswith(_OF_PARAMETER)
 

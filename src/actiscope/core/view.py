@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from actiscope.core.form import Cut
-from actiscope.core.names import OUTPUT
+from actiscope.core.names import GRAD, INPUT, INPUT_GRAD, OUTPUT, WEIGHT, gradient_of
 
 GRID, BOXES, SPECTROGRAM, TEXT = "grid", "boxes", "spectrogram", "text"
 RGB, COMPONENTS, OVERLAY = "rgb", "components", "overlay"
@@ -22,7 +22,9 @@ GAMMA_RANGE = (0.1, 5.0)
 DECIBEL_RANGE = (-140.0, 60.0)
 DECIBEL_STEP = 5.0
 KEPT = "kept"  # for `minus`: the pass that was on screen when it was chosen
-MOST_PANES = 4
+MOST_PANES = 4  # that can be pinned
+LAYER = "layer"
+LAYER_KINDS = (INPUT, WEIGHT, OUTPUT, INPUT_GRAD, gradient_of(WEIGHT), GRAD)
 
 _TITLE_HEIGHT, _NARROWEST_PANE = 20, 300  # CSS pixels
 # A zoom or an open tile says nothing about a picture that differs in one of these.
@@ -35,7 +37,7 @@ class Pane:
     kind: str = OUTPUT
     phase: str | None = None  # None: "train" once it has been seen
     turn: int | None = None  # None: the latest pass
-    rewound: int | None = None  # a pass of a probe or a capture() block; None: the latest
+    rewound: int | None = None  # an earlier pass; None: the latest
     minus: str | None = None  # KEPT, or the name of another model
     sample: int = 0
     channel: int | None = None  # None: all, as a grid
@@ -43,6 +45,7 @@ class Pane:
     zoom: float = 1.0
     centre: tuple[float, float] = (0.5, 0.5)  # as shares of the picture's width and height
     region: Cut | None = None  # what the zoom leaves in sight; the viewer works it out
+    marked: tuple[int, ...] = ()  # the element that a finding is about
 
     view: str | None = None  # None: the one that suits the tensor
     dims: tuple[str, ...] = ()  # the axes' names; with none, they are guessed
@@ -97,6 +100,8 @@ class Pane:
             pane = replace(pane, limits=None)
         if pane.phase != self.phase:
             pane = replace(pane, rewound=None)
+        if pane.subject != self.subject:
+            pane = replace(pane, marked=changes.get("marked", ()))
         if any(getattr(pane, name) != getattr(self, name) for name in _OF_THE_PICTURE):
             return replace(pane.fitted(), channel=None, within=())
         if pane.opened != self.opened:
@@ -109,6 +114,7 @@ class View:
     panes: tuple[Pane, ...] = (Pane(),)
     active: int = 0  # the one that the controls and keys are for
     frozen: bool = False
+    is_layer: bool = False  # whether the panes are the six tensors of one layer
 
     def with_pane(self, position: int, pane: Pane) -> "View":
         return replace(self, panes=(*self.panes[:position], pane, *self.panes[position + 1 :]))
@@ -138,10 +144,11 @@ class Screen(NamedTuple):
         return sum(self.background) < 3 * 128
 
     def split(self, panes: int) -> list[Part]:
-        """Side by side, or two by two where that would make them narrow."""
+        """Side by side, or two by two where that would make them narrow. A layer has two rows."""
         if panes == 1:
             return [Part(0, 0, self)]
         across = panes if self.width >= panes * _NARROWEST_PANE * self.ratio else 2
+        across = panes // 2 if panes > MOST_PANES else across
         width, height = max(self.width // across, 1), self.height // -(-panes // across)
         title = min(round(_TITLE_HEIGHT * self.ratio), height // 2)
         each = self._replace(width=width, height=max(height - title, 1))

@@ -35,7 +35,7 @@ class History:
         self.scalars: dict[str, Series] = {}
         self.shapes: dict[tuple[str, str], tuple[int, ...]] = {}  # the latest, by phase and tap
         self.stepped = False  # until it is, passes stand in for steps
-        self.version = 0
+        self.version = self.last_pass = 0
 
     @property
     def nbytes(self) -> int:
@@ -114,6 +114,7 @@ class History:
 
     def _add(self, series: Series, moment: Moment, *figures: float | bytes) -> None:
         self.stepped |= moment.stepped
+        self.last_pass = max(self.last_pass, moment.pass_index)
         series.add(series.columns.pack(moment.step, moment.pass_index, *figures), self._capacity)
         self.version += 1
 

@@ -1,15 +1,18 @@
 """The kernel's end of js/src/protocol.ts: a stream of frames to each view of the widget."""
 
+import functools
 import itertools
 import math
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
 from actiscope.core.events import Click, Drag, Event, Fit, Key, Zoom
 from actiscope.core.view import Screen
-from actiscope.notebook.settings import REQUESTS, obey, settings
+from actiscope.notebook.overviews import Overviews
+from actiscope.notebook.settings import REQUESTS, findings, obey, settings
 from actiscope.notebook.stream import Plan, Stream, Wanted
 from actiscope.render.jobs import Drawing
 from actiscope.viewer.renderer import RenderError
@@ -35,6 +38,8 @@ class Broadcaster:
     def __init__(self, viewer: Viewer, send: Send, is_deaf: Callable[[], bool]) -> None:
         self._viewer, self._send, self._is_deaf = viewer, send, is_deaf
         self._streams: dict[str, Stream] = {}
+        self._overviews: weakref.WeakKeyDictionary[Stream, Overviews] = weakref.WeakKeyDictionary()
+        self.heard_at = -math.inf
         self._indices = itertools.count(1)
         self._called_at, self._call_interval = -math.inf, _ROLL_CALL_INTERVALS[0]
 
@@ -45,6 +50,8 @@ class Broadcaster:
 
     def receive(self, message: dict[str, Any]) -> None:
         name, now = message["view"], perf_counter()
+        if message["type"] != "gone":
+            self.heard_at = now
         if message["type"] == "screen":
             self._describe(name, message, now)
         elif message["type"] == "gone":
@@ -61,7 +68,13 @@ class Broadcaster:
         elif message["type"] == "save":
             self._save(name, stream.screen)
         elif message["type"] in REQUESTS:
-            obey(self._viewer, message)
+            obey(self._viewer, message, stream.screen)
+        elif message["type"] == "overview":
+            if (monitor := self._viewer.monitor) is not None:
+                self._overviews.setdefault(stream, Overviews(self._viewer, monitor)).ask(message)
+        elif message["type"] == "cell":
+            if (overviews := self._overviews.get(stream)) is not None:
+                overviews.click(message["band"], message["column"])
         elif message["type"] == "stop":
             self._viewer.stop_playing()
         elif message["type"] == "pointer":
@@ -84,6 +97,15 @@ class Broadcaster:
             delays.append(0.0 if isinstance(plan, Plan) else plan)
             if not deaf and stream.visible and stream.stalled(perf_counter()):
                 delays.append(self._call_roll(perf_counter()))
+            if (overviews := self._overviews.get(stream)) is not None:
+                pane, send = (
+                    showing[self._viewer.view.active].pane,
+                    functools.partial(self._to, name),
+                )
+                delays.append(overviews.refresh(pane, stream.screen, send))
+        if (monitor := self._viewer.monitor) is not None and monitor.breaks.halt:
+            self._call_interval = _ROLL_CALL_INTERVALS[0]  # with nobody there, it is to go on
+            delays.append(self._call_roll(perf_counter()))
         return soonest(delays)
 
     def finish(self, showing: Sequence[Showing]) -> None:
@@ -92,6 +114,9 @@ class Broadcaster:
             wanted = self._wanted(stream, showing)
             self._transmit(name, stream, showing, wanted, Plan("best", 1_000_000))
         self._streams.clear()
+
+    def _to(self, name: str, content: dict[str, Any], buffers: list[bytes]) -> None:
+        self._send(content | {"view": name}, buffers)
 
     def _play(self, name: str) -> None:
         if (sound := self._viewer.play()) is not None:
@@ -121,6 +146,7 @@ class Broadcaster:
             stream.screen = screen
         if message["answers"] is not None and stream.stalled(now):
             stream.write_off(message["answers"], now)
+            stream.listed_findings = None
             self._call_interval = _ROLL_CALL_INTERVALS[0]
 
     def _call_roll(self, now: float) -> float | None:
@@ -146,6 +172,7 @@ class Broadcaster:
                 viewer.renderer.route,
                 self._problem(),
                 taps,
+                viewer.monitor and viewer.monitor.book.version,
                 settings(viewer, showing),
             ),
         )
@@ -187,6 +214,8 @@ class Broadcaster:
         }
         if stream.listed_taps is not None and stream.listed_taps != viewer.source.taps():
             content["taps"] = stream.listed_taps = list(viewer.source.taps())
+        if viewer.monitor and stream.listed_findings != (version := viewer.monitor.book.version):
+            content["findings"], stream.listed_findings = findings(viewer.monitor), version
         self._send(content, [image.data, drawing.description] if image else [drawing.description])
 
 

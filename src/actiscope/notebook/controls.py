@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from actiscope.core.names import ACTIVATION_KINDS, GRAD, STILL, USUAL_KINDS, WEIGHT, gradient_of
+from actiscope.core.names import ACTIVATION_KINDS, STILL, USUAL_KINDS, WEIGHT, gradient_of, title_of
 from actiscope.core.view import (
     BOXES,
     COLOURS,
@@ -27,7 +27,6 @@ from actiscope.viewer.together import when
 from actiscope.viewer.viewer import Viewer
 
 _MOST_OPTIONS = 4096
-_KINDS = {GRAD: "gradient", WEIGHT: "weights"}
 _VIEWS = {RGB: "RGB", TOP: "top-k"}
 # ipywidgets takes a value of None to mean that nothing is selected.
 _ANY = -1
@@ -115,7 +114,7 @@ class Controls:
         kinds = list(source.kinds(pane.tap) if pane.tap else USUAL_KINDS)
         if kinds[-1] in ACTIVATION_KINDS:  # "weights" follows the user from layer to layer
             kinds += [WEIGHT, gradient_of(WEIGHT)]
-        self._offer("kind", [(_KINDS.get(kind, kind), kind) for kind in kinds], pane.kind)
+        self._offer("kind", [(title_of(kind), kind) for kind in kinds], pane.kind)
         self._offer("phase", [(phase, phase) for phase in source.phases()], pane.phase)
         self._reveal("phase", len(source.phases()) > 1)
         kept = when(shown.reference) if shown.reference and pane.minus == KEPT else "this pass"

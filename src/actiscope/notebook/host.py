@@ -50,6 +50,10 @@ class NotebookHost:
     def watching(self) -> bool:
         return self._broadcaster.watching
 
+    @property
+    def heard_at(self) -> float:
+        return self._broadcaster.heard_at
+
     def refresh(self, showing: Sequence[Showing]) -> float | None:
         delays = [self._broadcaster.refresh(showing), self._refresh_controls(showing)]
         return soonest(delays)

@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from actiscope.core.axes import ROLES
-from actiscope.core.view import DECIBEL_RANGE
+from actiscope.core.view import DECIBEL_RANGE, Screen
+from actiscope.health.breaks import COMMANDS
+from actiscope.health.monitor import Monitor
+from actiscope.viewer import pointing
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.viewer import Viewer
 
-REQUESTS = ("type", "role", "slide", "rewind", "limits")
+REQUESTS = ("type", "role", "slide", "rewind", "limits", "run", "finding", "mute")
 
 
 def settings(viewer: Viewer, showing: Sequence[Showing]) -> dict[str, Any]:
     """The Settings of js/src/protocol.ts."""
     shown = showing[viewer.view.active]
     pane, chosen = shown.pane, viewer.view.panes[viewer.view.active]
-    stops = viewer.source.stops(pane)
+    stops, breaks = viewer.source.stops(pane), viewer.monitor and viewer.monitor.breaks
     at = pane.position_among(passes := stops.passes)
     return {
         "active": viewer.view.active,
@@ -25,13 +28,31 @@ def settings(viewer: Viewer, showing: Sequence[Showing]) -> dict[str, Any]:
         "pattern": chosen.pattern,
         "complaint": viewer.complaint or (shown.complaint and ("pattern", shown.complaint)),
         "locked": pane.limits is not None,
+        "isLayer": viewer.view.is_layer,
+        "run": breaks and (breaks.state, halt.text if (halt := breaks.halt) else ""),
         "timeline": (len(passes), at, stops.text(passes[at]) if at < len(passes) else "latest"),
     }
 
 
-def obey(viewer: Viewer, message: dict[str, Any]) -> None:
-    pane = viewer.view.panes[viewer.view.active]
+def findings(monitor: Monitor) -> dict[str, Any]:
+    """The Findings of js/src/protocol.ts."""
+    book, fields = monitor.book, ("kind", "level", "tap", "step", "message", "advice", "ongoing")
+    listed = [{name: getattr(each, name) for name in fields} for each in book.findings()]
+    return {"list": listed, "muted": max(len(book.cases) - len(listed), 0)}
+
+
+def obey(viewer: Viewer, message: dict[str, Any], screen: Screen) -> None:
+    pane, monitor = viewer.view.panes[viewer.view.active], viewer.monitor
     match message:
+        case {"type": "run", "command": str(command)} if command in COMMANDS:
+            viewer.command(command)
+        case {"type": "finding", "kind": str(kind), "tap": str(tap)} if monitor:
+            if (case := monitor.book.cases.get((kind, tap))) is not None:
+                pointing.show_finding(viewer, monitor.book.finding(case), screen)
+        case {"type": "mute", "kind": str(kind), "tap": str(tap)} if monitor:
+            monitor.book.mute(kind, tap)
+        case {"type": "mute"} if monitor:
+            monitor.book.unmute()
         case {"type": "type", "field": "dims" | "pattern" as field, "text": str(text)}:
             viewer.type_in(field, text)
         case {"type": "role", "axis": str(axis), "role": str(role)} if role in ROLES:

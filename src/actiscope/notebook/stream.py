@@ -39,6 +39,7 @@ class Stream:
         self.pointer: tuple[float, float] | None = None
         self.squeezed = False
         self.listed_taps: list[str] | None = None  # None: this view has no list of its own
+        self.listed_findings: int | None = None  # their version
         self._sent: Wanted | None = None
         self._sent_at = self._chosen_at = self._painted_at = self._waiting_since = -math.inf
         self._refinements = len(_REFINEMENTS)

@@ -15,6 +15,7 @@ from actiscope.core.scale import Scale, choose_scale, to_decibels
 from actiscope.core.view import MAGNITUDE, PARTS, PHASE
 from actiscope.render.hover import find, profiles
 from actiscope.render.operands import exact_values, spread
+from actiscope.render.padding import grey, real_cells
 from actiscope.render.palette import Mark, colour_table, hex_of, inks_on
 from actiscope.render.pane import PaneDrawing, Tip
 from actiscope.render.picture import Painter, colours_of, prepare, real_values
@@ -37,6 +38,16 @@ class HeatMap(PaneDrawing):
             self.description["slice"] = f"{self.job.view} of {self.description['slice']}"
         self.label_axes()
         self._write_numbers()
+        sample, real = self.layout.shown.samples.start, self.job.real
+        self._real = None if real is None else real_cells(self.plan, real, sample)
+        if self._real is not None:
+            self.notes.append("padding is grey")
+
+    def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
+        pixels = super().paint(painter, shrink)
+        if self._real is None:
+            return pixels
+        return grey(pixels, self._real, self.layout, self.screen[:2], self.table)
 
     def adjusted(self, scale: Scale) -> Scale:
         """Samples share a scale, unless this one would be blank on it, as a gradient often is."""

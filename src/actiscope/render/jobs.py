@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from actiscope.core.figures import Figures
 from actiscope.core.form import Cut, Form
 from actiscope.core.plan import Plan
@@ -44,6 +47,7 @@ class PaneJob(NamedTuple):
     notes: Sequence[str] = ()
     python: str = "x"
     counted: int | None = None
+    real: NDArray[np.bool_] | None = None  # batch × tokens; False for padding
 
     @property
     def places(self) -> list[Place]:

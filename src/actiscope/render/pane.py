@@ -15,7 +15,7 @@ from actiscope.core.layout import Layout, lay_out
 from actiscope.core.plan import plain_plan
 from actiscope.core.scale import LOG_RANGE, Scale, choose_scale
 from actiscope.core.stats import stats_of
-from actiscope.core.view import COMPONENTS, MOST_PANES, SPECTROGRAM, TEXT, TOP, TRACE, Screen
+from actiscope.core.view import COMPONENTS, LAYER_KINDS, SPECTROGRAM, TEXT, TOP, TRACE, Screen
 from actiscope.core.views import picture_form
 from actiscope.render import describe
 from actiscope.render.hover import Hit
@@ -171,6 +171,6 @@ def _written(index: tuple[int | str, ...]) -> str:
     return f"[{', '.join(map(str, index))}]"
 
 
-@functools.lru_cache(maxsize=3 * MOST_PANES)
+@functools.lru_cache(maxsize=3 * len(LAYER_KINDS))
 def _results(*_key: object) -> list[object]:
     return []

@@ -10,13 +10,16 @@ from actiscope.core.form import Cut, Span
 from actiscope.core.layout import lay_out
 from actiscope.core.names import ATTENTION
 from actiscope.core.view import COMPONENTS, KEPT, RGB, Pane, Screen
+from actiscope.health.breaks import MODULE, PAUSE, RESUME, RUNNING, STEP
+from actiscope.viewer import pointing
 from actiscope.viewer.renderer import RenderError
 from actiscope.viewer.showing import Showing
 
 if TYPE_CHECKING:
     from actiscope.viewer.viewer import Viewer
 
-_PANE_KEYS = ("1", "2", "3", "4")
+_PANE_KEYS = ("1", "2", "3", "4", "5", "6")
+_RUN_KEYS = {"t": STEP, "i": MODULE}
 
 
 def handle(viewer: "Viewer", event: Event, screen: Screen) -> None:
@@ -39,6 +42,17 @@ def handle(viewer: "Viewer", event: Event, screen: Screen) -> None:
                 viewer.change(position, channel=tile[0], within=tuple(tile[1:]))
         case Key(name) if name != name.lower() and len(name) == 1:
             handle(viewer, Key(name.lower()), screen)
+        case Key(" ") if viewer.monitor:
+            viewer.command(PAUSE if viewer.monitor.breaks.state == RUNNING else RESUME)
+        case Key(name) if name in _RUN_KEYS:
+            viewer.command(_RUN_KEYS[name])
+        case Key("a") if viewer.monitor:
+            panes.show_layer(not viewer.view.is_layer)
+        case Key("j") if viewer.monitor and (findings := viewer.monitor.book.findings()):
+            viewer.finding_shown = (viewer.finding_shown + 1) % len(findings)
+            pointing.show_finding(viewer, findings[viewer.finding_shown], screen)
+        case Key("0"):
+            viewer.choose(rewound=None)
         case Key("f"):
             viewer.freeze(not viewer.view.frozen)
         case Key("n"):

@@ -49,6 +49,7 @@ class PaneJobs:
             shown.notes,
             self._source.python(shown.pane),
             sample.counted,
+            sample.real if self._source.about(shown.pane, sample).is_masked else None,
         )
 
 

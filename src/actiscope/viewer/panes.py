@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from actiscope.core import axes, pattern
-from actiscope.core.names import ACTIVATION_KINDS
+from actiscope.core.names import ACTIVATION_KINDS, OUTPUT
 from actiscope.core.sample import Sample
 from actiscope.core.source import Source
-from actiscope.core.view import KEPT, MOST_PANES, Pane, View
+from actiscope.core.view import KEPT, LAYER_KINDS, MOST_PANES, Pane, View
 from actiscope.viewer.compose import Composer, Habits
 from actiscope.viewer.differences import References
 from actiscope.viewer.looks import Looks, Namings
@@ -17,6 +17,7 @@ from actiscope.viewer.showing import Showing
 from actiscope.viewer.together import together, when
 
 _LINKED = ("sample", "zoom", "centre", "rewound")
+_OF_A_LAYER = ("tap", "phase", "turn", "sample", "rewound")
 
 Found = Sequence[Sample] | str
 
@@ -29,6 +30,7 @@ class Panes:
         # These pin what is on screen, for hover and freeze.
         self.drawn: Sequence[Showing] = ()
         self._frozen: Sequence[Showing] = ()
+        self._before_layer: tuple[View, list[Looks]] | None = None
         self._looks, self._namings, self._habits = [Looks()], Namings(), Habits(source)
 
     def close(self) -> None:
@@ -38,8 +40,24 @@ class Panes:
     def freeze(self, frozen: bool) -> None:
         self.view, self._frozen = replace(self.view, frozen=frozen), self.drawn if frozen else ()
 
+    def show_layer(self, on: bool) -> None:
+        """The active pane's layer, as six panes. The others come back afterwards."""
+        view, own = self.view, self.view.panes[self.view.active]
+        common = {name: getattr(own, name) for name in _OF_A_LAYER}
+        if on and not view.is_layer:
+            self._before_layer, self._looks = (view, self._looks), [Looks() for _ in LAYER_KINDS]
+            panes = tuple(Pane(kind=kind, **common) for kind in LAYER_KINDS)
+            active = LAYER_KINDS.index(own.kind if own.kind in LAYER_KINDS else OUTPUT)
+            self.view = replace(view, panes=panes, active=active, is_layer=True)
+        elif not on and self._before_layer is not None:
+            (before, self._looks), self._before_layer = self._before_layer, None
+            self.view = replace(before, frozen=view.frozen)
+            pane = before.panes[before.active].changed(kind=own.kind, **common)
+            self.put(before.active, replace(pane, rewound=own.rewound))
+
     def pin(self) -> None:
         """Leave the active pane as it is, and go on in a copy of it."""
+        self.show_layer(False)
         panes, active = self.view.panes, self.view.active
         if len(panes) >= MOST_PANES:
             raise ValueError(f"There is room for {MOST_PANES} panes.")
@@ -48,7 +66,9 @@ class Panes:
 
     def unpin(self) -> None:
         panes, active = list(self.view.panes), self.view.active
-        if len(panes) > 1:
+        if self.view.is_layer:
+            self.show_layer(False)
+        elif len(panes) > 1:
             del panes[active], self._looks[active]
             self.view = replace(self.view, panes=tuple(panes), active=min(active, len(panes) - 1))
 
@@ -64,10 +84,13 @@ class Panes:
             moved = self._namings.move(old, new, (self.shape_of(old), self.shape_of(new)))
             pane = replace(pane, **(moved | {k: v for k, v in given.items() if k in moved}))
         before = self.view.panes[position]
-        linked = {n: getattr(pane, n) for n in _LINKED if getattr(pane, n) != getattr(before, n)}
+        names = _OF_A_LAYER if self.view.is_layer else _LINKED
+        linked = {n: getattr(pane, n) for n in names if getattr(pane, n) != getattr(before, n)}
         if "zoom" in linked or "centre" in linked:
             linked["region"] = None
         panes = [replace(each, **linked) for each in self.view.panes]
+        if self.view.is_layer and "tap" in linked and old.tap != new.tap:
+            panes = [Pane(kind=e.kind, **{n: getattr(e, n) for n in names}) for e in panes]
         panes[position] = pane
         self.view = replace(self.view, panes=tuple(panes))
 

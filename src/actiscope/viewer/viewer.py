@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from actiscope.core.events import Event
 from actiscope.core.source import Source
-from actiscope.core.view import Screen, View
+from actiscope.core.view import Pane, Screen, View
+from actiscope.health.breaks import PAUSE, Halt
 from actiscope.health.monitor import Monitor
 from actiscope.render.jobs import Drawing, Encoding, Job
 from actiscope.ring.rings import Rings
 from actiscope.viewer import gestures
 from actiscope.viewer.jobs import PaneJobs
 from actiscope.viewer.panes import Panes
+from actiscope.viewer.pointing import go_to, mark_in, zoom_to
 from actiscope.viewer.renderer import Renderer
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.worker import Worker, soonest
@@ -31,6 +33,10 @@ class Host(Protocol):
     @property
     def watching(self) -> bool:
         """Whether anyone can see this host's picture now."""
+
+    @property
+    def heard_at(self) -> float:
+        """When someone who could resume was last known to be there. Any thread may ask."""
 
     def refresh(self, showing: Sequence[Showing]) -> float | None:
         """Bring the picture up to date. Returns the seconds after which to be called again."""
@@ -52,6 +58,11 @@ class Viewer:
         self._news_at = -math.inf
         self.renderer = Renderer(rings, route, source.placement(), lambda: self.worker.wake())
         self.worker: Worker = Worker(self._refresh, self._failed)
+        self.finding_shown = -1
+        self._halt: Halt | None = None  # that the picture has been taken to
+        self._screen = Screen()  # the latest that was drawn on
+        if monitor is not None:
+            monitor.breaks.heard_at = lambda: max((h.heard_at for h in [*self.hosts]), default=None)
         source.on_change(self._hear_news)
 
     def close(self) -> None:
@@ -85,6 +96,13 @@ class Viewer:
 
     def choose(self, **changes: Any) -> None:
         self.change(self.view.active, **changes)
+
+    def command(self, name: str) -> None:
+        """One of health/breaks.py's."""
+        if self.monitor is not None:
+            if name != PAUSE:
+                self.choose(rewound=None)
+            self.monitor.breaks.obey(name)
 
     def type_in(self, field: str, text: str) -> None:
         """Names or a pattern. If they are wrong, the picture stays as it is."""
@@ -129,7 +147,7 @@ class Viewer:
         max_bytes: int | None = None,
         pointer: tuple[float, float] | None = None,
     ) -> Drawing:
-        self.panes.drawn = showing
+        self.panes.drawn, self._screen = showing, screen
         return self.renderer.draw(
             lambda: Job(self._jobs.make(showing), screen, encoding, max_bytes, pointer),
             self.source.vocabulary.spell,
@@ -137,7 +155,8 @@ class Viewer:
 
     def headings(self, showing: Sequence[Showing], screen: Screen) -> list[dict[str, Any]]:
         return [
-            shown.heading() | {"box": (left, top, left + own.width, top + own.height)}
+            shown.heading()
+            | {"box": (left, top, left + own.width, top + own.height), "mark": mark_in(shown, own)}
             for shown, (left, top, own) in zip(showing, screen.split(len(showing)), strict=True)
         ]
 
@@ -179,6 +198,7 @@ class Viewer:
         again = self.renderer.reconsider(self.source.placement())
         if self._thaw_at is not None and perf_counter() > self._thaw_at:
             self.stop_playing()
+        self._follow_halt()
         showing = self.showing()
         delays = [host.refresh(showing) for host in self.hosts]
         self._look_at(showing)
@@ -192,6 +212,15 @@ class Viewer:
                 self._interval if self._is_polling else None,
             ]
         )
+
+    def _follow_halt(self) -> None:
+        halt = self.monitor.breaks.halt if self.monitor else None
+        if halt is not self._halt:
+            self._halt = halt
+            if halt is not None and halt.tap is not None:
+                go_to(self, Pane(halt.tap, halt.kind, halt.phase), None)
+                if halt.element is not None:
+                    zoom_to(self, halt.element, self._screen)
 
     def _failed(self, error: Exception) -> None:
         self._is_polling = False  # a refresh that fails sets no time for the next

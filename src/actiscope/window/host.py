@@ -2,14 +2,17 @@
 
 import contextlib
 import functools
+import math
 import os
 import queue
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from time import perf_counter
 
 from actiscope.core.events import Click, Drag, Fit, Key, Zoom
+from actiscope.core.findings import WARNING
 from actiscope.core.view import Screen
 from actiscope.render.jobs import Encoding
 from actiscope.viewer.child import Child, ChildError
@@ -85,12 +88,17 @@ class _WindowHost:
     def watching(self) -> bool:
         return self._screen is not None
 
+    @property
+    def heard_at(self) -> float:
+        return perf_counter() if self.is_open else -math.inf
+
     def refresh(self, showing: Sequence[Showing]) -> float | None:
         if self._screen is None or self._unanswered:
             return None
         viewer, screen, active = self._viewer, self._screen, self._viewer.view.active
         taps, route = list(viewer.source.taps()), viewer.renderer.route.name
-        problem = viewer.notice
+        is_paused = bool(viewer.monitor and viewer.monitor.breaks.halt)
+        problem = _news(viewer) if is_paused else viewer.notice or _news(viewer)
         picture = ([each.signature for each in showing], screen, viewer.renderer.is_resting)
         text = (self._pointer, active, viewer.view.frozen, route, problem, taps)
         if (picture, text) == self._sent:
@@ -108,7 +116,7 @@ class _WindowHost:
                 paint = False
         new_taps, painted = taps if taps != self._sent_taps else None, screen if paint else None
         about = (viewer.headings(showing, screen), description, active, showing[active].pane)
-        self.send(Update(*about, painted, new_taps, viewer.view.frozen, route, problem))
+        self.send(Update(*about, painted, new_taps, viewer.view.frozen, route, problem, is_paused))
         self._sent, self._sent_taps, self._unanswered = (picture, text), taps, True
         return None
 
@@ -173,6 +181,20 @@ class _WindowHost:
             self._viewer.hosts.remove(self)
         if self._playing:
             self._viewer.stop_playing()
+
+
+def _news(viewer: Viewer) -> str | None:
+    """Why training has stopped, or else the finding that J has gone to, or the first warning."""
+    if (monitor := viewer.monitor) is None:
+        return None
+    if (halt := monitor.breaks.halt) is not None:
+        return f"{halt.text} Space resumes, T takes one step, and I one module."
+    findings = monitor.book.findings()
+    tap = viewer.view.panes[viewer.view.active].tap
+    if 0 <= (shown := viewer.finding_shown) < len(findings) and findings[shown].tap == tap:
+        return f"{findings[shown]} {findings[shown].advice}"
+    first = next((each for each in findings if each.level == WARNING and each.ongoing), None)
+    return f"{first.kind} at {first.tap}, since step {first.step:,}. J shows it." if first else None
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:

@@ -28,6 +28,7 @@ class Update(NamedTuple):
     frozen: bool
     route: str
     problem: str | None
+    is_paused: bool = False
 
     @property
     def heading(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import PIL.Image
 
-from actiscope.core.names import STILL
+from actiscope.core.names import STILL, title_of
 from actiscope.render.pen import Box, Pen
 from actiscope.window import overlay, readings, sidebar
 from actiscope.window.messages import Update
@@ -16,9 +16,13 @@ from actiscope.window.messages import Update
 HEADER = 36
 # What surrounds the picture, in CSS pixels.
 FRAME = (sidebar.WIDTH, HEADER + readings.HEIGHT)
-_KINDS = {"grad": "gradient", "weight": "weights"}
 _RATE_WINDOW, _LIVE_SECONDS = 2.0, 2.0
-_LAMPS = {"live": (70, 170, 80), "frozen": (33, 130, 220), "waiting": (140, 140, 140)}
+_LAMPS = {
+    "live": (70, 170, 80),
+    "frozen": (33, 130, 220),
+    "waiting": (140, 140, 140),
+    "paused": (245, 124, 0),
+}
 
 
 class Page:
@@ -54,6 +58,7 @@ class Page:
         seconds, rate = now - self._taken_at, sum(t > now - _RATE_WINDOW for t in self._arrivals)
         moving = "live" if self._moment and seconds < _LIVE_SECONDS else "waiting"
         lamp = "frozen" if self.update and self.update.frozen else moving
+        lamp = "paused" if self.update and self.update.is_paused else lamp
         return _age(seconds) if self._moment else "", lamp, f"{rate / _RATE_WINDOW:g} fps"
 
     def draw(self, size: tuple[int, int], ratio: float, playing: float | None) -> PIL.Image.Image:
@@ -120,7 +125,7 @@ class Page:
         widths = {
             key: max(pen.measure(text) + 20, 104 * (key == "p")) for key, text in labels.items()
         }
-        kind = _KINDS.get(heading["kind"], heading["kind"])
+        kind = title_of(heading["kind"])
         subject = f"{kind} {self.pane['slice'] if self.pane else ''}"
         left = sidebar.WIDTH + 12.0
         room = right - left - sum(widths.values()) - 8 * len(widths)

@@ -19,6 +19,9 @@ function addElement(parent, tag, name, text = "") {
 function write(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
+function press(button, isOn) {
+  if (button.ariaPressed !== String(isOn)) button.ariaPressed = String(isOn);
+}
 function whenChanged(rebuild) {
   let last;
   return (value) => {
@@ -35,7 +38,11 @@ function addButton(parent, name, text, onClick) {
 
 // src/format.ts
 var COUNT = new Intl.NumberFormat("en-US");
-var KINDS = { grad: "gradient", weight: "weights" };
+var KINDS = {
+  grad: "gradient",
+  input_grad: "input's gradient",
+  weight: "weights"
+};
 function kindName(kind) {
   return KINDS[kind] ?? kind;
 }
@@ -48,6 +55,12 @@ function figure(value) {
   const rounded = Number(value.toPrecision(4));
   if (Number.isInteger(value) && size < 1e6) return String(value);
   return size < 1e-3 || size >= 1e5 ? rounded.toExponential() : String(rounded);
+}
+function brief(value) {
+  const size = Math.abs(value);
+  if (size >= 100 && size < 1e4) return String(Math.round(value));
+  const isPlain = size === 0 || size >= 0.01 && size < 100;
+  return isPlain ? String(Number(value.toPrecision(2))) : value.toExponential(1).replace("+", "");
 }
 function percent(share) {
   if (share > 0 && share < 1e-3) return "<0.1%";
@@ -77,6 +90,9 @@ var Slider = class {
       this.movedAt = performance.now();
       move(this.input.valueAsNumber);
     });
+  }
+  letGo() {
+    this.movedAt = Number.NEGATIVE_INFINITY;
   }
   show(at, last) {
     if (this.input.max !== String(last)) this.input.max = String(last);
@@ -231,6 +247,71 @@ var Figures = class {
     this.cells.get("Inf")?.classList.toggle("actiscope-alarm", Boolean(pane?.inf));
   }
 };
+
+// src/findings.ts
+var KINDS2 = {
+  nonfinite: "NaN or Inf",
+  dead_units: "Dead units",
+  saturated: "Saturated",
+  exploding: "Exploding",
+  vanishing_gradient: "Vanishing gradient",
+  no_gradient: "No gradient",
+  collapsed: "Collapsed",
+  outlier_channels: "Outlier channels",
+  near_overflow: "Near overflow"
+};
+var FindingList = class {
+  constructor(bar, parent, send) {
+    this.send = send;
+    this.badge = addButton(bar, "badge", "No findings", () => {
+      this.list.hidden = !this.list.hidden;
+      this.badge.ariaExpanded = String(!this.list.hidden);
+    });
+    this.badge.ariaExpanded = "false";
+    this.badge.ariaLive = "polite";
+    this.list = add(parent, "findings");
+    this.list.hidden = true;
+    this.show = whenChanged((findings) => this.rebuild(findings));
+  }
+  send;
+  show;
+  badge;
+  list;
+  rebuild({ list, muted }) {
+    const first = list.find((each) => each.ongoing && each.level === "warning") ?? list[0];
+    const more = list.length > 1 ? ` +${list.length - 1}` : "";
+    write(this.badge, first ? `${KINDS2[first.kind]} at ${first.tap}${more}` : "No findings");
+    this.badge.dataset.level = first ? levelOf(first) : "";
+    this.list.replaceChildren();
+    for (const finding of list) this.addFinding(finding);
+    if (!list.length) add(this.list, "caption", "Nothing has been found wrong so far.");
+    if (muted) addButton(this.list, "unmute", `Unmute ${muted}`, () => this.send({ type: "mute" }));
+  }
+  addFinding(finding) {
+    const { kind, tap } = finding;
+    const row = add(this.list, "finding");
+    row.dataset.level = levelOf(finding);
+    const body = add(row, "account");
+    body.addEventListener("click", () => {
+      if (!getSelection()?.toString()) this.send({ type: "finding", kind, tap });
+    });
+    addElement(body, "b", "what", `${KINDS2[kind]} at ${tap}`);
+    const over = finding.ongoing ? "" : ", now over";
+    addElement(
+      body,
+      "span",
+      "caption",
+      ` ${finding.level}, from step ${count(finding.step)}${over}`
+    );
+    add(body, "evidence", finding.message);
+    add(body, "advice", finding.advice);
+    addButton(row, "show", "Show", () => this.send({ type: "finding", kind, tap }));
+    addButton(row, "mute", "Mute", () => this.send({ type: "mute", kind, tap }));
+  }
+};
+function levelOf(finding) {
+  return finding.ongoing ? finding.level : "over";
+}
 
 // src/footer.ts
 var RATE_WINDOW = 2e3;
@@ -416,7 +497,9 @@ var Header = class {
     const seconds = frame && moment ? (performance.now() - frame.takenAt) / 1e3 : null;
     write(this.age, seconds === null ? "" : age(seconds));
     const moving = seconds !== null && seconds < LIVE_SECONDS ? "live" : "waiting";
-    const state = closed ? "closed" : frame?.update.frozen ? "frozen" : moving;
+    const held = frame?.update.run?.[0] === "paused" ? "paused" : frame?.update.frozen && "frozen";
+    const [stops, at] = frame?.update.timeline ?? [0, 0];
+    const state = closed ? "closed" : held || (at < stops ? "rewound" : moving);
     this.lamp.hidden = !closed && Boolean(frame?.pane) && !moment;
     write(this.lamp, state);
     this.lamp.dataset.state = state;
@@ -618,6 +701,8 @@ var Link = class {
       if (message.view === this.name && buffers[0]) this.listener.audio(message, buffers[0]);
     } else if (message.type === "file") {
       if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
+    } else if (message.type === "overview") {
+      if (message.view === this.name) this.listener.overview(message, buffers);
     } else if (message.type === "notice") {
       if (message.view === this.name) this.listener.notice(message.text);
     } else if (message.view === this.name || message.view === "*") {
@@ -665,17 +750,22 @@ var Panes = class {
     this.root.classList.toggle("actiscope-several", update.panes.length > 1);
     for (const [position, heading] of update.panes.entries()) {
       const pane = this.panes[position];
-      pane?.place(heading.box, update.size, position === update.active);
+      pane?.place(heading, update.size, position === update.active);
       pane?.show(heading, panes[position] ?? null, passes.size > 1);
     }
   }
 };
+function inset([left, top, right, bottom], [width, height]) {
+  const shares = [top / height, 1 - right / width, 1 - bottom / height, left / width];
+  return shares.map((share) => `${100 * share}%`).join(" ");
+}
 var Pane = class {
   root;
   title;
   name;
   detail;
   reason;
+  mark;
   showTokens;
   constructor(parent, activate) {
     this.root = add(parent, "pane");
@@ -683,6 +773,7 @@ var Pane = class {
     this.name = addElement(this.title, "b", "title-name");
     this.detail = addElement(this.title, "span", "caption");
     this.reason = add(this.root, "reason");
+    this.mark = add(this.root, "marked");
     const text = add(this.root, "text");
     text.tabIndex = 0;
     this.showTokens = whenChanged((tokens) => {
@@ -698,10 +789,10 @@ var Pane = class {
       }
     });
   }
-  place(box, [width, height], active) {
-    const [left, top, right, bottom] = box;
-    const shares = [top / height, 1 - right / width, 1 - bottom / height, left / width];
-    this.root.style.inset = shares.map((share) => `${100 * share}%`).join(" ");
+  place({ box, mark }, size, active) {
+    this.root.style.inset = inset(box, size);
+    this.mark.hidden = !mark;
+    if (mark) this.mark.style.inset = inset(mark, [box[2] - box[0], box[3] - box[1]]);
     this.title.ariaPressed = String(active);
   }
   show(heading, pane, isApart) {
@@ -816,6 +907,541 @@ var Overlay = class {
     this.tip.style.transform = `translate(${x}px, ${y}px) translate(${across}, ${down})`;
   }
 };
+
+// src/tree.ts
+var ROW = 20;
+var SPARE_ROWS = 4;
+var COLUMNS = ["mean", "std", "abs_max", "zeros", "dead", "grad_rms"];
+var FIGURES2 = {
+  std: "std",
+  mean: "mean",
+  abs_max: "abs-max",
+  zeros: "zeros",
+  dead: "dead",
+  grad_rms: "grad RMS",
+  update_ratio: "update / weight"
+};
+function reading(figure2, value) {
+  if (value === "broken") return "NaN";
+  if (value == null) return "";
+  return figure2 === "zeros" || figure2 === "dead" ? percent(value) : brief(value);
+}
+var Tree = class {
+  constructor(parent, select, moved) {
+    this.select = select;
+    this.moved = moved;
+    this.scroller = add(parent, "tree");
+    Object.assign(this.scroller, { role: "tree", ariaLabel: "Layers", tabIndex: 0 });
+    const head = add(this.scroller, "branch");
+    head.classList.add("actiscope-head");
+    for (const title of ["layer", "shape", "values", ...COLUMNS.map((each) => FIGURES2[each])])
+      add(head, "cell", title);
+    this.trend = add(head, "cell");
+    this.body = add(this.scroller, "branches");
+    this.scroller.addEventListener("scroll", () => this.draw());
+    this.scroller.addEventListener("keydown", (event) => this.press(event));
+  }
+  select;
+  moved;
+  /** The taps in sight. */
+  inSight = [];
+  scroller;
+  body;
+  trend;
+  branches = [];
+  depths = [];
+  listed = [];
+  folded = /* @__PURE__ */ new Set();
+  made = /* @__PURE__ */ new Map();
+  figures = /* @__PURE__ */ new Map();
+  levels = /* @__PURE__ */ new Map();
+  selected = null;
+  search = "";
+  onlyTrainable = false;
+  grow(branches) {
+    this.branches = branches;
+    this.depths = [];
+    for (const [, parent] of branches) this.depths.push((this.depths[parent] ?? -1) + 1);
+    this.relist();
+  }
+  filter(search, onlyTrainable) {
+    [this.search, this.onlyTrainable] = [search.trim().toLowerCase(), onlyTrainable];
+    this.scroller.scrollTop = 0;
+    this.relist();
+  }
+  showFigures(rows, figure2) {
+    this.figures = new Map(Object.entries(rows));
+    write(this.trend, FIGURES2[figure2] ?? "");
+    this.draw();
+  }
+  showLevels(levels) {
+    this.levels = levels;
+    this.draw();
+  }
+  showSelected(tap) {
+    if (tap === this.selected) return;
+    this.selected = tap;
+    this.reveal();
+  }
+  reveal() {
+    const top = ROW * this.listed.findIndex((at) => this.branches[at]?.[0] === this.selected);
+    const { scrollTop, clientHeight } = this.scroller;
+    if (top >= 0 && (top < scrollTop || top > scrollTop + clientHeight - 2 * ROW))
+      this.scroller.scrollTop = top - clientHeight / 2 + ROW;
+    this.draw();
+  }
+  /** What matches, and all above it. A search looks inside what is folded. */
+  relist() {
+    const { branches, search } = this;
+    const kept = branches.map(
+      ([name, , kind, isTrainable]) => (isTrainable || !this.onlyTrainable) && `${name} ${kind}`.toLowerCase().includes(search)
+    );
+    for (let at = branches.length - 1; at >= 0; at--) {
+      const parent = branches[at]?.[1] ?? -1;
+      if (kept[at] && parent >= 0) kept[parent] = true;
+    }
+    for (const [at, [, parent]] of branches.entries()) {
+      const above = branches[parent]?.[0];
+      if (above !== void 0 && (!kept[parent] || !search && this.folded.has(above)))
+        kept[at] = false;
+    }
+    this.listed = [...kept.keys()].filter((at) => kept[at]);
+    this.body.style.height = `${ROW * this.listed.length}px`;
+    this.body.replaceChildren();
+    this.made.clear();
+    this.draw();
+  }
+  draw() {
+    const first = Math.max(Math.floor(this.scroller.scrollTop / ROW) - SPARE_ROWS, 0);
+    const count2 = Math.ceil(this.scroller.clientHeight / ROW) + 2 * SPARE_ROWS;
+    const shown = this.listed.slice(first, first + count2);
+    for (const [at, { row }] of this.made) {
+      if (shown.includes(at)) continue;
+      row.remove();
+      this.made.delete(at);
+    }
+    for (const [offset, at] of shown.entries()) this.drawRow(at, first + offset);
+    const names = shown.map((at) => this.branches[at]?.[0] ?? "");
+    const hasMoved = names.join("\n") !== this.inSight.join("\n");
+    this.inSight = names;
+    if (hasMoved) this.moved();
+  }
+  /** A row's own element stays, or a click could be lost between its press and its release. */
+  drawRow(at, line) {
+    const [name = ""] = this.branches[at] ?? [];
+    const made = this.made.get(at) ?? { row: this.addRow(at, line), state: "" };
+    this.made.set(at, made);
+    const { row } = made;
+    row.ariaSelected = String(name === this.selected);
+    row.dataset.level = this.levels.get(name) ?? "";
+    const figures = this.figures.get(name);
+    const state = JSON.stringify(figures ?? null);
+    if (state === made.state) return;
+    made.state = state;
+    while (row.childElementCount > 1) row.lastElementChild?.remove();
+    if (!figures) return;
+    add(row, "cell", figures.shape.join("×"));
+    addSmall(row, bars(figures.histogram), "bars");
+    for (const figure2 of COLUMNS) {
+      const value = figures.figures[figure2];
+      add(row, "cell", reading(figure2, value)).classList.toggle(
+        "actiscope-alarm",
+        value === "broken"
+      );
+    }
+    addSmall(row, spark(figures.spark), "spark");
+  }
+  addRow(at, line) {
+    const [name = "", parent = -1, kind = ""] = this.branches[at] ?? [];
+    const row = add(this.body, "branch");
+    Object.assign(row, { role: "treeitem", title: `${name} (${kind})` });
+    row.ariaLevel = String((this.depths[at] ?? 0) + 1);
+    row.style.top = `${ROW * line}px`;
+    row.dataset.tap = name;
+    row.addEventListener("click", () => this.select(name));
+    const label = add(row, "twig");
+    label.style.paddingLeft = `${Math.min(8 * (this.depths[at] ?? 0), 56)}px`;
+    const fold = addElement(label, "span", "fold");
+    if (this.branches[at + 1]?.[1] === at) {
+      row.ariaExpanded = String(Boolean(this.search) || !this.folded.has(name));
+      fold.addEventListener("click", (event) => {
+        event.stopPropagation();
+        this.fold(name, !this.folded.has(name));
+      });
+    }
+    const prefix = `${this.branches[parent]?.[0]}.`;
+    addElement(label, "span", "own", name.startsWith(prefix) ? name.slice(prefix.length) : name);
+    addElement(label, "span", "caption", kind);
+    return row;
+  }
+  fold(name, isFolded) {
+    if (isFolded) this.folded.add(name);
+    else this.folded.delete(name);
+    this.relist();
+  }
+  press(event) {
+    if (!event.key.startsWith("Arrow")) return;
+    event.preventDefault();
+    const names = this.listed.map((at) => this.branches[at]?.[0] ?? "");
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const next = names[names.indexOf(this.selected ?? "") + (step ?? 0)];
+    if (next === void 0) return;
+    if (!step) {
+      this.fold(next, event.key === "ArrowLeft");
+      return;
+    }
+    this.showSelected(next);
+    this.select(next);
+  }
+};
+function addSmall(row, path, name) {
+  const frame = { viewBox: "0 0 1 1", preserveAspectRatio: "none", class: `actiscope-${name}` };
+  addShape(addShape(row, "svg", frame), "path", { d: path });
+}
+function bars(shares) {
+  const most = Math.max(...shares);
+  const steps = shares.map(
+    (share, at) => `V${1 - Math.sqrt(share / most)}H${(at + 1) / shares.length}`
+  );
+  return shares.length ? `M0 1${steps.join("")}V1Z` : "";
+}
+function spark(values) {
+  const known = values.filter((each) => typeof each === "number");
+  const [low, high] = [Math.min(0, ...known), Math.max(0, ...known)];
+  const points = values.map((value, at) => {
+    if (typeof value !== "number") return "";
+    const y = 1 - (value - low) / (high - low || 1);
+    const start = typeof values[at - 1] === "number" ? "L" : "M";
+    return `${start}${at / values.length} ${y}H${(at + 0.5) / values.length}`;
+  });
+  return points.join("");
+}
+
+// src/charts.ts
+var [BLANK, BROKEN, ZERO, FIRST_LEVEL] = [0, 1, 2, 3];
+var LEVELS = 256 - FIRST_LEVEL;
+var [MAGENTA, BLACK, INK] = [
+  [255, 0, 255, 255],
+  [0, 0, 0, 255],
+  [91, 135, 189]
+];
+var LABEL_HEIGHT = 12;
+var TICKS = 5;
+var Charts = class {
+  constructor(parent, send) {
+    this.send = send;
+    this.root = add(parent, "charts");
+    const top = add(this.root, "chart-head");
+    this.caption = add(top, "readout");
+    const low = add(top, "caption");
+    this.ramp = addElement(top, "canvas", "ramp");
+    this.ends = [low, add(top, "caption")];
+    this.depth = new Strip(this.root, "depth");
+    this.marks = add(this.depth.plot, "pins");
+    this.spread = new Strip(this.root, "spread");
+    this.scalars = add(this.root, "scalars");
+    this.ticks = add(this.root, "ticks");
+    this.cursor = add(add(this.root, "track"), "now");
+    this.listen(this.depth.plot, true);
+    this.listen(this.spread.plot, false);
+    this.listen(this.scalars, false);
+    this.root.hidden = true;
+  }
+  send;
+  root;
+  caption;
+  ramp;
+  ends;
+  depth;
+  spread;
+  marks;
+  scalars;
+  ticks;
+  cursor;
+  chart = null;
+  cells = new Uint8Array();
+  pointed = null;
+  show(chart, buffers) {
+    this.chart = chart;
+    this.root.hidden = !chart;
+    if (!chart) return;
+    const [colours, cells, inks] = buffers.map(
+      (each) => new Uint8Array(each.buffer, each.byteOffset, each.byteLength)
+    );
+    if (!(colours && cells)) return;
+    this.cells = cells;
+    const colourOf = (level) => colours.subarray(4 * level, 4 * level + 4);
+    paint(this.depth.canvas, cells, chart.columns, colourOf);
+    paint(
+      this.ramp,
+      Uint8Array.from({ length: LEVELS }, (_, at) => at + FIRST_LEVEL),
+      LEVELS,
+      colourOf
+    );
+    for (const [side, end] of this.ends.entries())
+      write(end, reading(chart.figure, chart.legend[side]));
+    this.labelBands(chart);
+    this.spread.root.hidden = !chart.spread;
+    if (chart.spread && inks) {
+      const [tap, low, high, isLog] = chart.spread;
+      paint(this.spread.canvas, inks, chart.columns, (level) => [...INK, 24 + level * 0.9]);
+      this.spread.label([
+        [0.1, brief(high)],
+        [0.5, isLog ? `${tap}, log` : tap],
+        [0.9, brief(low)]
+      ]);
+    }
+    this.scalars.replaceChildren();
+    for (const scalar of chart.scalars) this.addScalar(scalar);
+    this.labelTimes(chart);
+    this.describe();
+  }
+  showCursor(column) {
+    this.cursor.hidden = column === null;
+    this.cursor.style.left = `${100 * ((column ?? 0) + 0.5) / (this.chart?.columns ?? 1)}%`;
+  }
+  listen(area, hasBands) {
+    const cellAt = (event) => {
+      const box = this.depth.plot.getBoundingClientRect();
+      const among = (share, all = 1) => Math.min(Math.max(Math.floor(share * all), 0), all - 1);
+      const band = among((event.clientY - box.top) / box.height, this.chart?.bands.length);
+      return [
+        hasBands ? band : null,
+        among((event.clientX - box.left) / box.width, this.chart?.columns)
+      ];
+    };
+    area.addEventListener("pointermove", (event) => {
+      this.pointed = cellAt(event);
+      this.describe();
+    });
+    area.addEventListener("pointerleave", () => {
+      this.pointed = null;
+      this.describe();
+    });
+    area.addEventListener("pointerdown", (event) => {
+      const [band, column] = cellAt(event);
+      if (event.button === 0) this.send({ type: "cell", band, column });
+    });
+  }
+  describe() {
+    const { chart } = this;
+    if (!chart) return;
+    if (!this.pointed) {
+      write(this.caption, `${FIGURES2[chart.figure]} by depth and ${chart.unit}`);
+      return;
+    }
+    const [band, column] = this.pointed;
+    const parts = [`${chart.unit} ${count(chart.times[column] ?? 0)}`];
+    const [first, last, taps] = chart.bands[band ?? -1] ?? [];
+    if (band !== null && first !== void 0) {
+      parts.push(wordsFor(chart, this.cells[band * chart.columns + column] ?? BLANK));
+      parts.push(taps === 1 ? first : `the most of ${first} to ${last}`);
+    } else {
+      for (const { name, highs } of chart.scalars)
+        if (highs[column] != null) parts.push(`${name} ${brief(highs[column])}`);
+    }
+    write(this.caption, parts.join(" · "));
+  }
+  labelBands({ bands, band, findings, columns }) {
+    const every = Math.ceil(bands.length * LABEL_HEIGHT / (this.depth.plot.clientHeight || 1));
+    const middle = (at) => (at + 0.5) / bands.length;
+    const labels = bands.map(([first], at) => [middle(at), first]);
+    this.depth.label(labels.filter((_, at) => at % every === Math.floor(every / 2)));
+    this.marks.replaceChildren();
+    if (band !== null) {
+      const { style } = add(this.marks, "band");
+      [style.top, style.height] = [`${100 * band / bands.length}%`, `${100 / bands.length}%`];
+    }
+    for (const [at, column, level] of findings) {
+      const pin = add(this.marks, "spot");
+      pin.dataset.level = level;
+      pin.style.top = `${100 * middle(at)}%`;
+      pin.style.left = `${100 * (column + 0.5) / columns}%`;
+    }
+  }
+  labelTimes({ times, columns, surveyed, unit }) {
+    this.ticks.replaceChildren();
+    const frame = { viewBox: `0 0 ${columns} 1`, preserveAspectRatio: "none" };
+    const rug = addShape(this.ticks, "svg", frame);
+    addShape(rug, "path", { d: surveyed.map((column) => `M${column} 0h1v1h-1z`).join("") });
+    add(this.ticks, "unit", unit).title = "The grey bar marks the surveys. Each stands until the next";
+    const chosen = new Set(
+      Array.from({ length: TICKS }, (_, at) => Math.round(at * (columns - 1) / (TICKS - 1)))
+    );
+    for (const column of chosen) {
+      const share = (column + 0.5) / columns;
+      const { style } = add(this.ticks, "tick", count(times[column] ?? 0));
+      style.left = `${100 * share}%`;
+      style.transform = `translateX(${share > 0.9 ? -100 : share < 0.1 ? 0 : -50}%)`;
+    }
+  }
+  addScalar({ name, latest, lows, highs, broken }) {
+    const known = [...lows, ...highs].filter((each) => each !== null);
+    const [low, high] = [Math.min(...known), Math.max(...known)];
+    const isLog = low > 0 && high > 100 * low;
+    const scaled = isLog ? Math.log : (value) => value;
+    const y = (value) => 1 - (high > low ? (scaled(value) - scaled(low)) / (scaled(high) - scaled(low)) : 0.5);
+    const strip = new Strip(this.scalars, "scalar");
+    strip.canvas.remove();
+    const range = known.length ? `${brief(low)} to ${brief(high)}${isLog ? ", log" : ""}` : "";
+    strip.label([
+      [0.3, `${name} ${latest}`],
+      [0.7, range]
+    ]);
+    const points = lows.flatMap((least, at) => {
+      const most = highs[at];
+      return least === null || most == null ? [] : [`${at + 0.5} ${y(most)}`, `${at + 0.5} ${y(least)}`];
+    });
+    const svg = addShape(strip.plot, "svg", {
+      viewBox: `0 0 ${lows.length} 1`,
+      preserveAspectRatio: "none"
+    });
+    addShape(svg, "path", {
+      d: broken.map((at) => `M${at} 0h1v1h-1z`).join(""),
+      class: "actiscope-gap"
+    });
+    if (points.length) addShape(svg, "path", { d: `M${points.join("L")}` });
+  }
+};
+var Strip = class {
+  root;
+  plot;
+  canvas;
+  labels;
+  constructor(parent, name) {
+    this.root = add(parent, name);
+    this.labels = add(this.root, "side");
+    this.plot = add(this.root, "plot");
+    this.canvas = addElement(this.plot, "canvas", "cells");
+  }
+  label(labels) {
+    this.labels.replaceChildren();
+    for (const [share, text] of labels) {
+      const label = add(this.labels, "side-label");
+      addElement(label, "bdi", "words", text);
+      label.style.top = `${100 * share}%`;
+      label.title = text;
+    }
+  }
+};
+function paint(canvas, cells, columns, colourOf) {
+  const image = new ImageData(columns, cells.length / columns);
+  for (const [at, cell] of cells.entries()) {
+    if (cell === BLANK) continue;
+    image.data.set(
+      cell === BROKEN ? MAGENTA : cell === ZERO ? BLACK : colourOf(cell - FIRST_LEVEL),
+      4 * at
+    );
+  }
+  [canvas.width, canvas.height] = [image.width, image.height];
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+}
+function wordsFor({ legend: [low, high, isLog], figure: figure2 }, cell) {
+  if (cell < FIRST_LEVEL) return ["not known", "not finite", "exactly 0"][cell] ?? "";
+  const share = (cell - FIRST_LEVEL) / (LEVELS - 1);
+  return `≈ ${reading(figure2, isLog ? low * (high / low) ** share : low + share * (high - low))}`;
+}
+
+// src/overview.ts
+var PATIENCE_MS = 5e3;
+var SCROLL_MS = 80;
+var Overview = class {
+  constructor(bar, parent, send, isVisible) {
+    this.send = send;
+    this.isVisible = isVisible;
+    const button = addButton(bar, "open-overview", "Overview", () => {
+      this.root.hidden = !this.root.hidden;
+      press(button, !this.root.hidden);
+      this.hasTree = false;
+      this.ask();
+    });
+    press(button, false);
+    this.root = add(parent, "overview");
+    this.root.hidden = true;
+    const controls = add(this.root, "filters");
+    const search = addElement(controls, "input", "typed");
+    Object.assign(search, {
+      type: "search",
+      placeholder: "Find a layer",
+      ariaLabel: "Find a layer"
+    });
+    const trainable = addCheckbox(controls, "trainable only");
+    const filter = () => this.tree.filter(search.value, trainable.checked);
+    search.addEventListener("input", filter);
+    trainable.addEventListener("change", filter);
+    this.figure = addElement(
+      addElement(controls, "label", "choice", "Over time"),
+      "select",
+      "role"
+    );
+    for (const [name, title] of Object.entries(FIGURES2)) this.figure.add(new Option(title, name));
+    this.logTime = addCheckbox(controls, "log time");
+    for (const each of [this.figure, this.logTime])
+      each.addEventListener("change", () => this.ask());
+    const halves = add(this.root, "halves");
+    this.tree = new Tree(
+      halves,
+      (tap) => send({ type: "select", tap }),
+      () => this.scrolled()
+    );
+    this.charts = new Charts(halves, send);
+  }
+  send;
+  isVisible;
+  tree;
+  root;
+  charts;
+  figure;
+  logTime;
+  askedAt = Number.NEGATIVE_INFINITY;
+  hasTree = false;
+  isScrolling = false;
+  show(answer, buffers) {
+    if (answer.tree) {
+      this.tree.grow(answer.tree);
+      if (!this.hasTree) this.tree.reveal();
+      this.hasTree = true;
+    }
+    if (answer.chart !== void 0) this.charts.show(answer.chart, buffers);
+    this.charts.showCursor(answer.cursor);
+    this.tree.showFigures(answer.rows, this.figure.value);
+    this.askedAt = Number.NEGATIVE_INFINITY;
+    this.ask();
+  }
+  showFindings({ list }) {
+    this.tree.showLevels(new Map([...list].reverse().map((each) => [each.tap, levelOf(each)])));
+  }
+  tick() {
+    if (performance.now() > this.askedAt + PATIENCE_MS) this.ask();
+  }
+  scrolled() {
+    if (this.isScrolling) return;
+    this.isScrolling = true;
+    setTimeout(() => {
+      this.isScrolling = false;
+      this.ask();
+    }, SCROLL_MS);
+  }
+  ask() {
+    if (this.root.hidden || !this.isVisible()) return;
+    this.askedAt = performance.now();
+    const [figure2, logTime] = [this.figure.value, this.logTime.checked];
+    this.send({
+      type: "overview",
+      figure: figure2,
+      logTime,
+      rows: this.tree.inSight,
+      afresh: !this.hasTree
+    });
+  }
+};
+function addCheckbox(parent, text) {
+  const label = addElement(parent, "label", "choice");
+  const box = addElement(label, "input", "check");
+  box.type = "checkbox";
+  label.append(text);
+  return box;
+}
 
 // src/player.ts
 var Player = class {
@@ -973,22 +1599,48 @@ var Sidebar = class {
 };
 
 // src/timeline.ts
+var BUTTONS = { running: "Pause", pausing: "Pausing…", paused: "Resume" };
 var Timeline = class {
   root;
+  pause;
   slider;
   text;
+  live;
+  why;
+  isRunning = true;
   constructor(parent, send) {
     this.root = add(parent, "timeline");
-    add(this.root, "caption", "Time");
+    const run = add(this.root, "run");
+    this.pause = addButton(
+      run,
+      "pause",
+      BUTTONS.running,
+      () => send({ type: "run", command: this.isRunning ? "pause" : "resume" })
+    );
+    this.pause.title = "Stop training before its next update, or let it go on";
+    addButton(run, "step", "Step", () => send({ type: "run", command: "step" })).title = "Run to just before the next update";
+    addButton(run, "module", "Module", () => send({ type: "run", command: "module" })).title = "Run until the next module returns";
     this.slider = new Slider(this.root, "Time", (at) => send({ type: "rewind", at }));
     this.text = add(this.root, "when");
+    this.live = addButton(this.root, "live", "Live", () => {
+      this.slider.letGo();
+      send({ type: "rewind", at: -1 });
+    });
+    this.why = add(parent, "halt");
+    this.why.role = "status";
     this.root.hidden = true;
   }
-  show([stops, at, text]) {
-    this.root.hidden = stops < 2;
+  show({ timeline: [stops, at, text], run }) {
+    this.root.hidden = !run;
+    this.isRunning = run?.[0] === "running";
+    write(this.pause, BUTTONS[run?.[0] ?? "running"]);
+    press(this.pause, run?.[0] === "paused");
+    write(this.why, run?.[1] ?? "");
     this.slider.show(at, stops);
     this.slider.input.ariaValueText = text;
+    this.slider.input.disabled = stops === 0;
     write(this.text, text);
+    this.live.style.visibility = at < stops ? "" : "hidden";
   }
 };
 
@@ -999,6 +1651,9 @@ var Tools = class {
   constructor(parent, send, tell) {
     this.tell = tell;
     const root = add(parent, "tools");
+    this.layer = addButton(root, "layer", "Layer view", () => send({ type: "key", key: "a" }));
+    this.layer.title = "This layer's input, weight and output, above their gradients";
+    this.layer.hidden = true;
     this.pin = addButton(root, "pin", "Pin", () => send({ type: "key", key: "n" }));
     this.pin.title = "Keep this picture, and go on in a pane beside it";
     this.unpin = addButton(root, "unpin", "Close pane", () => send({ type: "key", key: "u" }));
@@ -1009,12 +1664,15 @@ var Tools = class {
   tell;
   pin;
   unpin;
+  layer;
   copy;
   frame = null;
   show(frame) {
     this.frame = frame;
     this.pin.hidden = frame.update.panes.length >= MOST_PANES;
-    this.unpin.hidden = frame.update.panes.length < 2;
+    this.unpin.hidden = frame.update.panes.length < 2 || frame.update.isLayer;
+    this.layer.hidden = !frame.update.run;
+    press(this.layer, frame.update.isLayer);
     const code = frame.pane?.python ?? "";
     if (this.copy.title !== code) this.copy.title = code;
   }
@@ -1081,20 +1739,29 @@ var View = class {
     this.link = new Link(model, {
       frame: (frame, image) => {
         sidebar?.show(frame.update.taps, frame.heading?.tap ?? null);
+        this.showRun(frame);
         this.frames.show(frame, image);
       },
       rollCall: (index) => this.describeScreen(index),
       audio: (audio, data) => this.player.start(audio, data),
       notice: (text) => this.footer.tell(text),
-      file: (png) => this.tools.download(png)
+      file: (png) => this.tools.download(png),
+      overview: (answer, buffers) => this.overview.show(answer, buffers)
     });
+    this.timeline = new Timeline(this.root, send);
+    this.findings = new FindingList(this.timeline.root, this.root, send);
+    this.overview = new Overview(
+      this.timeline.root,
+      this.root,
+      send,
+      () => !document.hidden && this.root.checkVisibility()
+    );
     this.header = new Header(this.root, {
       press: (key) => this.press(key),
       ...alone ? {} : { popOut: (inBrowser) => this.popOut(inBrowser) }
     });
     this.axes = new Axes(this.root, send);
     this.tools = new Tools(this.axes.bar, send, (text) => this.footer.tell(text));
-    this.timeline = new Timeline(this.root, send);
     this.frames = new FrameBuffer(
       add(this.root, "picture"),
       { get: (name) => alone && name === "css_height" ? "100%" : model.get(name) },
@@ -1123,6 +1790,8 @@ var View = class {
   axes;
   tools;
   timeline;
+  findings;
+  overview;
   frames;
   overlay;
   legend;
@@ -1191,10 +1860,17 @@ var View = class {
     this.overlay.show(frame);
     this.axes.show(frame);
     this.tools.show(frame);
-    this.timeline.show(frame.update.timeline);
     this.legend.show(frame.pane?.legend, frame.update.locked);
     this.figures.show(frame.pane);
     this.footer.show(frame);
+  }
+  /** At once, since a frame may be dropped for a newer one. */
+  showRun({ update, heading }) {
+    this.timeline.show(update);
+    this.overview.tree.showSelected(heading?.tap ?? null);
+    if (!update.findings) return;
+    this.findings.show(update.findings);
+    this.overview.showFindings(update.findings);
   }
   showHeader() {
     this.header.show(this.frame, Boolean(this.model.get("closed")), this.player.playing);
@@ -1203,6 +1879,7 @@ var View = class {
     const closed = this.model.get("closed");
     this.showHeader();
     this.footer.tick();
+    this.overview.tick();
     this.root.classList.toggle("actiscope-closed", Boolean(closed));
     this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);

@@ -1,0 +1,117 @@
+/** The whole model at a glance. While it is open, it always has one request with the kernel. */
+
+import { Charts } from "./charts";
+import { add, addButton, addElement, press } from "./dom";
+import { levelOf } from "./findings";
+import type { Overview as Answer, Findings, Request } from "./protocol";
+import { FIGURES, Tree } from "./tree";
+
+/** A request or its answer can be lost with the connection. */
+const PATIENCE_MS = 5000;
+const SCROLL_MS = 80;
+
+export class Overview {
+  readonly tree: Tree;
+  private readonly root: HTMLElement;
+  private readonly charts: Charts;
+  private readonly figure: HTMLSelectElement;
+  private readonly logTime: HTMLInputElement;
+  private askedAt = Number.NEGATIVE_INFINITY;
+  private hasTree = false;
+  private isScrolling = false;
+
+  constructor(
+    bar: HTMLElement,
+    parent: HTMLElement,
+    private readonly send: (request: Request) => void,
+    private readonly isVisible: () => boolean,
+  ) {
+    const button = addButton(bar, "open-overview", "Overview", () => {
+      this.root.hidden = !this.root.hidden;
+      press(button, !this.root.hidden);
+      this.hasTree = false;
+      this.ask();
+    });
+    press(button, false);
+    this.root = add(parent, "overview");
+    this.root.hidden = true;
+    const controls = add(this.root, "filters");
+    const search = addElement(controls, "input", "typed");
+    Object.assign(search, {
+      type: "search",
+      placeholder: "Find a layer",
+      ariaLabel: "Find a layer",
+    });
+    const trainable = addCheckbox(controls, "trainable only");
+    const filter = () => this.tree.filter(search.value, trainable.checked);
+    search.addEventListener("input", filter);
+    trainable.addEventListener("change", filter);
+    this.figure = addElement(
+      addElement(controls, "label", "choice", "Over time"),
+      "select",
+      "role",
+    );
+    for (const [name, title] of Object.entries(FIGURES)) this.figure.add(new Option(title, name));
+    this.logTime = addCheckbox(controls, "log time");
+    for (const each of [this.figure, this.logTime])
+      each.addEventListener("change", () => this.ask());
+    const halves = add(this.root, "halves");
+    this.tree = new Tree(
+      halves,
+      (tap) => send({ type: "select", tap }),
+      () => this.scrolled(),
+    );
+    this.charts = new Charts(halves, send);
+  }
+
+  show(answer: Answer, buffers: DataView[]): void {
+    if (answer.tree) {
+      this.tree.grow(answer.tree);
+      if (!this.hasTree) this.tree.reveal();
+      this.hasTree = true;
+    }
+    if (answer.chart !== undefined) this.charts.show(answer.chart, buffers);
+    this.charts.showCursor(answer.cursor);
+    this.tree.showFigures(answer.rows, this.figure.value);
+    this.askedAt = Number.NEGATIVE_INFINITY;
+    this.ask();
+  }
+
+  showFindings({ list }: Findings): void {
+    this.tree.showLevels(new Map([...list].reverse().map((each) => [each.tap, levelOf(each)])));
+  }
+
+  tick(): void {
+    if (performance.now() > this.askedAt + PATIENCE_MS) this.ask();
+  }
+
+  private scrolled(): void {
+    if (this.isScrolling) return;
+    this.isScrolling = true;
+    setTimeout(() => {
+      this.isScrolling = false;
+      this.ask();
+    }, SCROLL_MS);
+  }
+
+  private ask(): void {
+    if (this.root.hidden || !this.isVisible()) return;
+    this.askedAt = performance.now();
+    const [figure, logTime] = [this.figure.value, this.logTime.checked];
+    this.send({
+      type: "overview",
+      figure,
+      logTime,
+      rows: this.tree.inSight,
+      afresh: !this.hasTree,
+    });
+  }
+}
+
+function addCheckbox(parent: HTMLElement, text: string): HTMLInputElement {
+  const label = addElement(parent, "label", "choice");
+  const box = addElement(label, "input", "check");
+  box.type = "checkbox";
+  label.append(text);
+  return box;
+}

@@ -1,0 +1,135 @@
+"""The history on one time axis: all taps by depth, one tap's distribution, and scalars."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actiscope.health.history import OF_TAP, QUANTILES
+from actiscope.health.series import Rows, Series
+
+Floats = NDArray[np.float64]
+
+FIGURES = ("std", "mean", "abs_max", "zeros", "dead", "grad_rms", "update_ratio")
+_SHARES = np.linspace(0, 1, QUANTILES + 2)
+_WIDE = 30  # times its usual range, past which a distribution is drawn on a log scale
+
+
+class TimeAxis(NamedTuple):
+    """Passes from 0 to `last`, in columns."""
+
+    last: int
+    columns: int
+    is_log: bool
+
+    @classmethod
+    def over(cls, last: int, most_columns: int, is_log: bool) -> "TimeAxis":
+        return cls(last, most_columns if is_log else min(last + 1, most_columns), is_log)
+
+    def column_of(self, passes: NDArray[np.int64]) -> NDArray[np.int64]:
+        if self.is_log:
+            columns = (np.log1p(passes) / math.log(self.last + 2) * self.columns).astype(np.int64)
+        else:
+            columns = passes * self.columns // (self.last + 1)
+        return np.minimum(columns, self.columns - 1)
+
+
+def figure_of(rows: Rows, figure: str) -> Floats:
+    """Inf for a tensor that is not all finite, and NaN where it is not known."""
+    values = np.maximum(-rows["min"], rows["max"]) if figure == "abs_max" else rows[figure]
+    # -Inf alone, beside finite values, is a mask.
+    is_broken = (rows["nan"] > 0) | ((rows["inf"] > 0) & np.isnan(rows["max"]))
+    return np.where(is_broken, np.inf, values)
+
+
+class Grid(NamedTuple):
+    """A cell has the survey with the largest magnitude in it, or else the last before it."""
+
+    values: Floats
+    taps: NDArray[np.int64]  # which it is of; -1 where there is none yet
+    passes: NDArray[np.int64]
+    is_surveyed: NDArray[np.bool_]  # each column
+
+
+def grid_of(series: Sequence[Series], figure: str, axis: TimeAxis, most_rows: int) -> Grid:
+    chunks = [bytes(each.data) for each in series]
+    rows = np.frombuffer(b"".join(chunks), OF_TAP.dtype)
+    taps = np.repeat(np.arange(len(series)), [len(c) // OF_TAP.dtype.itemsize for c in chunks])
+    values, height = figure_of(rows, figure), min(len(series), most_rows)
+    known = ~np.isnan(values)
+    taps, values, passes = taps[known], values[known], rows["pass_index"][known]
+    columns = axis.column_of(passes)
+    cells = taps * height // len(series) * axis.columns + columns
+    chosen = _carried(_largest(cells, np.abs(values), height * axis.columns).reshape(height, -1))
+    picked = (np.append(each, blank)[chosen] for each, blank in ((taps, -1), (passes, -1)))
+    is_surveyed = np.bincount(columns, minlength=axis.columns) > 0
+    return Grid(np.append(values, np.nan)[chosen], next(picked), next(picked), is_surveyed)
+
+
+def _largest(cells: NDArray[np.int64], sizes: Floats, count: int) -> NDArray[np.int64]:
+    """For each cell, the position of its first largest; or -1."""
+    most, chosen = np.full(count, -np.inf), np.full(count, -1)
+    np.maximum.at(most, cells, sizes)
+    positions = np.flatnonzero(sizes == most[cells])[::-1]
+    chosen[cells[positions]] = positions
+    return chosen
+
+
+def _carried(chosen: NDArray[np.int64]) -> NDArray[np.int64]:
+    last = np.maximum.accumulate(np.where(chosen >= 0, np.arange(chosen.shape[1]), 0), axis=1)
+    return np.take_along_axis(chosen, last, axis=1)
+
+
+def shares_between(row: Any, edges: Floats) -> Floats:
+    """Of a tensor's finite values, estimated from its quantiles."""
+    low, high = float(row["min"]), float(row["max"])
+    if not low < high:
+        return np.histogram([low], edges)[0].astype(np.float64) if low == high else edges[1:] * 0
+    quantiles = np.concatenate([[low], low + row["extra"] / 0xFFFF * (high - low), [high]])
+    below = np.interp(edges, quantiles, _SHARES)
+    below[edges <= low] = 0  # or a heap at its least value, as after a ReLU, would be lost
+    return np.diff(below)
+
+
+class Distribution(NamedTuple):
+    shares: Floats  # bins from high to low × columns; Inf where the tensor was not finite
+    passes: NDArray[np.int64]
+    low: float
+    high: float
+    is_log: bool
+
+
+def distribution_of(series: Series, axis: TimeAxis, bins: int) -> Distribution:
+    rows = series.rows()
+    sizes = np.nan_to_num(figure_of(rows, "abs_max"), nan=0, posinf=np.inf)
+    chosen = _carried(_largest(axis.column_of(rows["pass_index"]), sizes, axis.columns)[None])[0]
+    finite = rows[np.isfinite(sizes) & ~np.isnan(rows["max"])]
+    low, high = (finite["min"].min(), finite["max"].max()) if len(finite) else (0.0, 0.0)
+    spans = finite["max"] - finite["min"]
+    usual = float(np.median(spans[spans > 0])) if (spans > 0).any() else 1.0
+    edges = np.linspace(low, high if low < high else low + max(abs(low), 1), bins + 1)
+    if is_log := bool(high - low > _WIDE * usual):
+        edges = (
+            np.sinh(np.linspace(math.asinh(low / usual), math.asinh(high / usual), bins + 1))
+            * usual
+        )
+        edges[0], edges[-1] = low, high
+    shares = np.full((bins, axis.columns), np.nan)
+    for each in np.unique(chosen[chosen >= 0]):
+        column = np.inf if np.isinf(sizes[each]) else shares_between(rows[each], edges)[::-1, None]
+        shares[:, chosen == each] = column
+    passes = np.append(rows["pass_index"], -1)[chosen]
+    return Distribution(shares, passes, float(edges[0]), float(edges[-1]), is_log)
+
+
+def envelope_of(series: Series, axis: TimeAxis) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    """A scalar's least and greatest in each column, and where it was not finite."""
+    rows = series.rows()
+    columns, values = axis.column_of(rows["pass_index"]), rows["value"]
+    lows, highs = np.full((2, axis.columns), np.nan)
+    finite = np.isfinite(values)
+    np.fmin.at(lows, columns[finite], values[finite])
+    np.fmax.at(highs, columns[finite], values[finite])
+    return lows, highs, np.bincount(columns[~finite], minlength=axis.columns) > 0
