@@ -73,6 +73,7 @@ export class Charts {
     for (const [side, end] of this.ends.entries())
       write(end, reading(chart.figure, chart.legend[side] as number));
     this.labelBands(chart);
+    for (const strip of [this.depth, this.spread]) strip.hatch(chart);
 
     this.spread.root.hidden = !chart.spread;
     if (chart.spread && inks) {
@@ -131,7 +132,9 @@ export class Charts {
     const parts = [`${chart.unit} ${count(chart.times[column] ?? 0)}`];
     const [first, last, taps] = chart.bands[band ?? -1] ?? [];
     if (band !== null && first !== undefined) {
-      parts.push(wordsFor(chart, this.cells[band * chart.columns + column] ?? BLANK));
+      const isGap = chart.gaps.some(([start, stop]) => start <= column && column < stop);
+      const cell = this.cells[band * chart.columns + column] ?? BLANK;
+      parts.push(isGap ? "not surveyed" : wordsFor(chart, cell));
       parts.push(taps === 1 ? first : `the most of ${first} to ${last}`);
     } else {
       for (const { name, highs } of chart.scalars)
@@ -158,13 +161,9 @@ export class Charts {
     }
   }
 
-  private labelTimes({ times, columns, surveyed, unit }: Chart): void {
+  private labelTimes({ times, columns, unit }: Chart): void {
     this.ticks.replaceChildren();
-    const frame = { viewBox: `0 0 ${columns} 1`, preserveAspectRatio: "none" };
-    const rug = addShape(this.ticks, "svg", frame);
-    addShape(rug, "path", { d: surveyed.map((column) => `M${column} 0h1v1h-1z`).join("") });
-    add(this.ticks, "unit", unit).title =
-      "The grey bar marks the surveys. Each stands until the next";
+    add(this.ticks, "unit", unit);
     const chosen = new Set(
       Array.from({ length: TICKS }, (_, at) => Math.round((at * (columns - 1)) / (TICKS - 1))),
     );
@@ -187,8 +186,8 @@ export class Charts {
     strip.canvas.remove();
     const range = known.length ? `${brief(low)} to ${brief(high)}${isLog ? ", log" : ""}` : "";
     strip.label([
-      [0.3, `${name} ${latest}`],
-      [0.7, range],
+      [0.3, name],
+      [0.7, latest],
     ]);
     const points = lows.flatMap((least, at) => {
       const most = highs[at];
@@ -205,6 +204,7 @@ export class Charts {
       class: "actiscope-gap",
     });
     if (points.length) addShape(svg, "path", { d: `M${points.join("L")}` });
+    add(strip.plot, "range", range);
   }
 }
 
@@ -214,12 +214,23 @@ class Strip {
   readonly plot: HTMLElement;
   readonly canvas: HTMLCanvasElement;
   private readonly labels: HTMLElement;
+  private readonly gaps: HTMLElement;
 
   constructor(parent: HTMLElement, name: string) {
     this.root = add(parent, name);
     this.labels = add(this.root, "side");
     this.plot = add(this.root, "plot");
     this.canvas = addElement(this.plot, "canvas", "cells");
+    this.gaps = add(this.plot, "gaps");
+  }
+
+  hatch({ gaps, columns }: Chart): void {
+    this.gaps.replaceChildren();
+    for (const [start, stop] of gaps) {
+      const { style } = add(this.gaps, "hatch");
+      style.left = `${(100 * start) / columns}%`;
+      style.width = `${(100 * (stop - start)) / columns}%`;
+    }
   }
 
   label(labels: [share: number, text: string][]): void {

@@ -1,6 +1,6 @@
 /** What is on screen, and from when. */
 
-import { add, addButton, write } from "./dom";
+import { add, addButton, press, write } from "./dom";
 import { age, count, kindName } from "./format";
 import type { Frame } from "./protocol";
 
@@ -20,6 +20,7 @@ export class Header {
   private readonly lamp: HTMLElement;
   private readonly play: HTMLElement;
   private readonly waveform: HTMLElement;
+  private readonly layer: HTMLElement;
   private readonly popOut: HTMLElement;
 
   constructor(
@@ -34,6 +35,8 @@ export class Header {
     this.moment = add(root, "moment");
     this.age = add(root, "age");
     this.lamp = add(root, "lamp");
+    this.layer = addButton(root, "layer", "Layer view", () => actions.press("a"));
+    this.layer.title = "This layer's input, weight and output, above their gradients";
     this.popOut = addButton(root, "pop-out", "Pop out", (event) =>
       actions.popOut?.(event.shiftKey),
     );
@@ -50,6 +53,8 @@ export class Header {
     const waveform = closed ? null : heading?.waveform;
     this.play.hidden = waveform !== "spectrogram";
     this.waveform.hidden = waveform !== "spectrogram" && waveform !== "values";
+    this.layer.hidden = closed || !frame?.update.run;
+    press(this.layer, Boolean(frame?.update.isLayer));
     this.popOut.hidden = closed || !this.actions.popOut;
     write(this.play, playing ? "Stop" : "Play Waveform");
     write(this.waveform, waveform === "values" ? "Spectrogram" : "Values");

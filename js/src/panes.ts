@@ -22,6 +22,7 @@ export class Panes {
       this.panes.push(new Pane(this.root, () => this.send({ type: "key", key })));
     }
     const passes = new Set(update.panes.map((heading) => heading.moment?.pass));
+    this.root.classList.toggle("actiscope-blank", !panes.some(Boolean));
     this.root.classList.toggle("actiscope-several", update.panes.length > 1);
     for (const [position, heading] of update.panes.entries()) {
       const pane = this.panes[position];

@@ -80,7 +80,8 @@ export interface Chart {
   bands: [first: string, last: string, taps: number][];
   band: number | null;
   legend: [low: number, high: number, isLog: boolean];
-  surveyed: number[];
+  /** Runs of columns with no survey, which only repeat the one before. */
+  gaps: [start: number, stop: number][];
   times: number[];
   unit: string;
   spread: [tap: string, low: number, high: number, isLog: boolean] | null;

@@ -1,6 +1,6 @@
 /** Pinning a pane, saving the picture, and copying the code for it. */
 
-import { add, addButton, press, write } from "./dom";
+import { add, addButton, write } from "./dom";
 import type { Frame, Request } from "./protocol";
 
 const MOST_PANES = 4;
@@ -9,7 +9,6 @@ const COPIED_MS = 1500;
 export class Tools {
   private readonly pin: HTMLElement;
   private readonly unpin: HTMLElement;
-  private readonly layer: HTMLElement;
   private readonly copy: HTMLElement;
   private frame: Frame | null = null;
 
@@ -19,9 +18,6 @@ export class Tools {
     private readonly tell: (notice: string) => void,
   ) {
     const root = add(parent, "tools");
-    this.layer = addButton(root, "layer", "Layer view", () => send({ type: "key", key: "a" }));
-    this.layer.title = "This layer's input, weight and output, above their gradients";
-    this.layer.hidden = true;
     this.pin = addButton(root, "pin", "Pin", () => send({ type: "key", key: "n" }));
     this.pin.title = "Keep this picture, and go on in a pane beside it";
     this.unpin = addButton(root, "unpin", "Close pane", () => send({ type: "key", key: "u" }));
@@ -34,8 +30,6 @@ export class Tools {
     this.frame = frame;
     this.pin.hidden = frame.update.panes.length >= MOST_PANES;
     this.unpin.hidden = frame.update.panes.length < 2 || frame.update.isLayer;
-    this.layer.hidden = !frame.update.run;
-    press(this.layer, frame.update.isLayer);
     const code = frame.pane?.python ?? "";
     if (this.copy.title !== code) this.copy.title = code;
   }

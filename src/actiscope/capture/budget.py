@@ -37,8 +37,7 @@ class _Account:
     times: dict[tuple[str, int], int] = field(default_factory=dict)  # under `every`, the last step
     ran_dry: bool = False
     burst: int = 0  # rounds to come
-    burst_cost: float = 0.0  # of the latest burst
-    burst_at: float = -math.inf
+    burst_credit: float = _BURST_CREDIT
     in_burst: bool = False
 
 
@@ -86,7 +85,7 @@ class Budget:
         if account.visited.get(lane) == account.round:
             if self._every is not None:
                 return on_schedule
-            if account.burst_cost > _BURST_CREDIT:
+            if account.burst_credit <= 0:
                 account.burst = 0
             account.in_burst = account.burst > 0
             account.burst -= account.in_burst
@@ -124,13 +123,13 @@ class Budget:
             self._accounts[phase].round += 1
             self.end_lulls()
 
-    def quicken(self, phase: str, now: float) -> None:
-        """A figure has jumped: survey the next passes, if the last such burst has been paid for."""
+    def quicken(self, phase: str) -> None:
+        """A figure has jumped: survey the next passes, if earlier bursts have left any credit."""
         account = self._accounts.get(phase)
         if account is None or account.credit > 0 or account.burst or self._every is not None:
             return
-        if now > account.burst_at + account.burst_cost / (self._share * _BURST_PART):
-            account.burst, account.burst_cost, account.burst_at = _BURST_ROUNDS, 0.0, now
+        if account.burst_credit > 0:
+            account.burst = _BURST_ROUNDS
             self.end_lulls()
 
     def excuse(self, seconds: float) -> None:
@@ -149,7 +148,7 @@ class Budget:
 
     def charge_survey(self, phase: str, seconds: float) -> None:
         if (account := self._accounts[phase]).in_burst:
-            account.burst_cost += seconds
+            account.burst_credit -= seconds
         else:
             account.credit -= seconds
 
@@ -187,6 +186,8 @@ class Budget:
             self._usual_gap = max(gap, 0.98 * usual)
         running = self._running
         running.credit = min(running.credit + gap * self._share * _SURVEY_PART, running.most)
+        earned = gap * self._share * _BURST_PART
+        running.burst_credit = min(running.burst_credit + earned, _BURST_CREDIT)
         refill = gap * self._share * _FOCUS_FACTOR
         self._focus_credit = min(self._focus_credit + refill, _FOCUS_CREDIT)
         self._elapsed[0] += gap

@@ -1,4 +1,4 @@
-"""Looking for NaN and Inf in a model's output, between surveys."""
+"""Looking for NaN, Inf and sudden change in a model's output, between surveys."""
 
 import math
 from collections.abc import Callable
@@ -15,16 +15,20 @@ from actiscope.core.moment import Moment
 from actiscope.core.names import MAX_TURNS, TRAIN
 
 _INTERVAL, _LONGEST_INTERVAL = 0.1, 5.0
+_JUMP = 3.0
 _SHARE = 0.002  # of the time, at most: a large output is looked at less often
 
 
 class Sentinel:
     """It looks at each step's first passes. Others, of which there may be thousands, are timed."""
 
-    def __init__(self, courier: Courier, found: Callable[[Moment, str], None]) -> None:
+    def __init__(
+        self, courier: Courier, found: Callable[[Moment, str], None], jumped: Callable[[str], None]
+    ) -> None:
         """`found` is given "NaN" or "Inf" when that is new, and "" when it has gone."""
-        self._courier, self._found = courier, found
+        self._courier, self._found, self._jumped = courier, found, jumped
         self._states: dict[tuple[str, str], str] = {}  # by entry and phase
+        self._levels: dict[tuple[str, str], tuple[float, float]] = {}  # lately, and usually
         self._due: dict[str, float] = {}
 
     def look(self, moment: Moment, output: object) -> None:
@@ -62,6 +66,13 @@ class Sentinel:
         if state != self._states.get(key := (moment.entry, moment.phase), ""):
             self._states[key] = state
             self._found(moment, state)
+        if math.isfinite(size := abs(most)):
+            lately, usually = self._levels.get(key, (size, size))
+            lately, usually = lately + (size - lately) / 4, usually + (size - usually) / 64
+            if not usually / _JUMP <= lately <= usually * _JUMP:
+                usually = lately
+                self._jumped(moment.phase)
+            self._levels[key] = lately, usually
 
 
 def is_plain_float(value: object) -> bool:

@@ -98,7 +98,7 @@ class Watcher:
             catalogue, self.thread, hooks, self._modules_changed, compiled=compiled
         )
         self._graphs = Graphs(self) if compiled else None
-        self.sentinel = Sentinel(courier, listener.output_changed)
+        self.sentinel = Sentinel(courier, listener.output_changed, budget.quicken)
         self._unreviewed = 0  # surveys
         self.fixed_inputs: dict[str, FixedInput] = {}
         self.awaiting: collections.deque[Backward] = collections.deque(maxlen=_MOST_AWAITING)

@@ -34,7 +34,7 @@ from actiscope.live.store import Address, made
 from actiscope.live.tape import Tape
 
 # Shares of the store's memory, which is never all in use.
-_HISTORY, _TAPE = 1 / 10, 1 / 4
+_HISTORY, _TAPE = 1 / 10, 1 / 2
 
 _log = logging.getLogger("actiscope")
 
@@ -45,7 +45,7 @@ class Clinic:
     ) -> None:
         self._outlets, self._catalogue, self._size = outlets, catalogue, size
         self.doctor = Doctor(
-            int(size * _HISTORY), thresholds, self._place, self._opened, self._jumped
+            int(size * _HISTORY), thresholds, self._place, self._opened, outlets.budget.quicken
         )
         self.tape = Tape(outlets.store, self._spare_bytes)
         self.broke: Callable[[Halt], None] = lambda _halt: None
@@ -122,9 +122,6 @@ class Clinic:
         is_stock = type(node.module()).__module__.startswith("torch.nn.")
         depth = len(list(node.ancestors()))
         return Place(node.parent.name if node.parent else None, depth, is_stock, not node.children)
-
-    def _jumped(self, phase: str) -> None:
-        self._outlets.budget.quicken(phase, perf_counter())
 
     def _opened(self, case: Case) -> None:
         if found := self._outlets.store.of_pass(at := self._address(case), case.seen.pass_index):

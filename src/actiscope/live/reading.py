@@ -70,11 +70,12 @@ class Reading(NamedTuple):
 class Copied:
     """The bytes of a whole CPU tensor. Most are never looked at, so all else is done on demand."""
 
-    __slots__ = ("_data", "_label", "_layout", "_sample", "_taken_at")
+    __slots__ = ("_data", "_figures", "_label", "_layout", "_sample", "_taken_at")
 
     def __init__(self, label: Label, layout: Layout, data: bytes) -> None:
         self._label, self._layout, self._data, self._taken_at = label, layout, data, perf_counter()
         self._sample: Sample | None = None
+        self._figures: Figures | None = None
 
     @property
     def is_scalar(self) -> bool:
@@ -94,7 +95,11 @@ class Copied:
 
     def measured(self) -> Figures:
         data, sample = self._data, self._sample
-        return sample.measured() if sample else measure_array(self._layout.unpack(data))
+        if self._figures is None:
+            self._figures = (
+                sample.measured() if sample else measure_array(self._layout.unpack(data))
+            )
+        return self._figures
 
     def sample(self) -> Sample:
         # In this order, since another thread may be doing the same.
@@ -104,6 +109,8 @@ class Copied:
             blank = label.blank(layout.shape, layout.dtype, "cpu", label.note, self._taken_at)
             whole = blank.form.whole
             values = Block(layout.unpack(data).reshape(whole.shape))
-            sample = self._sample = replace(blank, kept=Kept(whole, values, None))
+            sample = self._sample = replace(
+                blank, figures=self._figures, kept=Kept(whole, values, None)
+            )
             self._data = b""
         return sample

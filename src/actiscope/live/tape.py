@@ -1,6 +1,6 @@
 """Earlier pictures, in the memory that the store has no use for.
 
-There are the recent ones of what is on screen, whole surveys spread over the run, and the tensor
+There are the recent ones of what is on screen, surveys spread over the run, and the tensor
 behind each finding.
 """
 
@@ -13,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actiscope.core.names import MAX_TURNS
-from actiscope.core.sample import Block, Sample
+from actiscope.core.form import Span, spread_stride
+from actiscope.core.names import MAX_TURNS, OUTPUT
+from actiscope.core.sample import Block, Kept, Sample
 from actiscope.live.reading import Copied
 from actiscope.live.store import Address, Store, made
 
 _PICTURES, _SURVEYS, _EVIDENCE = 0.45, 0.45, 0.1  # shares of the memory
-_MOST_FRAMES, _LEAST_SURVEYS = 256, 4
+_MOST_FRAMES, _WHOLE_SURVEYS, _LEAST_SURVEYS = 256, 32, 4
+_SKETCH_VALUES = 512
 _OVERHEAD = 1000  # bytes, of Python's objects around one sample
 _LEAST_SECONDS = 10.0  # that the pictures span, however large they are
 
@@ -85,20 +87,32 @@ class Tape:
         """Just before the next one replaces it. Past its room, every other one goes."""
         number, self._survey_count = self._survey_count, self._survey_count + 1
         room, frames = self._room() * _SURVEYS, self._surveys
-        size = self._store.allowance(phase).nbytes + _OVERHEAD * len(self._store.surveyed)
-        if number % self._stride == 0 and _LEAST_SURVEYS * size <= room:
-            samples = {
-                at: each
-                for at, each in list(self._store.surveyed.items())
-                if at.phase == phase and not isinstance(each, str) and each.pass_index >= since
-            }
-            frames = [*frames, _Frame(number, samples, size)]
+        if number % self._stride == 0 and (frame := self._frame_of(number, phase, since, room)):
+            frames = [*frames, frame]
         while frames and (len(frames) > _MOST_FRAMES or sum(e.nbytes for e in frames) > room):
             self._stride *= 2
             frames = [e for e in frames if e.number % self._stride == 0] if frames[1:] else []
         if frames is not self._surveys:
             self._surveys = frames
             self._version += 1
+
+    def _frame_of(self, number: int, phase: str, since: int, room: float) -> _Frame | None:
+        """All of a small survey; of a larger one, the first sample of each output."""
+        samples = {
+            at: each
+            for at, each in list(self._store.surveyed.items())
+            if at.phase == phase and not isinstance(each, str) and each.pass_index >= since
+        }
+        size = self._store.allowance(phase).nbytes + _OVERHEAD * len(samples)
+        if _WHOLE_SURVEYS * size <= room:
+            return _Frame(number, samples, size)
+        outputs = {at: each for at, each in samples.items() if at.kind == OUTPUT}
+        parts, size = {}, 0
+        for each in set(outputs.values()):
+            parts[each] = _first_sample(made(each))
+            if (size := size + _bytes_of([parts[each]])) * _LEAST_SURVEYS > room:
+                return None
+        return _Frame(number, {at: parts[each] for at, each in outputs.items()}, size)
 
     @property
     def room_for_evidence(self) -> int:
@@ -129,6 +143,15 @@ def _within(frames: Collection[_Frame], subject: Subject) -> Iterator[Sample | C
 
 def _bytes_of(samples: Collection[Sample]) -> int:
     return sum(each.kept.nbytes + _OVERHEAD for each in samples if each.kept)
+
+
+def _first_sample(sample: Sample) -> Sample:
+    if sample.kept is None or not sample.is_whole or sample.form.samples == 1:
+        return sample
+    values, cut = np.asarray(sample.kept.values.array), sample.kept.cut._replace(samples=Span(0, 1))
+    sketch = values.reshape(-1)[:: spread_stride(values.size, _SKETCH_VALUES)].copy()
+    kept = Kept(cut, Block(values[:1].copy()), Block(sketch))
+    return replace(sample, figures=sample.measured(), kept=kept)
 
 
 def _off_the_ring(sample: Sample) -> Sample:

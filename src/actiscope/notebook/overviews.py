@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 from actiscope.core.names import TRAIN
@@ -35,33 +35,36 @@ class Overviews:
     def click(self, band: int | None, column: int) -> None:
         if self._chart is not None and (target := self._chart.target(band, column)):
             tap, kind, pass_index = target
-            pointing.go_to(self._viewer, Pane(tap, kind, self._chart.asked.phase), pass_index)
+            pane = Pane(tap, kind, self._chart.asked.phase)
+            stops = self._viewer.source.stops(pane)
+            pictured = (each for each in stops.passes if each in stops.pictured)
+            nearest = min(pictured, key=lambda each: abs(each - pass_index), default=pass_index)
+            is_near = abs(self._chart.column_of(nearest) - self._chart.column_of(pass_index)) <= 1
+            pointing.go_to(self._viewer, pane, nearest if is_near else pass_index)
 
     def refresh(
         self, pane: Pane, screen: Screen, send: Callable[[dict[str, Any], list[bytes]], None]
     ) -> float | None:
         if (request := self._request) is None:
             return None
-        monitor, chart, began = self._monitor, self._chart, perf_counter()
+        monitor, chart = self._monitor, self._chart
+        began, worked = perf_counter(), thread_time()
+        is_due = began >= self._due or monitor.breaks.halt is not None
         theme = Screen(background=screen.background)
         asked = Asked(request["figure"], request["logTime"], pane.tap, pane.phase or TRAIN, theme)
         version, content = (monitor.history.version, monitor.book.version), {}
-        if (
-            chart is None
-            or chart.asked != asked
-            or (version != self._version and began >= self._due)
-        ):
+        if chart is None or chart.asked != asked or (version != self._version and is_due):
             chart = self._chart = Chart(monitor, asked)
             self._version, content = version, dict(chart.content)
         if (tree := monitor.tree()) is not self._tree:
             self._tree = content["tree"] = tree
         if not content and self._sent == (request["rows"], pane.rewound):
             # Scalars are logged without a word to the viewer.
-            return max(self._due - began, _INTERVAL)
+            return _INTERVAL
         self._request, self._sent = None, (request["rows"], pane.rewound)
         content["rows"] = chart.rows(request["rows"])
         content["cursor"] = None if pane.rewound is None else chart.column_of(pane.rewound)
         send({"type": "overview", **content}, chart.buffers if "chart" in content else [])
         if "chart" in content:
-            self._due = began + max(_INTERVAL, _COST_FACTOR * (perf_counter() - began))
+            self._due = began + max(_INTERVAL, _COST_FACTOR * (thread_time() - worked))
         return None

@@ -77,7 +77,7 @@ class Composer:
         message = f"There was room for {what}. {remedy} next pass will show this"
         message += ", unless another pane needs that view." if "view" in what else "."
         if pane.rewound is not None:
-            message = f"There was room for {what} of this run. Give the probe more memory=."
+            message = f"There was room for {what} of this pass. More memory= keeps more."
         plan = plan_for(pane, newest.identity.shape, newest.batched)
         return self._showing(None, view, plan)._replace(message=message)
 

@@ -19,6 +19,7 @@ from actiscope.render.palette import SHADES, colour_table
 BLANK, BROKEN, ZERO, FIRST_LEVEL = 0, 1, 2, 3
 _LEVELS = 256 - FIRST_LEVEL
 _ROWS, _COLUMNS, _BINS, _SMALL_BINS, _SPARKS = 120, 200, 40, 16, 24
+_CARRIED = 3  # columns for which a survey is let stand unremarked
 _MOST_LISTED, _MOST_SCALARS = 100, 8
 
 
@@ -58,7 +59,7 @@ class Chart:
             "bands": [(names[a], names[b - 1], int(b - a)) for a, b in itertools.pairwise(firsts)],
             "band": self._band(asked.tap),
             "legend": legend,
-            "surveyed": np.flatnonzero(grid.is_surveyed).tolist(),
+            "gaps": _gaps(grid.is_surveyed, axis),
             "times": self._times([taps[names[0]], taps[names[-1]], *(s for _, s in scalars)]),
             "unit": "step" if history.stepped else "pass",
             "spread": spread and (asked.tap, spread.low, spread.high, spread.is_log),
@@ -141,6 +142,23 @@ class Chart:
         latest = series.rows()["value"][-1]
         about = {"name": name, "latest": f"{latest:.4g}", "broken": np.flatnonzero(broken).tolist()}
         return about | {"lows": _plain(lows), "highs": _plain(highs)}
+
+
+def _gaps(is_surveyed: NDArray[np.bool_], axis: TimeAxis) -> list[tuple[int, int]]:
+    """The runs of columns whose passes no survey has seen."""
+    surveyed = np.append(np.flatnonzero(is_surveyed), axis.columns)
+    # On a log axis, each of the first passes has several columns.
+    first_columns = axis.column_of(np.arange(min(axis.last + 1, 4 * axis.columns)))
+    gaps = []
+    for start, stop in itertools.pairwise(surveyed.tolist()):
+        later = first_columns[first_columns > start]
+        start = max(start + _CARRIED, int(later[0]) if len(later) else 0)
+        is_last_pass = (
+            stop == axis.columns and is_surveyed[axis.column_of(np.array([axis.last]))[0]]
+        )
+        if start < stop and not is_last_pass:
+            gaps.append((start, stop))
+    return gaps
 
 
 def _plain(values: Floats) -> list[float | str | None]:

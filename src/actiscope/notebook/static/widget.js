@@ -462,6 +462,8 @@ var Header = class {
     this.moment = add(root, "moment");
     this.age = add(root, "age");
     this.lamp = add(root, "lamp");
+    this.layer = addButton(root, "layer", "Layer view", () => actions.press("a"));
+    this.layer.title = "This layer's input, weight and output, above their gradients";
     this.popOut = addButton(
       root,
       "pop-out",
@@ -478,6 +480,7 @@ var Header = class {
   lamp;
   play;
   waveform;
+  layer;
   popOut;
   show(frame, closed, playing) {
     const heading = frame?.heading;
@@ -488,6 +491,8 @@ var Header = class {
     const waveform = closed ? null : heading?.waveform;
     this.play.hidden = waveform !== "spectrogram";
     this.waveform.hidden = waveform !== "spectrogram" && waveform !== "values";
+    this.layer.hidden = closed || !frame?.update.run;
+    press(this.layer, Boolean(frame?.update.isLayer));
     this.popOut.hidden = closed || !this.actions.popOut;
     write(this.play, playing ? "Stop" : "Play Waveform");
     write(this.waveform, waveform === "values" ? "Spectrogram" : "Values");
@@ -747,6 +752,7 @@ var Panes = class {
       this.panes.push(new Pane(this.root, () => this.send({ type: "key", key })));
     }
     const passes = new Set(update.panes.map((heading) => heading.moment?.pass));
+    this.root.classList.toggle("actiscope-blank", !panes.some(Boolean));
     this.root.classList.toggle("actiscope-several", update.panes.length > 1);
     for (const [position, heading] of update.panes.entries()) {
       const pane = this.panes[position];
@@ -1181,6 +1187,7 @@ var Charts = class {
     for (const [side, end] of this.ends.entries())
       write(end, reading(chart.figure, chart.legend[side]));
     this.labelBands(chart);
+    for (const strip of [this.depth, this.spread]) strip.hatch(chart);
     this.spread.root.hidden = !chart.spread;
     if (chart.spread && inks) {
       const [tap, low, high, isLog] = chart.spread;
@@ -1234,7 +1241,9 @@ var Charts = class {
     const parts = [`${chart.unit} ${count(chart.times[column] ?? 0)}`];
     const [first, last, taps] = chart.bands[band ?? -1] ?? [];
     if (band !== null && first !== void 0) {
-      parts.push(wordsFor(chart, this.cells[band * chart.columns + column] ?? BLANK));
+      const isGap = chart.gaps.some(([start, stop]) => start <= column && column < stop);
+      const cell = this.cells[band * chart.columns + column] ?? BLANK;
+      parts.push(isGap ? "not surveyed" : wordsFor(chart, cell));
       parts.push(taps === 1 ? first : `the most of ${first} to ${last}`);
     } else {
       for (const { name, highs } of chart.scalars)
@@ -1259,12 +1268,9 @@ var Charts = class {
       pin.style.left = `${100 * (column + 0.5) / columns}%`;
     }
   }
-  labelTimes({ times, columns, surveyed, unit }) {
+  labelTimes({ times, columns, unit }) {
     this.ticks.replaceChildren();
-    const frame = { viewBox: `0 0 ${columns} 1`, preserveAspectRatio: "none" };
-    const rug = addShape(this.ticks, "svg", frame);
-    addShape(rug, "path", { d: surveyed.map((column) => `M${column} 0h1v1h-1z`).join("") });
-    add(this.ticks, "unit", unit).title = "The grey bar marks the surveys. Each stands until the next";
+    add(this.ticks, "unit", unit);
     const chosen = new Set(
       Array.from({ length: TICKS }, (_, at) => Math.round(at * (columns - 1) / (TICKS - 1)))
     );
@@ -1285,8 +1291,8 @@ var Charts = class {
     strip.canvas.remove();
     const range = known.length ? `${brief(low)} to ${brief(high)}${isLog ? ", log" : ""}` : "";
     strip.label([
-      [0.3, `${name} ${latest}`],
-      [0.7, range]
+      [0.3, name],
+      [0.7, latest]
     ]);
     const points = lows.flatMap((least, at) => {
       const most = highs[at];
@@ -1301,6 +1307,7 @@ var Charts = class {
       class: "actiscope-gap"
     });
     if (points.length) addShape(svg, "path", { d: `M${points.join("L")}` });
+    add(strip.plot, "range", range);
   }
 };
 var Strip = class {
@@ -1308,11 +1315,21 @@ var Strip = class {
   plot;
   canvas;
   labels;
+  gaps;
   constructor(parent, name) {
     this.root = add(parent, name);
     this.labels = add(this.root, "side");
     this.plot = add(this.root, "plot");
     this.canvas = addElement(this.plot, "canvas", "cells");
+    this.gaps = add(this.plot, "gaps");
+  }
+  hatch({ gaps, columns }) {
+    this.gaps.replaceChildren();
+    for (const [start, stop] of gaps) {
+      const { style } = add(this.gaps, "hatch");
+      style.left = `${100 * start / columns}%`;
+      style.width = `${100 * (stop - start) / columns}%`;
+    }
   }
   label(labels) {
     this.labels.replaceChildren();
@@ -1651,9 +1668,6 @@ var Tools = class {
   constructor(parent, send, tell) {
     this.tell = tell;
     const root = add(parent, "tools");
-    this.layer = addButton(root, "layer", "Layer view", () => send({ type: "key", key: "a" }));
-    this.layer.title = "This layer's input, weight and output, above their gradients";
-    this.layer.hidden = true;
     this.pin = addButton(root, "pin", "Pin", () => send({ type: "key", key: "n" }));
     this.pin.title = "Keep this picture, and go on in a pane beside it";
     this.unpin = addButton(root, "unpin", "Close pane", () => send({ type: "key", key: "u" }));
@@ -1664,15 +1678,12 @@ var Tools = class {
   tell;
   pin;
   unpin;
-  layer;
   copy;
   frame = null;
   show(frame) {
     this.frame = frame;
     this.pin.hidden = frame.update.panes.length >= MOST_PANES;
     this.unpin.hidden = frame.update.panes.length < 2 || frame.update.isLayer;
-    this.layer.hidden = !frame.update.run;
-    press(this.layer, frame.update.isLayer);
     const code = frame.pane?.python ?? "";
     if (this.copy.title !== code) this.copy.title = code;
   }
