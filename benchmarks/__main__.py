@@ -10,6 +10,7 @@ from tests.browser.jupyter import Server
 PARTS = {
     "cost": cost.measure,
     "every": sampling.every_step,
+    "guard": sampling.guard,
     "scaling": sampling.scaling,
     "compiled": compiled.measure,
     "widget": widget.measure,

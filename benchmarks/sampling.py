@@ -14,6 +14,7 @@ from benchmarks.peers import PEERS
 from benchmarks.training import MODELS, Comparison, Trainer, describe, no_optimizer_hooks
 
 ROUNDS, TURN_SECONDS = 40, 0.1
+BREAKING = '`break_on="nonfinite"`'
 
 
 def watching(trainer, _folder, **options):
@@ -54,6 +55,27 @@ def every_step(_server):
         twin, *others = race(*make()[:2], ways.values())
         for way, times in zip(ways, others, strict=True):
             yield f"{name} ({1000 * twin[1].mean():.2g} ms step), {way}", describe(times, twin)
+
+
+def guard(_server):
+    """With all else as by default, so surveys are part of it."""
+    for name, make in MODELS.items():
+        for way, options in (
+            ("`guard=True`", {"guard": True}),
+            (BREAKING, {"break_on": "nonfinite"}),
+        ):
+            comparison = Comparison(make, **options)
+            with comparison.scope:
+                twin, watched = np.array(comparison.take_turns(24)).transpose(1, 2, 0)
+            step = 1000 * twin[1].mean() / comparison.steps
+            yield f"{name} ({step:.2g} ms step), {way}", describe(watched, twin)
+        turns = []
+        for _ in range(ROUNDS // 2):
+            with torch.autograd.set_detect_anomaly(True):
+                slow = comparison.twin.run(comparison.steps)
+            turns.append([comparison.twin.run(comparison.steps), slow])
+        twin, slow = np.array(turns).transpose(1, 2, 0)
+        yield f"{name}, torch's anomaly mode", describe(slow, twin)
 
 
 def stack_of(blocks, rows):

@@ -64,8 +64,8 @@ def test_the_budget_counts_the_gpus_time(standin, watch):
             scope._source.settle()
         return scope.stats("model").pass_index + 1
 
-    # A second of credit; a survey copies the input and the output.
-    assert (surveys(0), surveys(0.2)) == (8, 3)
+    # A second of credit; a survey copies the input, a sketch of it, and the output.
+    assert (surveys(0), surveys(0.2)) == (8, 2)
 
 
 def test_a_model_on_two_cards(gpu, watch):
@@ -135,7 +135,7 @@ def test_statistics_on_their_way_outlive_close(standin, watch):
 
 
 def test_close_does_not_wait_for_ever_for_a_hung_gpu(standin, watch, monkeypatch):
-    monkeypatch.setattr("actiscope.live.source._CLOSING_TIMEOUT", 0.05)
+    monkeypatch.setattr("actiscope.live.sampler._CLOSING_TIMEOUT", 0.05)
     gc.collect()
     model, before = nn.Identity(), standin.used_bytes()
     scope = watch(model)

@@ -80,6 +80,10 @@ class Sample:
         return self.identity.pass_index
 
     @property
+    def step(self) -> int:
+        return self.identity.step
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self.identity.shape
 

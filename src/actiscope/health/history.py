@@ -43,7 +43,7 @@ class History:
         return self._count * self._capacity * OF_TAP.dtype.itemsize
 
     def time_of(self, moment: Moment) -> int:
-        return moment.step if self.stepped else moment.pass_index
+        return moment.step if self.stepped else moment.time
 
     def add_layer(self, moment: Moment, layer: Layer, dead: float) -> None:
         taps, signs = self.taps.setdefault(moment.phase, {}), layer.signs

@@ -86,8 +86,8 @@ class Copied:
         return self._label.moment.pass_index
 
     @property
-    def time(self) -> int:
-        return self._label.moment.time
+    def step(self) -> int:
+        return self._label.moment.step
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -131,6 +131,7 @@ class Sampler:
 
     def begin(self, moment: Moment, now: float, *, trains: bool) -> Sink | None:
         self.phases_run_at[moment.phase] = now
+        self.clinic.doctor.history.stepped |= moment.stepped
         is_probe = moment.phase in self.watcher.fixed_inputs
         is_stepping = self.stopper.breaks.want is not None
         is_due = self._budget.survey_due(moment, now)

@@ -76,7 +76,7 @@ class Tape:
             self._pictures.append(_Frame(0, {at: _off_the_ring(s) for at, s in new.items()}, size))
             self._picture_bytes += size
             for at, sample in new.items():
-                self._pictured.setdefault(at[:3], {})[sample.pass_index] = sample.time
+                self._pictured.setdefault(at[:3], {})[sample.pass_index] = sample.step
         while self._pictures and (self._picture_bytes > room or len(self._pictures) > _MOST_FRAMES):
             oldest = self._pictures.popleft()
             self._picture_bytes -= oldest.nbytes
@@ -133,7 +133,7 @@ class Tape:
 
     def _passes_in_surveys(self, subject: Subject, _version: int) -> dict[int, int]:
         found = _within((*self._surveys, *self._evidence), subject)
-        return {each.pass_index: each.time for each in found}
+        return {each.pass_index: each.step for each in found}
 
 
 def _within(frames: Collection[_Frame], subject: Subject) -> Iterator[Sample | Copied]:
