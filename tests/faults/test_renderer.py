@@ -77,7 +77,7 @@ def test_with_the_browser_gone_the_tensor_on_screen_is_no_longer_copied(watch, m
     audience = Audience(scope)
     eventually(lambda: train(model) or (audience.pass_shown or 0) > 1)
     audience.answers = False
-    eventually(lambda: train(model) or not scope._source._live)
+    eventually(lambda: train(model) or not scope._source.sampler.is_live)
     last = scope.stats("first").pass_index
     train(model, 300)
     assert scope.stats("first").pass_index == last

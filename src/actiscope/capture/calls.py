@@ -17,6 +17,7 @@ from actiscope.capture import torch_internals as internals
 from actiscope.capture.budget import Budget
 from actiscope.capture.guard import Payer
 from actiscope.capture.passes import IN_GRAPH, Forwards, Pass, mark_frame
+from actiscope.capture.vigil import Vigil
 from actiscope.core.findings import Breakpoint
 from actiscope.core.moment import Moment
 from actiscope.core.names import MAX_TURNS, TRAIN
@@ -56,7 +57,7 @@ class Calls:
             lull.moment = self._watcher.steps.begin_pass(lull.entry, lull.moment.phase, trains)
             lull.call = id(sys._getframe(2))
             thread.current, thread.only = lull, self._entries
-        else:
+        elif (current := thread.current) is None or not self._is_inner(current, module):
             self._guard.run(self._enter, module, args, sys._getframe(2))
 
     @internals.never_compiled
@@ -66,6 +67,8 @@ class Calls:
             thread.only = thread.current = None
             if current.moment.phase == TRAIN and current.moment.turn < MAX_TURNS - 1:
                 self._guard.run(self._watcher.sentinel.look, current.moment, output)
+        elif current is not None and self._is_inner(current, module):
+            self._guard.run(self._returned, current.vigil, module, args, output, sys._getframe(2))
         else:
             self._guard.run(self._leave, module, args, output, call)
 
@@ -85,6 +88,27 @@ class Calls:
             return _Interrupt()
         except Breakpoint as met:  # it would be swallowed here, so the next hook raises it
             self._guard.afterwards(functools.partial(_raise, met))
+        return None
+
+    def _is_inner(self, current: Pass, module: nn.Module) -> bool:
+        """Of a vigil. A module that has ever begun a pass may be ending one that was cut short."""
+        return (
+            current.vigil is not None and self._watcher.catalogue.find(module) not in self._entries
+        )
+
+    def _returned(
+        self,
+        vigil: Vigil,
+        module: nn.Module,
+        args: tuple[object, ...],
+        output: object,
+        call: FrameType,
+    ) -> Payer | None:
+        if (node := self._watcher.catalogue.find(module)) is None:
+            return None
+        if internals.is_replay():
+            return self._watcher.rerun(node.name, output, None if node.children else args)
+        vigil.returned(node, module, args, output, call)
         return None
 
     def _enter(self, module: nn.Module, args: tuple[object, ...], call: FrameType) -> Payer | None:

@@ -19,6 +19,7 @@ from actiscope.core.moment import Moment
 
 if TYPE_CHECKING:
     from actiscope.capture.recording import Recording
+    from actiscope.capture.vigil import Vigil
 
 IN_GRAPH = 0  # in place of a frame, for a pass that began inside a compiled graph
 
@@ -30,6 +31,7 @@ class Pass:
     call: int  # the id of its frame
     marker: weakref.ref["_Marker"] | None = None  # if that is the frame of a forward()
     recording: "Recording | None" = None
+    vigil: "Vigil | None" = None  # the same, if it is one
     # During a lull, it stands for each later pass of the entry that is made in the same state.
     lull_until: float = 0.0
     state: object = None

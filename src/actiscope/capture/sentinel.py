@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from time import perf_counter
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from actiscope.capture import torch_cuda
 from actiscope.capture.courier import Courier
+from actiscope.capture.finite import is_plain_float
 from actiscope.capture.parcel import Parcel
-from actiscope.capture.tensors import FLOATS, MAX_BROADCAST, readable, tensors_in
-from actiscope.capture.torch_internals import is_plain_bytes, undisturbed
+from actiscope.capture.tensors import FLOATS, readable, tensors_in
+from actiscope.capture.torch_internals import undisturbed
 from actiscope.core.moment import Moment
 from actiscope.core.names import MAX_TURNS, TRAIN
 
@@ -73,16 +73,3 @@ class Sentinel:
                 usually = lately
                 self._jumped(moment.phase)
             self._levels[key] = lately, usually
-
-
-def is_plain_float(value: object) -> bool:
-    """On the CPU, and with values that any operation can read. Call it undisturbed."""
-    return (
-        type(value) in (Tensor, nn.Parameter)
-        and isinstance(value, Tensor)
-        and value.dtype in FLOATS
-        and is_plain_bytes(value)
-        and value.data_ptr() != value.storage_offset() * value.itemsize
-        and 0 < value.numel() <= MAX_BROADCAST
-        and torch_cuda.card_index(value) is None
-    )

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from actiscope.capture.parcel import Parcel
-from actiscope.capture.sentinel import is_plain_float
-from actiscope.capture.tensors import dtype_name, in_memory_order
-from actiscope.capture.torch_internals import undisturbed
+from actiscope.capture.tensors import dtype_name
 from actiscope.core.figures import Figures
 from actiscope.core.form import spread_stride
 from actiscope.core.signs import Channels, Flaw, Index, Signs
@@ -109,22 +107,6 @@ def quick_rms(tensor: Tensor) -> float | None:
         return None
     norm = float(torch.linalg.vector_norm(tensor))
     return norm / math.sqrt(tensor.numel()) if _SAFE_NORMS[0] < norm < _SAFE_NORMS[1] else None
-
-
-def looks_finite(tensor: Tensor) -> bool:
-    """Of a CPU tensor. It may be finite all the same, since a sum can overflow."""
-    if tensor.dtype is torch.float16:
-        return all(map(math.isfinite, in_memory_order(tensor).aminmax()))
-    return math.isfinite(tensor.sum())
-
-
-def is_known_finite(tensor: Tensor) -> bool:
-    """The quick way, for a plain CPU tensor. This one need not be called undisturbed."""
-    return undisturbed(_is_known_finite, tensor)
-
-
-def _is_known_finite(tensor: Tensor) -> bool:
-    return is_plain_float(tensor) and looks_finite(tensor.detach())
 
 
 def count_flaws(tensor: Tensor, sample_axis: int) -> Tensor:

@@ -25,6 +25,7 @@ class Sink:
     # Whether it could want any of these.
     gradients = attends = False
     is_survey = False
+    wants_only_flaws = False  # so it need not hear of a tensor that is known to be finite
     inputs = weights = True
 
     def wants(self, tap: Tap, kind: str) -> bool:

@@ -36,6 +36,7 @@ from actiscope.capture.sink import Sink
 from actiscope.capture.steps import Counter, Steps
 from actiscope.capture.tensors import Found
 from actiscope.capture.updates import Updates
+from actiscope.capture.vigil import Vigil
 from actiscope.capture.wiring import Wiring
 from actiscope.core.moment import Moment
 from actiscope.core.names import EVAL, GRAD, TRAIN
@@ -210,6 +211,7 @@ class Watcher:
         thread.only = self.entries
         if (recording := self._record(moment, entry, trains=trains)) is not None:
             current.recording = recording
+            current.vigil = recording if isinstance(recording, Vigil) else None
             thread.only = self._gate_for(recording.sink.origins)
         return current
 
@@ -234,7 +236,7 @@ class Watcher:
         thread = self.thread
         thread.only = None
         if (current := thread.current) is not None and (recording := current.recording):
-            current.recording = None
+            current.recording = current.vigil = None
             self._close(current.entry, recording)
         thread.current = None
 
@@ -267,7 +269,8 @@ class Watcher:
         if sink.gradients:
             has_optimizer = entry is None or self.steps.has_optimizer(entry)
             backward = Backward(sink, self.guard, has_optimizer=has_optimizer)
-        return Recording(self.catalogue, sink, backward, self.guard, trains=trains)
+        kind = Vigil if sink.wants_only_flaws else Recording
+        return kind(self.catalogue, sink, backward, self.guard, trains=trains)
 
     def _pass_by(self, recording: Recording, uncalled: hidden.Uncalled) -> None:
         seen_through = (hidden.COMPILED, hidden.UNSEEN) if self._graphs else ()

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.families import Family
+from actiscope.capture.finite import Cleared
 from actiscope.capture.keeping import keep, on_heap
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.sink import Sink
@@ -68,7 +69,7 @@ class Clinic:
         if gone:
             self._outlets.courier.then(lambda: self.doctor.forget(gone))
 
-    def exam(self, moment: Moment, reader: PassReader, *, trains: bool, is_probe: bool) -> Sink:
+    def exam(self, moment: Moment, reader: PassReader, *, trains: bool, is_probe: bool) -> Exam:
         if not is_probe:
             self._end_round(moment)
         visit = Visit(moment, trains, self._sample_axis)
@@ -76,8 +77,14 @@ class Clinic:
             self._outlets, self._catalogue, self.doctor, visit, reader.padding, reader.charge
         )
 
-    def lookout(self, moment: Moment, *, trains: bool, is_guard: bool) -> Sink:
-        lookout = Lookout(self._post, moment, self._sample_axis, is_guard=is_guard)
+    def lookout(self, moment: Moment, exam: Exam | None, *, trains: bool, is_guard: bool) -> Sink:
+        lookout = Lookout(
+            self._post,
+            moment,
+            self._sample_axis,
+            exam.cleared if exam else Cleared(),
+            is_guard=is_guard,
+        )
         if trains:
             self._lookout = lookout, is_guard
         return lookout

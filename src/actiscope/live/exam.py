@@ -11,22 +11,23 @@ from torch import Tensor
 from actiscope.capture import weights
 from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.families import Family
+from actiscope.capture.finite import Cleared, is_plain_float
 from actiscope.capture.gradients import TURNED_OFF as RAN_WITHOUT
 from actiscope.capture.parcel import Parcel
-from actiscope.capture.sentinel import is_plain_float
 from actiscope.capture.signs import quick_rms, take_signs
 from actiscope.capture.sink import Sink, Tap
 from actiscope.capture.tensors import FLOATS, readable
 from actiscope.capture.torch_internals import undisturbed
 from actiscope.core.figures import Figures
-from actiscope.core.moment import Moment
 from actiscope.core.names import ACTIVATION_KINDS, GRAD, INPUT, OUTPUT, is_weight_gradient
+from actiscope.core.sample import Sample
 from actiscope.core.signs import Signs
 from actiscope.health.doctor import Doctor
 from actiscope.health.visit import TURNED_OFF, UNCALLED, UNREACHED, Layer, Visit
 from actiscope.live.channel_axes import ChannelAxes
 from actiscope.live.outlets import Outlets
 from actiscope.live.padding import Padding
+from actiscope.live.reading import Copied
 from actiscope.live.store import Address
 from actiscope.live.update_ratios import UpdateRatios
 
@@ -60,6 +61,8 @@ class Exam(Sink):
         self._next_inputs: dict[str, str] = {}  # the call that a function's result then went into
         self._absences: dict[str, str] = {}
         self._scale, self._is_scaled, self._is_penalty = 1.0, False, False
+        self.cleared = Cleared()
+        self._last_filed: object = None
         self._ratios: UpdateRatios | None = None
 
     def did_not_run(self, tap: Tap, why_hidden: str | None) -> None:
@@ -127,6 +130,11 @@ class Exam(Sink):
             self._next_inputs.setdefault(latest[0].name, tap.name)
 
     def _take_signs(self, tap: Tap, kind: str, value: Tensor) -> None:
+        filed = self._filed(tap.name, kind) if kind == OUTPUT and self._courier.is_idle else None
+        if filed is not None and filed is self._last_filed:  # a block's output is its last layer's
+            self._outputs.append((tap, self._outputs[-1][1]))
+            return
+        self._last_filed = None
         if isinstance(found := readable(value), str):
             return
         tensor, axis, real = found.tensor, None, None
@@ -148,11 +156,15 @@ class Exam(Sink):
                 parcel.then(lambda: setattr(self, "_input", signs))
 
         self._courier.send(tensor, pack, self._charge)
+        if filed is not None and self._courier.is_idle:
+            self._last_filed = filed
+            if math.isfinite(_rms(filed.measured())):
+                self.cleared.add(value)
 
     def _take_rms(
         self, table: dict[Any, Any], keys: Sequence[object], tap: Tap, kind: str, value: Tensor
     ) -> None:
-        quick = undisturbed(_quick_rms, value)
+        quick = undisturbed(self._quick_rms, value)
 
         def note() -> None:
             try:
@@ -163,10 +175,18 @@ class Exam(Sink):
 
         self._courier.then(note)
 
-    def _figures(self, tap: str, kind: str) -> Figures:
-        moment: Moment = self._visit.moment
+    def _quick_rms(self, value: Tensor) -> float | None:
+        if (rms := quick_rms(value.detach()) if is_plain_float(value) else None) is not None:
+            self.cleared.add(value)
+        return rms
+
+    def _filed(self, tap: str, kind: str) -> Sample | Copied | None:
+        moment = self._visit.moment
         address = Address(tap, kind, moment.phase, 0 if is_weight_gradient(kind) else moment.turn)
-        if (found := self._outlets.store.of_pass(address, moment.pass_index)) is None:
+        return self._outlets.store.of_pass(address, moment.pass_index)
+
+    def _figures(self, tap: str, kind: str) -> Figures:
+        if (found := self._filed(tap, kind)) is None:
             raise _NotFiledError
         return found.measured()
 
@@ -177,6 +197,7 @@ class Exam(Sink):
             visit.layers = [self._layer(tap, signs()) for tap, signs in outputs]
         except _NotFiledError:
             return  # what is left could blame the wrong layer
+        self._last_filed = None
         self._doctor.forward(visit)
         visit.layers, visit.input, self._input = [], None, None  # the graph may keep this for long
         self._outlets.changed()
@@ -190,8 +211,7 @@ class Exam(Sink):
 
     def _is_rectified(self, signs: Signs, call: str) -> bool:
         """Whether that call's input could be this after F.relu, and perhaps pooling or dropout."""
-        moment, store = self._visit.moment, self._outlets.store
-        found = store.of_pass(Address(call, INPUT, moment.phase, moment.turn), moment.pass_index)
+        found = self._filed(call, INPUT)
         if found is None or signs.channels is None or not signs.figures.min < 0:
             return False
         given, size = found.measured(), math.prod(found.shape)
@@ -202,10 +222,6 @@ class Exam(Sink):
 
 def _named(tap: Tap, kind: str) -> tuple[str, str]:
     return tap.name, kind.rpartition(".")[0]
-
-
-def _quick_rms(value: Tensor) -> float | None:
-    return quick_rms(value.detach()) if is_plain_float(value) else None
 
 
 def _rms(figures: Figures) -> float:

@@ -12,13 +12,12 @@ from torch.optim import Optimizer
 
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.courier import Courier
+from actiscope.capture.finite import Cleared, is_known_finite, looks_finite
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.signs import (
     count_flaws,
     flaw_of,
     flaw_on_host,
-    is_known_finite,
-    looks_finite,
 )
 from actiscope.capture.sink import Sink, Tap
 from actiscope.capture.tensors import FLOATS, MAX_DEPTH, readable
@@ -50,9 +49,13 @@ class Lookout(Sink):
 
     weights = False
 
-    def __init__(self, post: Post, moment: Moment, sample_axis: int, *, is_guard: bool) -> None:
+    def __init__(
+        self, post: Post, moment: Moment, sample_axis: int, cleared: Cleared, *, is_guard: bool
+    ) -> None:
         self._post, self._moment, self._sample_axis = post, moment, sample_axis
         self.gradients = self._wants_batch = self._is_guard = is_guard
+        self._cleared = cleared
+        self.wants_only_flaws = is_guard
         self._batch: Batch | None = None
         self._marks: list[Mark] = []
         self._shown: dict[tuple[str, str], Tensor] = {}
@@ -80,14 +83,14 @@ class Lookout(Sink):
         if isinstance(value, str):
             return
         if kind in (GRAD, INPUT_GRAD):
-            if kind == INPUT_GRAD and self._gradient is not None and self._gradient() is value:
+            if self._gradient is not None and self._gradient() is value:
                 self._users += [(tap, kind) for tap in taps]
                 return
             self._gradient = None
-            if not (self._has_tripped or is_known_finite(value)):
+            if not (self._has_tripped or undisturbed(self._cleared.check, value)):
                 self._gradient, self._users = weakref.ref(value), [(tap, kind) for tap in taps]
                 undisturbed(self._check_gradient, self._users, value)
-        elif not (self._has_tripped or is_weight_gradient(kind) or is_known_finite(value)):
+        elif not (self._has_tripped or is_weight_gradient(kind)):
             undisturbed(self._check_value, taps[0], kind, value)
 
     def end_forward(self, due: Collection[tuple[str, str]]) -> None:
@@ -119,13 +122,16 @@ class Lookout(Sink):
         self._post.courier.then(conclude)
 
     def _check_value(self, tap: Tap, kind: str, value: Tensor) -> None:
+        if self._cleared.check(value):
+            return
+
         def note(flaw: Flaw) -> None:
             if self._has_tripped:
                 return
             self._marks.append(Mark(tap.name, tap.call, kind, flaw))
             self._has_tripped = kind == OUTPUT and flaw.worst != "-Inf"
 
-        may_be_mask = kind == INPUT or tap.name in self._post.origin.masks
+        may_be_mask = kind == OUTPUT and tap.name in self._post.origin.masks
         if (flawed := self._check(value, note, may_be_mask=may_be_mask)) is not None:
             if kind == OUTPUT:
                 self._shown[tap.name, kind] = flawed.clone()

@@ -141,16 +141,21 @@ class Sampler:
         if focus and not self._rivalry.focus_due(moment, now):
             focus = []
         sinks: list[Sink] = []
+        exam = None
         if survey or focus or self._collectors:
             selected = self.panes if survey else None
             reader = PassReader(self.outlets, moment, selected, focus, tuple(self._collectors))
             sinks.append(reader)
             if survey:
-                sinks.append(self.clinic.exam(moment, reader, trains=trains, is_probe=is_probe))
+                sinks.append(
+                    exam := self.clinic.exam(moment, reader, trains=trains, is_probe=is_probe)
+                )
         is_read = bool(sinks)
         if not is_probe:
             if survey or self._guards:
-                sinks.append(self.clinic.lookout(moment, trains=trains, is_guard=self._guards))
+                sinks.append(
+                    self.clinic.lookout(moment, exam, trains=trains, is_guard=self._guards)
+                )
             if self._tripwire is not None:
                 sinks.append(self._tripwire.sink(moment))
             sinks += filter(None, [self.stopper.sink(moment, trains=trains)])
