@@ -57,6 +57,28 @@ def every_step(_server):
             yield f"{name} ({1000 * twin[1].mean():.2g} ms step), {way}", describe(times, twin)
 
 
+@contextlib.contextmanager
+def bare_checks(trainer, _folder):
+    """The least that Python can do: they name nothing, and allow for nothing unusual."""
+
+    def check(tensor):
+        tensor.detach().sum().item()
+
+    def hook(_module, _args, output):
+        check(output)
+        output.register_hook(check)
+
+    def before_update(*_):
+        for parameter in trainer.model.parameters():
+            check(parameter.grad)
+
+    for module in trainer.model.modules():
+        if not list(module.children()):
+            module.register_forward_hook(hook)
+    trainer.optimizer.register_step_pre_hook(before_update)
+    yield
+
+
 def guard(_server):
     """With all else as by default, so surveys are part of it."""
     for name, make in MODELS.items():
@@ -69,6 +91,8 @@ def guard(_server):
                 twin, watched = np.array(comparison.take_turns(24)).transpose(1, 2, 0)
             step = 1000 * twin[1].mean() / comparison.steps
             yield f"{name} ({step:.2g} ms step), {way}", describe(watched, twin)
+        twin, bare = race(*make()[:2], [bare_checks])
+        yield f"{name}, bare hooks that sum the same tensors", describe(bare, twin)
         turns = []
         for _ in range(ROUNDS // 2):
             with torch.autograd.set_detect_anomaly(True):

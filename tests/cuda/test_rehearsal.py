@@ -1,4 +1,5 @@
 """The GPU tests, on the stand-in driver and Mesa's OpenGL."""
 
+from tests.gpu.test_health import *  # noqa: F403
 from tests.gpu.test_interop import *  # noqa: F403
 from tests.gpu.test_training import *  # noqa: F403

@@ -37,22 +37,30 @@ def long_run(steps, kills):
     twin, optimizer = copy.deepcopy(model), torch.optim.SGD(model.parameters(), lr=0.01)
     doomed, usage = set(moments.sample(range(steps // 10, steps), kills)), []
     torch.manual_seed(0)
-    with actiscope.watch(model, every=1, renderer="cpu", show=False) as scope:
+    with actiscope.watch(model, every=1, renderer="cpu", show=False, guard=True) as scope:
         audience, killed = Audience(scope), set()
         for step in range(steps):
             train(model, 1, optimizer)
+            scope.log(step=step)
             if step in doomed:
                 (process,) = eventually(lambda: set(renderers()) - killed or poke(scope))
                 process.kill()
                 killed.add(process)
             if step in (steps // 10 - 1, steps - 1):
                 eventually(lambda step=step: audience.pass_shown == step, 90)
-                usage.append(scope._viewer.worker.call(Usage.now))
+                usage.append(scope._viewer.worker.call(lambda: usage_beside_the_tape(scope)))
         assert scope._viewer.notice is None
     torch.manual_seed(0)
     train(twin, steps)
     assert all(map(torch.equal, model.parameters(), twin.parameters()))
     return usage
+
+
+def usage_beside_the_tape(scope):
+    """It holds from 128 to 256 surveys by turns, so its objects are not counted."""
+    megabytes = Usage.now().megabytes
+    scope._source.sampler.clinic.tape.clear()
+    return Usage.now()._replace(megabytes=megabytes)
 
 
 def poke(scope):

@@ -5,13 +5,14 @@ from collections import OrderedDict
 from pydoc_data.topics import topics
 
 import torch
-from sklearn.datasets import load_digits
 from torch import nn
 from torch.nn import functional
 
 
 @functools.cache
 def digits():
+    from sklearn.datasets import load_digits  # the GPU tests' kit has none
+
     data = load_digits()
     return torch.tensor(data.images, dtype=torch.float32)[:, None] / 16, torch.tensor(data.target)
 

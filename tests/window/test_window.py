@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -105,7 +106,30 @@ def test_every_key(opened):
     height, width = window.picture().shape[:2]
     assert (np.ptp(columns) / np.ptp(rows)) == pytest.approx(38 / 12, rel=0.05)
     assert (np.ptp(columns) / width > 0.9, np.ptp(rows) / height > 0.85) == (True, True)
-    assert len(KEYS) == 24, "a new key needs a test; see test_sound.py and test_probe.py too"
+    assert len(KEYS) == 27, "a new key needs a test; see test_sound.py and test_probe.py too"
+
+
+def test_the_keys_that_pause_and_go_to_findings(desktop, watch):
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    nn.init.constant_(model[0].bias, -9)
+    scope, optimizer = watch(model, show="window"), torch.optim.SGD(model.parameters(), lr=0.01)
+    train(model, 30, optimizer)
+    window, breaks = desktop.window(), scope._source.monitor.breaks
+    eventually(lambda: window.title == "0 – actiscope")
+    window.point(100, 500)
+    window.press("j")
+    eventually(lambda: window.title == "1 – actiscope")
+    window.press("a", "comma")
+    eventually(lambda: len(scope._viewer.view.panes) == 6 and pane(scope).rewound)
+    window.press("0", "space")
+    eventually(lambda: breaks.state == "pausing" and pane(scope).rewound is None)
+    training = threading.Thread(target=train, args=(model, 5, optimizer))
+    training.start()
+    for key, text in (("t", "30, before"), ("i", "31, before"), ("Escape", "32, after 0.")):
+        eventually(lambda text=text: breaks.halt and text in breaks.halt.text)
+        window.press(key)
+    training.join(60)
+    assert scope.stats("2").step == 34
 
 
 def test_the_pointer(opened):

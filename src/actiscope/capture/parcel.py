@@ -23,7 +23,7 @@ from actiscope.ring.staging import NoRoomError, Staging
 
 Step = Callable[[], object]
 
-_FIGURE_BYTES = 256
+_FIGURE_BYTES = 4100  # a guard's counts for a batch of 1,024 must not wait behind pictures
 
 
 class Parcel(Protocol):

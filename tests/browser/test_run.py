@@ -1,0 +1,105 @@
+"""Pausing a cell, breakpoints, findings and the overview, as a user meets them."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import eventually
+
+TWINS = """
+import actiscope, copy, digits, torch
+model = digits.cnn()
+twin = copy.deepcopy(model)
+scope = actiscope.watch(model)
+torch.manual_seed(1)
+digits.train(model)
+steps = len(torch.load("conv2.pt"))
+digits.Path("stop").unlink()
+torch.manual_seed(1)
+digits.train(twin, steps=steps, step_time=0)
+print(all(map(torch.equal, model.parameters(), twin.parameters())))
+"""
+BREAKING = """
+import actiscope, digits, torch
+from torch import nn
+class Log(nn.Module):
+    calls = 0
+    def forward(self, x):
+        self.calls += 1
+        return (x + (1 if self.calls < 30 else -1)).log()
+model = digits.cnn()
+model.relu = nn.Sequential(nn.ReLU(), Log())
+model.spare = nn.Sequential(*(nn.Identity() for _ in range(300)))
+scope = actiscope.watch(model, break_on="nonfinite")
+digits.train(model)
+"""
+
+
+def step_in(scope):
+    return int(scope.part("halt").inner_text().split()[3].replace(",", ""))
+
+
+@pytest.mark.parametrize("kernel", ["ipykernel7", "ipykernel6"])
+def test_pausing_stepping_browsing_and_resuming_change_nothing(open_notebook, kernel):
+    notebook = open_notebook(TWINS, kernel=kernel)
+    notebook.run(0)
+    scope = notebook.scope().wait_for_picture()
+    scope.wait_for_motion()
+    scope.part("pause").click()
+    expect(scope.part("halt")).to_contain_text("before the update")
+    step = step_in(scope)
+    scope.part("step").click()
+    expect(scope.part("halt")).to_have_text(f"Paused in step {step + 1:,}, before the update.")
+    scope.pick("Layer", "scores")
+    expect(scope.figure("shape")).to_have_text("16 × 10")
+    expect(scope.part("moment")).to_contain_text(f"step {step + 1:,} ")
+    scope.part("layer").click()
+    expect(scope.root.locator(".actiscope-title")).to_have_count(6)
+    expect(scope.root.locator(".actiscope-title").nth(4)).to_contain_text("weight.grad")
+    scope.part("module").click()
+    expect(scope.part("halt")).to_have_text(f"Paused in step {step + 2:,}, after conv1.")
+    expect(scope.part("name")).to_have_text("conv1")
+    assert (notebook.status(), scope.part("lamp").inner_text()) == ("busy", "paused")
+    scope.part("pause").click()
+    scope.wait_for_motion()
+
+    scope.root.get_by_label("Time", exact=True).fill("2")
+    expect(scope.part("lamp")).to_have_text("rewound")
+    scope.part("live").click()
+    expect(scope.part("lamp")).to_have_text("live")
+    (notebook.folder / "stop").touch()
+    assert notebook.printed(0) == "True\n"
+
+
+def test_a_breakpoint_its_finding_the_overview_and_an_interrupt(open_notebook):
+    notebook = open_notebook(BREAKING)
+    notebook.run(0)
+    scope = notebook.scope().wait_for_picture()
+    expect(scope.part("halt")).to_contain_text("Stopped at relu.1, step 29.")
+    expect(scope.part("name")).to_have_text("relu.1")
+    expect(scope.part("marked")).to_be_visible()
+    expect(scope.part("badge")).to_have_text("NaN or Inf at relu.1")
+
+    scope.part("open-overview").click()
+    rows = scope.root.get_by_role("treeitem")
+    row = scope.root.locator("[data-tap=conv2]")
+    expect(row).to_contain_text("16×12×6×6")
+    assert rows.count() < 30
+    scope.root.get_by_label("trainable only").check()
+    expect(rows).to_have_count(4)
+    row.click()
+    expect(scope.part("name")).to_have_text("conv2")
+    scope.root.get_by_label("trainable only").uncheck()
+    scope.root.get_by_label("Find a layer").fill("spare.299")
+    expect(rows).to_have_count(3)
+    expect(rows.last.locator(".actiscope-own")).to_have_text("299")
+    scope.part("plot").click(position={"x": 1, "y": 0})
+    expect(scope.part("when")).to_have_text("step 0")
+
+    scope.part("badge").click()
+    scope.part("show").click()
+    expect(scope.part("name")).to_have_text("relu.1")
+    scope.part("mute").click()
+    expect(scope.part("badge")).to_have_text("No findings")
+    notebook.command("kernelmenu:interrupt")
+    eventually(lambda: notebook.text(0) == "KeyboardInterrupt")
+    expect(scope.part("pause")).to_have_text("Pause")

@@ -1,0 +1,32 @@
+import contextlib
+from pathlib import Path
+
+import nbformat
+
+from actiscope.api.display import open_displays
+from tests.health.trainings import warnings_of
+
+NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "why-wont-it-train.ipynb"
+
+
+def test_it_finds_and_fixes_dead_relus_and_a_nan():
+    first, *cells = (c.source for c in nbformat.read(NOTEBOOK, 4).cells if c.cell_type == "code")
+    names, outcomes = {}, []
+    exec(first, names)
+    with contextlib.ExitStack() as stack:
+        for cell in cells:
+            # How many steps the first second's credit pays for depends on the machine.
+            exec(
+                cell.replace(
+                    "watch(model)\ntrain(model, scope, lr=0.2",
+                    "watch(model, every=1)\ntrain(model, scope, lr=0.2",
+                ),
+                names,
+            )
+            if stack.enter_context(open_displays[-1]) is (scope := names["scope"]):
+                loss = scope.history("loss")["value"][-1]
+                outcomes.append(([kind for kind, _ in warnings_of(scope)], loss < 0.5))
+    assert outcomes == [(["dead_units"], False), ([], True), (["nonfinite"], False), ([], True)]
+    finding = names["finding"]
+    assert (finding.tap, finding.step > 5) == ("norm", True)
+    assert not finding.batch.args[0][finding.figures["sample"]].any()
