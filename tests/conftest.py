@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 
 import hypothesis
 import pytest
@@ -13,6 +14,9 @@ pytest.register_assert_rewrite("tests.support", "tests.gpu", "tests.standin.gpu"
 # Threads that spin for work on tiny tensors only starve the renderer and the browser.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+# A shell's background job inherits SIGINT as ignored, and some tests interrupt themselves.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
