@@ -57,6 +57,8 @@ export type Reading = number | "broken" | null;
 export type Branch = [name: string, parent: number, kind: string, isTrainable: boolean];
 
 export interface TapRow {
+  /** The step of its latest survey. */
+  time: number;
   shape: number[];
   figures: Record<string, Reading>;
   histogram: number[];

@@ -1,7 +1,7 @@
 /** The layer tree. Only the rows in sight are on the page, so its size does not matter. */
 
 import { add, addElement, addShape, write } from "./dom";
-import { brief, percent } from "./format";
+import { brief, count } from "./format";
 import type { Branch, Reading, TapRow } from "./protocol";
 
 const ROW = 20;
@@ -21,7 +21,13 @@ export const FIGURES: Record<string, string> = {
 export function reading(figure: string, value: Reading | undefined): string {
   if (value === "broken") return "NaN";
   if (value == null) return "";
-  return figure === "zeros" || figure === "dead" ? percent(value) : brief(value);
+  return figure === "zeros" || figure === "dead" ? share(value) : brief(value);
+}
+
+/** Never rounds some to none, or nearly all to all. */
+function share(value: number): string {
+  if (value > 0 && value < 0.01) return "<1%";
+  return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
 }
 
 export class Tree {
@@ -29,6 +35,7 @@ export class Tree {
   inSight: string[] = [];
   private readonly scroller: HTMLElement;
   private readonly body: HTMLElement;
+  private readonly head: HTMLElement;
   private readonly trend: HTMLElement;
   private branches: Branch[] = [];
   private depths: number[] = [];
@@ -50,7 +57,8 @@ export class Tree {
     Object.assign(this.scroller, { role: "tree", ariaLabel: "Layers", tabIndex: 0 });
     const head = add(this.scroller, "branch");
     head.classList.add("actiscope-head");
-    for (const title of ["layer", "shape", "values", ...COLUMNS.map((each) => FIGURES[each])])
+    this.head = add(head, "cell", "layer");
+    for (const title of ["shape", "values", ...COLUMNS.map((each) => FIGURES[each])])
       add(head, "cell", title);
     this.trend = add(head, "cell");
     this.body = add(this.scroller, "branches");
@@ -73,6 +81,8 @@ export class Tree {
 
   showFigures(rows: Record<string, TapRow>, figure: string): void {
     this.figures = new Map(Object.entries(rows));
+    const time = Math.min(...Object.values(rows).map((row) => row.time));
+    write(this.head, Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer");
     write(this.trend, FIGURES[figure] ?? "");
     this.draw();
   }
@@ -121,8 +131,8 @@ export class Tree {
 
   private draw(): void {
     const first = Math.max(Math.floor(this.scroller.scrollTop / ROW) - SPARE_ROWS, 0);
-    const count = Math.ceil(this.scroller.clientHeight / ROW) + 2 * SPARE_ROWS;
-    const shown = this.listed.slice(first, first + count);
+    const lines = Math.ceil(this.scroller.clientHeight / ROW) + 2 * SPARE_ROWS;
+    const shown = this.listed.slice(first, first + lines);
     for (const [at, { row }] of this.made) {
       if (shown.includes(at)) continue;
       row.remove();

@@ -121,11 +121,14 @@ def test_functional_call_shows_the_weights_that_it_was_given(watch):
     ],
     ids=["grad", "hessian", "jvp", "functionalize", "batched backward", "make_fx"],
 )
-def test_transforms(watch, compute):
+@pytest.mark.parametrize("options", [{}, {"every": 99, "guard": True}, {"break_on": "nonfinite"}])
+def test_transforms(watch, compute, options):
     model = mlp()
     expected = compute(model)
-    scope = watch(model)
+    scope = watch(model, **options)
     assert_same(compute(model), expected)
+    assert_same(compute(model), expected)
+    scope._source.rest()
     assert_same(model(2 * X), scope.tensor("last"))
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 
 import pytest
 import torch
@@ -52,3 +53,13 @@ def test_nothing_changes_and_all_that_is_shown_is_true(watch, name, loop):
     scope = watch(subject.model)
     assert_same(outcome(loop, subject), unwatched)
     assert_holds(scope, expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("options", [{"guard": True}, {"break_on": "nonfinite"}], ids=str)
+@pytest.mark.parametrize(("name", "loop"), list(zip(ZOO, itertools.cycle(LOOPS))))
+def test_nor_does_a_guard_change_anything_or_cry_wolf(watch, name, loop, options):
+    unwatched, subject = outcome(loop, twin_of(name)), twin_of(name)
+    scope = watch(subject.model, every=1000, **options)
+    assert_same(outcome(loop, subject), unwatched)
+    assert [str(each) for each in scope.findings if each.level == "warning"] == []

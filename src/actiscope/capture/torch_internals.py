@@ -111,7 +111,7 @@ def after_backward(work: Callable[[], None]) -> bool:
 
 
 def undisturbed(work: Callable[..., T], *args: Any) -> T:
-    """Run our own tensor operations unseen by autocast, dispatch modes and tensor subclasses.
+    """Run our own tensor operations unseen by autocast, modes, transforms and tensor subclasses.
 
     Selective checkpointing counts operations in a dispatch mode, and silently gives wrong
     gradients if a hook adds some.
@@ -121,6 +121,7 @@ def undisturbed(work: Callable[..., T], *args: Any) -> T:
         torch._C.DisableTorchFunction(),
         torch._C._DisableTorchDispatch(),
         torch._C._DisableAutocast(),
+        torch._C._DisableFuncTorch(),
     ):
         return work(*args)
 

@@ -1,5 +1,6 @@
 """A pass that is only checked for NaN and Inf, which may be every pass of a run."""
 
+import contextlib
 import weakref
 from collections.abc import Sequence
 from types import FrameType
@@ -84,7 +85,10 @@ class _Check:
 
     @internals.tensor_hook
     def on_gradient(self, gradient: Tensor | None) -> None:
-        if torch.compiler.is_dynamo_compiling() or gradient is None or is_known_finite(gradient):
+        if torch.compiler.is_dynamo_compiling() or gradient is None:
             return
+        with contextlib.suppress(Exception):  # the long way meets it again, behind the guard
+            if is_known_finite(gradient):
+                return
         wanted: Wanted = [(Tap(name, origin, name), kind) for name, origin, kind in self.users]
         self._backward.deliver(wanted, gradient, None)

@@ -111,9 +111,13 @@ class Magnitudes:
         if len(index) == 3 and axis == 2:
             figures["token"] = token = index[1 - visit.sample_axis]
             where = f"token {token}, {where}"
-        figures["first_tap"] = first = found[0][2].name
+        peaks = ((each.name, each.signs.channels) for _, _, each in found)
+        alike = (name for name, c in peaks if c and c.peak and c.peak[c.axis] == index[axis])
+        figures["first_tap"] = first = next(alike)
         message = f"It reaches {peak:,.4g} at {where}, where the median channel peaks at"
-        message += f" {usual:.3g}." + (f" They begin at {first}." if first != layer.name else "")
+        message += f" {usual:.3g}." + (
+            f" That channel first stands out at {first}." if first != layer.name else ""
+        )
         advice = "Trained transformers have these. They matter if you quantise, or use float16."
         moment = visit.moment
         case = Case(OUTLIERS, layer.name, moment, moment, message, advice, figures, NOTE)

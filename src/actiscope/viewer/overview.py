@@ -39,7 +39,7 @@ class Chart:
         self.asked, self._history = asked, monitor.history
         history = monitor.history
         self._taps = taps = dict(history.taps.get(asked.phase, {}))
-        self._names = names = [name for name, series in taps.items() if series.data]
+        self._names = names = [name for name, series in taps.items() if _has(series, asked.figure)]
         self.axis = axis = TimeAxis.over(history.last_pass, _COLUMNS, asked.is_log)
         self.content: dict[str, Any] = {"chart": None}
         self.buffers: list[bytes] = []
@@ -50,7 +50,7 @@ class Chart:
         )
         levels, legend = _levels(grid.values, asked.figure)
         firsts = -(-np.arange(len(levels) + 1) * len(names) // len(levels))
-        own = taps[asked.tap] if asked.tap in names and asked.tap else None
+        own = series if (series := taps.get(asked.tap or "")) and series.data else None
         self._spread = spread = charts.distribution_of(own, axis, _BINS) if own else None
         scalars = list(history.scalars.items())[:_MOST_SCALARS]
         self.content["chart"] = {
@@ -113,6 +113,7 @@ class Chart:
         edges = np.linspace(last["min"], last["max"], _SMALL_BINS + 1)
         is_spread = last["min"] < last["max"]
         return {
+            "time": int(last["step" if self._history.stepped else "pass_index"]),
             "shape": self._history.shapes[self.asked.phase, name],
             "figures": {each: _plain(values[-1:])[0] for each, values in figures.items()},
             "histogram": _plain(charts.shares_between(last, edges)) if is_spread else [],
@@ -142,6 +143,13 @@ class Chart:
         latest = series.rows()["value"][-1]
         about = {"name": name, "latest": f"{latest:.4g}", "broken": np.flatnonzero(broken).tolist()}
         return about | {"lows": _plain(lows), "highs": _plain(highs)}
+
+
+def _has(series: Series, figure: str) -> bool:
+    """Only some layers have units that can die, or weights to update."""
+    if figure not in ("dead", "update_ratio"):
+        return bool(series.data)
+    return not np.isnan(series.rows()[figure]).all()
 
 
 def _gaps(is_surveyed: NDArray[np.bool_], axis: TimeAxis) -> list[tuple[int, int]]:

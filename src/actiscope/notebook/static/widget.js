@@ -62,10 +62,10 @@ function brief(value) {
   const isPlain = size === 0 || size >= 0.01 && size < 100;
   return isPlain ? String(Number(value.toPrecision(2))) : value.toExponential(1).replace("+", "");
 }
-function percent(share) {
-  if (share > 0 && share < 1e-3) return "<0.1%";
-  if (share < 1 && share > 0.999) return ">99.9%";
-  return `${Number((100 * share).toFixed(1))}%`;
+function percent(share2) {
+  if (share2 > 0 && share2 < 1e-3) return "<0.1%";
+  if (share2 < 1 && share2 > 0.999) return ">99.9%";
+  return `${Number((100 * share2).toFixed(1))}%`;
 }
 function megabytes(bytes) {
   return `${count(Math.ceil(bytes / 1e6))} MB`;
@@ -603,8 +603,8 @@ var Legend = class {
     handle.addEventListener("pointermove", (event) => {
       if (!this.dragged) return;
       const { left, width } = axis.getBoundingClientRect();
-      const share = this.move(this.dragged, end, (event.clientX - left) / width);
-      handle.style.left = `${100 * Math.min(Math.max(share, 0), 1)}%`;
+      const share2 = this.move(this.dragged, end, (event.clientX - left) / width);
+      handle.style.left = `${100 * Math.min(Math.max(share2, 0), 1)}%`;
     });
     handle.addEventListener("lostpointercapture", () => {
       this.dragged = void 0;
@@ -616,15 +616,15 @@ var Legend = class {
   /** Past its end of the bar, a handle widens the range. Returns the share that it went to. */
   move(legend, end, wanted) {
     const other = legend.diverging ? 0.5 : 1 - end;
-    const share = end ? Math.max(wanted, other + NARROWEST) : Math.min(wanted, other - NARROWEST);
-    const limit = Number(valueAt(legend, share).toPrecision(6));
+    const share2 = end ? Math.max(wanted, other + NARROWEST) : Math.min(wanted, other - NARROWEST);
+    const limit = Number(valueAt(legend, share2).toPrecision(6));
     const opposite = legend.diverging ? -limit : end ? legend.low : legend.high;
     this.send({ type: "limits", low: end ? opposite : limit, high: end ? limit : opposite });
-    return share;
+    return share2;
   }
 };
-function valueAt({ low, high, diverging, logRange }, share) {
-  let position = diverging ? 2 * share - 1 : share;
+function valueAt({ low, high, diverging, logRange }, share2) {
+  let position = diverging ? 2 * share2 - 1 : share2;
   if (logRange) {
     position = Math.sign(position) * Math.expm1(Math.abs(position) * Math.log1p(logRange)) / logRange;
   }
@@ -763,7 +763,7 @@ var Panes = class {
 };
 function inset([left, top, right, bottom], [width, height]) {
   const shares = [top / height, 1 - right / width, 1 - bottom / height, left / width];
-  return shares.map((share) => `${100 * share}%`).join(" ");
+  return shares.map((share2) => `${100 * share2}%`).join(" ");
 }
 var Pane = class {
   root;
@@ -930,7 +930,11 @@ var FIGURES2 = {
 function reading(figure2, value) {
   if (value === "broken") return "NaN";
   if (value == null) return "";
-  return figure2 === "zeros" || figure2 === "dead" ? percent(value) : brief(value);
+  return figure2 === "zeros" || figure2 === "dead" ? share(value) : brief(value);
+}
+function share(value) {
+  if (value > 0 && value < 0.01) return "<1%";
+  return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
 }
 var Tree = class {
   constructor(parent, select, moved) {
@@ -940,7 +944,8 @@ var Tree = class {
     Object.assign(this.scroller, { role: "tree", ariaLabel: "Layers", tabIndex: 0 });
     const head = add(this.scroller, "branch");
     head.classList.add("actiscope-head");
-    for (const title of ["layer", "shape", "values", ...COLUMNS.map((each) => FIGURES2[each])])
+    this.head = add(head, "cell", "layer");
+    for (const title of ["shape", "values", ...COLUMNS.map((each) => FIGURES2[each])])
       add(head, "cell", title);
     this.trend = add(head, "cell");
     this.body = add(this.scroller, "branches");
@@ -953,6 +958,7 @@ var Tree = class {
   inSight = [];
   scroller;
   body;
+  head;
   trend;
   branches = [];
   depths = [];
@@ -977,6 +983,8 @@ var Tree = class {
   }
   showFigures(rows, figure2) {
     this.figures = new Map(Object.entries(rows));
+    const time = Math.min(...Object.values(rows).map((row) => row.time));
+    write(this.head, Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer");
     write(this.trend, FIGURES2[figure2] ?? "");
     this.draw();
   }
@@ -1019,8 +1027,8 @@ var Tree = class {
   }
   draw() {
     const first = Math.max(Math.floor(this.scroller.scrollTop / ROW) - SPARE_ROWS, 0);
-    const count2 = Math.ceil(this.scroller.clientHeight / ROW) + 2 * SPARE_ROWS;
-    const shown = this.listed.slice(first, first + count2);
+    const lines = Math.ceil(this.scroller.clientHeight / ROW) + 2 * SPARE_ROWS;
+    const shown = this.listed.slice(first, first + lines);
     for (const [at, { row }] of this.made) {
       if (shown.includes(at)) continue;
       row.remove();
@@ -1107,7 +1115,7 @@ function addSmall(row, path, name) {
 function bars(shares) {
   const most = Math.max(...shares);
   const steps = shares.map(
-    (share, at) => `V${1 - Math.sqrt(share / most)}H${(at + 1) / shares.length}`
+    (share2, at) => `V${1 - Math.sqrt(share2 / most)}H${(at + 1) / shares.length}`
   );
   return shares.length ? `M0 1${steps.join("")}V1Z` : "";
 }
@@ -1210,7 +1218,7 @@ var Charts = class {
   listen(area, hasBands) {
     const cellAt = (event) => {
       const box = this.depth.plot.getBoundingClientRect();
-      const among = (share, all = 1) => Math.min(Math.max(Math.floor(share * all), 0), all - 1);
+      const among = (share2, all = 1) => Math.min(Math.max(Math.floor(share2 * all), 0), all - 1);
       const band = among((event.clientY - box.top) / box.height, this.chart?.bands.length);
       return [
         hasBands ? band : null,
@@ -1275,10 +1283,10 @@ var Charts = class {
       Array.from({ length: TICKS }, (_, at) => Math.round(at * (columns - 1) / (TICKS - 1)))
     );
     for (const column of chosen) {
-      const share = (column + 0.5) / columns;
+      const share2 = (column + 0.5) / columns;
       const { style } = add(this.ticks, "tick", count(times[column] ?? 0));
-      style.left = `${100 * share}%`;
-      style.transform = `translateX(${share > 0.9 ? -100 : share < 0.1 ? 0 : -50}%)`;
+      style.left = `${100 * share2}%`;
+      style.transform = `translateX(${share2 > 0.9 ? -100 : share2 < 0.1 ? 0 : -50}%)`;
     }
   }
   addScalar({ name, latest, lows, highs, broken }) {
@@ -1333,10 +1341,10 @@ var Strip = class {
   }
   label(labels) {
     this.labels.replaceChildren();
-    for (const [share, text] of labels) {
+    for (const [share2, text] of labels) {
       const label = add(this.labels, "side-label");
       addElement(label, "bdi", "words", text);
-      label.style.top = `${100 * share}%`;
+      label.style.top = `${100 * share2}%`;
       label.title = text;
     }
   }
@@ -1355,8 +1363,8 @@ function paint(canvas, cells, columns, colourOf) {
 }
 function wordsFor({ legend: [low, high, isLog], figure: figure2 }, cell) {
   if (cell < FIRST_LEVEL) return ["not known", "not finite", "exactly 0"][cell] ?? "";
-  const share = (cell - FIRST_LEVEL) / (LEVELS - 1);
-  return `≈ ${reading(figure2, isLog ? low * (high / low) ** share : low + share * (high - low))}`;
+  const share2 = (cell - FIRST_LEVEL) / (LEVELS - 1);
+  return `≈ ${reading(figure2, isLog ? low * (high / low) ** share2 : low + share2 * (high - low))}`;
 }
 
 // src/overview.ts
