@@ -251,3 +251,22 @@ def test_a_healthy_run_raises_no_warning(watch, run):
     assert [str(each) for each in scopes[0].findings if each.level == "warning"] == []
     assert len(scopes[0].history(scopes[0].taps[1])["step"]) >= 20
     assert np.mean(losses[-6:]) < 0.97 * np.mean(losses[:6])
+
+
+def test_nor_does_a_summed_loss_a_large_side_input_or_a_head_that_surveys_miss(watch):
+    class Tasks(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.heads, self.time = nn.ModuleList([mlp(), mlp()]), nn.Identity()
+            self.loss = nn.CrossEntropyLoss(reduction="sum")
+
+        def forward(self, x, y, time, task):
+            return 1e3 * self.loss(self.heads[task](x + self.time(time).sin()), y)
+
+    scope = watch(model := Tasks(), every=2)
+    optimizer = torch.optim.Adam(model.parameters())
+    for step in range(16):
+        optimizer.zero_grad()
+        model(*images(), 1e6 * torch.rand(64, 1, 1, 1), step % 2).backward()
+        optimizer.step()
+    assert [each for each in scope.findings if each.level == "warning"] == []

@@ -106,3 +106,17 @@ def test_the_layer_view_follows_the_tap_and_gives_the_pinned_panes_back(watch):
         ("first", "output"),
         ("act", "grad"),
     ]
+
+
+def test_the_ratio_spans_all_of_an_update_that_calls_its_closure_many_times(watch):
+    model, x = mlp(), torch.randn(9, 4)
+    before, scope = model.last.weight.detach().clone(), watch(model)
+
+    def closure():
+        model.zero_grad()
+        (loss := (model(x) - 1).square().sum()).backward()
+        return loss
+
+    torch.optim.LBFGS(model.parameters(), max_iter=4).step(closure)
+    exact = rms(model.last.weight - before) / rms(before)
+    assert scope.history("last", "weight")["update_ratio"][0] == pytest.approx(exact, rel=1e-5)

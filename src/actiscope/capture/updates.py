@@ -110,10 +110,10 @@ class Updates:
     def _prepare(self, optimizer: Optimizer, counter: Counter) -> None:
         """The gradients are whole, and the weights are as they were."""
         surveys = [g for key, g in self._waiting.items() if key[1] and counter not in g.served]
-        if surveys:
+        if surveys and counter not in self._changing:  # a closure may be called many times
             updated = parameter_ids(optimizer)
             self._changing[counter] = [each.sink for each in surveys if each.announce(updated)]
-        self._before_update(optimizer, is_scaled=_unscales(optimizer))
+        self._before_update(counter.parameters or (), is_scaled=_unscales(optimizer))
 
     def _closure_returned(self, optimizer: Optimizer, counter: Counter) -> Payer | None:
         self._prepare(optimizer, counter)
@@ -137,6 +137,7 @@ class Updates:
             return None
         if self._silent:
             self._drop_silent(counter.roots)
+        self._changing.pop(counter, None)
         has_closure, payer = _has_closure(args, kwargs), None
         # A closure's passes are yet to come, so those of the update before stand in for them.
         if (counter.updates or not has_closure) and (unseen := self._steps.begin_update(counter)):

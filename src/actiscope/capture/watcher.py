@@ -9,13 +9,12 @@ import collections
 import contextlib
 import sys
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from time import perf_counter
 from types import FrameType
 from typing import Any, Protocol
 
 import torch
-from torch.optim import Optimizer
 
 from actiscope.capture import hidden, torch_cuda
 from actiscope.capture import torch_internals as internals
@@ -64,8 +63,8 @@ class Listener(Protocol):
     def output_changed(self, moment: Moment, state: str) -> None:
         """The model's output now holds "NaN" or "Inf", or neither. Any thread may call this one."""
 
-    def before_update(self, optimizer: Optimizer, *, is_scaled: bool) -> None:
-        """`is_scaled`: its gradients are yet to be unscaled and checked."""
+    def before_update(self, owned: Container[int], *, is_scaled: bool) -> None:
+        """Of the parameters with these ids. `is_scaled`: their gradients are yet to be unscaled and checked."""
 
 
 class _Thread(Gate):

@@ -51,6 +51,13 @@ class Finding:
 class Breakpoint(Exception):  # noqa: N818
     """`break_on` was met, and nobody was there to resume. The weights have not been updated."""
 
-    def __init__(self, message: str, tap: str | None = None, step: int | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        tap: str | None = None,
+        step: int | None = None,
+        finding: Finding | None = None,
+    ) -> None:
         super().__init__(message)
+        self.finding = finding
         self.tap, self.step = tap, step

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
 
-from actiscope.core.findings import Breakpoint
+from actiscope.core.findings import Breakpoint, Finding
 from actiscope.core.names import OUTPUT
 
 PAUSE, RESUME, STEP, MODULE = "pause", "resume", "step", "module"
@@ -27,6 +27,7 @@ class Halt(NamedTuple):
     kind: str = OUTPUT
     element: tuple[int, ...] | None = None
     is_breakpoint: bool = False
+    finding: Finding | None = None
 
 
 class Breaks:
@@ -64,7 +65,7 @@ class Breaks:
                 if heard is None or perf_counter() > max(heard, began) + PATIENCE:
                     if was_seen:
                         return
-                    raise Breakpoint(halt.text, halt.tap, halt.step)
+                    raise Breakpoint(halt.text, halt.tap, halt.step, halt.finding)
                 tick()
                 self._rest()
         finally:

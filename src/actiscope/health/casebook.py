@@ -43,22 +43,21 @@ class Casebook:
         self.version = 0
 
     def ongoing(self, kind: str, moment: Moment) -> Case | None:
+        """One that is muted must not hide another."""
         key = self._ongoing.get((kind, moment.phase, moment.entry))
-        return key and self.cases.get(key)
-
-    def any_ongoing(self, kind: str) -> Case | None:
-        keys = list(self._ongoing.values())
-        return next((self.cases.get(key) for key in keys if key[0] == kind), None)
+        return None if key is None or self.is_muted(*key) else self.cases.get(key)
 
     def report(self, case: Case) -> None:
         """One that has been seen before keeps its first account, unless this one is graver."""
         known = self.cases.get(case.key)
         if known is None and len(self.cases) >= _MOST_CASES:
             return
-        self._ongoing[case.kind, case.since.phase, case.since.entry] = case.key
-        self.version += 1
+        place = (case.kind, case.since.phase, case.since.entry)
+        self.version += self._ongoing.get(place) != case.key
+        self._ongoing[place] = case.key
         if known is None or (known.level != WARNING and case.level == WARNING):
             self.cases[case.key] = case
+            self.version += 1
             self._opened(case)
 
     def end(self, kind: str, moment: Moment) -> None:
@@ -84,7 +83,9 @@ class Casebook:
         self.version += 1
 
     def is_muted(self, kind: str, tap: str) -> bool:
-        return not self.muted.isdisjoint([(kind, tap), (kind, None), (None, tap), (None, None)])
+        return bool(self.muted) and not self.muted.isdisjoint(
+            [(kind, tap), (kind, None), (None, tap), (None, None)]
+        )
 
     def findings(self) -> list[Finding]:
         """Warnings first, and then the earliest."""

@@ -66,10 +66,10 @@ class Doctor:
         if visit.trains:
             self._trained.add(moment.entry)
 
-        broken = self.book.any_ongoing(NONFINITE)
-        if broken is None or broken.since.pass_index == moment.pass_index:
+        is_broken = self.book.ongoing(NONFINITE, moment) is not None
+        if not is_broken:
             ward.magnitudes.judge(visit)
-        if broken is None:
+        if not (is_broken or any(layer.signs.figures.nan for layer in visit.layers)):
             ward.units.judge(
                 visit,
                 is_fading=any(moment.entry in w.gradients.fading for w in self._wards.values()),

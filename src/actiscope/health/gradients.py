@@ -35,6 +35,7 @@ class Gradients:
     def __init__(self, book: Casebook, streaks: Streaks, thresholds: Thresholds) -> None:
         self._book, self._streaks, self._limits = book, streaks, thresholds
         self._reached: set[Parameter] = set()  # ever, by a gradient that was not zero
+        self._first_sizes: dict[Parameter, float] = {}
         self._cut_off: dict[Parameter, Case] = {}
         self.fading: set[str] = set()  # entries
 
@@ -78,7 +79,10 @@ class Gradients:
     def _judge_absence(self, visit: Visit, is_blocked: bool) -> None:
         moment, found = visit.moment, visit.weight_gradients
         for parameter, rms in found.items():
-            if not isinstance(rms, str) and rms != 0 and parameter not in self._reached:
+            # One that has moved has had a gradient, in some step that was not surveyed.
+            size = visit.weights.get(parameter, 0.0)
+            has_moved = abs(self._first_sizes.setdefault(parameter, size) - size) > 0
+            if parameter not in self._reached and (has_moved if isinstance(rms, str) else rms != 0):
                 self._reached.add(parameter)
                 if (case := self._cut_off.pop(parameter, None)) is not None:
                     self._book.withdraw(case)  # it was only slow to come, as an expert's can be

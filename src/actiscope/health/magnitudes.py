@@ -59,11 +59,13 @@ class Magnitudes:
         base = max(1.0, math.hypot(given.mean, given.std)) if given else 1.0
         found = None
         for layer in visit.layers:
+            if math.prod(layer.signs.shape) == 1:  # a loss, which may be a sum
+                continue
             size, start = _size(layer), self._starts.get(layer.name)
             limit = self._limits.exploding * max(base, start or 0)
-            if start is None and size < limit:
-                self._starts[layer.name] = size
-            if size >= limit and found is None:
+            if start is None and (size < limit or not (layer.has_weights or found)):
+                self._starts[layer.name] = size  # a large one has come in that way
+            elif size >= limit and found is None:
                 before = f"{start:.3g} at first" if start is not None else f"an input of {base:.3g}"
                 advice = "Lower the learning rate, or clip the gradients."
                 if start is None:

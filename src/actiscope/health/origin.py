@@ -12,7 +12,6 @@ from actiscope.health.casebook import Case, Casebook
 
 _GUARD = "Run again with watch(model, guard=True) to catch it as it happens."
 _FLOAT16 = "It overflowed float16: use bfloat16, or run this layer in float32."
-_LEAST_SCALE = 1.0  # a GradScaler that has come down to this is not meeting overflow
 
 
 class Mark(NamedTuple):
@@ -30,23 +29,34 @@ class Place(NamedTuple):
 
 
 class Origin:
+    """Each check returns its case, whether or not that is a new finding: a breakpoint needs all."""
+
     def __init__(self, book: Casebook, place_of: Callable[[str], Place]) -> None:
         self._book, self._place_of = book, place_of
         self.masks: set[str] = set()  # taps whose -Inf has done no harm
-        self._scaled: Case | None = None  # a GradScaler may yet skip its step
+        self._spoiler: Case | None = None  # whose NaN may yet be in a graph or a gradient
+
+    def start_afresh(self) -> None:
+        """The step that it arose in has been given up."""
+        self._spoiler = None
+
+    def is_muted(self, tap: str) -> bool:
+        return self._book.is_muted(NONFINITE, tap)
 
     def output_changed(self, moment: Moment, state: str) -> None:
         if not state:
             self._recover(moment, "forward")
-        elif self._book.any_ongoing(NONFINITE) is None:
+        elif self._book.ongoing(NONFINITE, moment) is None and self._spoiler is None:
             figures = {"direction": "forward", "value": state, "seen_afterwards": False}
             message = f"The model's output has {state}."
             self._book.report(
                 Case(NONFINITE, moment.entry, moment, moment, message, _GUARD, figures)
             )
 
-    def forward(self, moment: Moment, marks: Sequence[Mark], batch: Batch | None) -> Case | None:
-        """Returns the case, if it is a new one. A batch is kept only under guard."""
+    def forward(
+        self, moment: Moment, marks: Sequence[Mark], batch: Batch | None, *, trains: bool
+    ) -> Case | None:
+        """A batch is kept only under guard."""
         outputs = [each for each in marks if each.kind == OUTPUT]
         first = next((each for each in outputs if each.flaw.worst != "-Inf"), None)
         if first is None:
@@ -55,47 +65,56 @@ class Origin:
             return None
         if _marks_of(marks, first.call, INPUT):  # as when the log of zero meets a Linear
             first = next((each for each in outputs if each.tap not in self.masks), first)
-        case = self._of_forward(moment, marks, first, batch)
-        if (known := self._book.any_ongoing(NONFINITE)) is None:
-            self._book.report(case)
-            return case
-        if "count" not in known.figures:  # only the model's output had been seen
+        case, known = (
+            self._of_forward(moment, marks, first, batch),
+            self._book.ongoing(NONFINITE, moment),
+        )
+        is_inherited = not (case.figures["weights_finite"] and case.figures["inputs_finite"])
+        if known is not None and "count" not in known.figures:  # only the output had been seen
             self._book.withdraw(known)
-            self._book.report(_afterwards(case, known.since))
-        return None
-
-    def backward(
-        self, moment: Moment, marks: Sequence[Mark], batch: Batch | None, scale: float | None
-    ) -> Case | None:
-        if self._book.any_ongoing(NONFINITE) is not None:
-            return None
-        case = self._of_backward(moment, marks, batch)
-        if scale is not None and scale > _LEAST_SCALE:
-            self._scaled = case
-            return None
-        self._book.report(case)
+            self._book.report(known := _afterwards(case, known.since))
+        elif known is None and not (is_inherited and self._spoiler):
+            self._book.report(known := case)
+        if trains:
+            self._spoiler = known or self._spoiler
         return case
 
-    def update(self, moment: Moment, marks: Sequence[Mark], batch: Batch | None) -> Case | None:
-        """`marks` are of the gradients that an optimizer is about to use."""
-        scaled, self._scaled = self._scaled, None
-        known = self._book.any_ongoing(NONFINITE)
-        if not marks or known is not None:
-            if not marks and known is not None:
-                self._recover(known.since, "backward")
+    def backward(self, moment: Moment, marks: Sequence[Mark], batch: Batch | None) -> Case:
+        return self._of_gradients(self._spoiler or self._of_backward(moment, marks, batch))
+
+    def parameters(
+        self, moment: Moment, marks: Sequence[Mark], batch: Batch | None, *, saw_outputs: bool
+    ) -> Case | None:
+        """`marks` are of their gradients."""
+        if not marks:
+            self._spoiler = None
+            self._recover(moment, "backward")
             return None
         mark = marks[-1]
-        message = f"The gradient of its {mark.kind} has {_amount(mark.flaw, samples=False)},"
-        message += " though none of an output's had."
+        message = f"The gradient of its {mark.kind} has {_amount(mark.flaw, samples=False)}."
         advice = "Look at what is done with this parameter, in forward() or in the loss."
-        figures = _figures(mark.flaw, "backward") | {"sample": None, "inputs_finite": True}
+        if len(marks) > 1:
+            message = f"The gradients of {len(marks)} parameters are not finite,"
+            message += f" from {marks[0].tap} to here."
+            advice = "Look at what is done with the parameters in the loss, and at any clipping."
+        if saw_outputs:
+            message += " The outputs and gradients that were checked were finite."
+        else:
+            message += " No output could be checked, so it may have begun anywhere."
+            advice = "Under torch.compile, run again with guard=True and compiled=True."
+        figures = _figures(mark.flaw, "backward") | {
+            "sample": None,
+            "inputs_finite": saw_outputs or None,
+        }
         case = Case(NONFINITE, mark.tap, moment, moment, message, advice, figures, batch=batch)
-        case = scaled or case.showing(gradient_of(mark.kind), mark.flaw.first)
+        return self._of_gradients(
+            self._spoiler or case.showing(gradient_of(mark.kind), mark.flaw.first)
+        )
+
+    def _of_gradients(self, case: Case) -> Case:
+        self._spoiler = case
         self._book.report(case)
         return case
-
-    def backward_was_finite(self, moment: Moment) -> None:
-        self._recover(moment, "backward")
 
     def _recover(self, moment: Moment, direction: str) -> None:
         known = self._book.ongoing(NONFINITE, moment)

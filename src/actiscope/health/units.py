@@ -95,6 +95,7 @@ class Units:
             if not silent:
                 self._book.end(DEAD_UNITS, moment)
             return
+        dead = [each for each in dead if not self._book.is_muted(*each.key)] or dead
         # The first to die altogether, or else the first in the model.
         case = min(dead, key=lambda each: each.figures.get("all_silent_at_pass", math.inf))
         known = self._book.ongoing(DEAD_UNITS, moment)

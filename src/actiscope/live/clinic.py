@@ -2,12 +2,11 @@
 
 import functools
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import replace
 from time import perf_counter
 
 from torch import Tensor
-from torch.optim import Optimizer
 
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.families import Family
@@ -50,8 +49,16 @@ class Clinic:
         )
         self.tape = Tape(outlets.store, self._spare_bytes)
         self.broke: Callable[[Halt], None] = lambda _halt: None
+        self.was_finite: Callable[[], None] = lambda: None
         self.is_attended: Callable[[], bool] = lambda: False
-        self._post = Post(catalogue, outlets.courier, self.doctor.origin, self._found_flaw)
+        self._post = Post(
+            catalogue,
+            outlets.courier,
+            self.doctor.origin,
+            self._found_flaw,
+            lambda: self.was_finite(),
+            {},
+        )
         self._lookout: tuple[Lookout, bool] | None = None  # the last with gradients; is it a guard?
         self._rounds: dict[str, tuple[int, set[tuple[str, int]]]] = {}  # the first pass, and lanes
         self.modules_changed(())
@@ -83,16 +90,17 @@ class Clinic:
             moment,
             self._sample_axis,
             exam.cleared if exam else Cleared(),
+            trains=trains,
             is_guard=is_guard,
         )
         if trains:
             self._lookout = lookout, is_guard
         return lookout
 
-    def before_update(self, optimizer: Optimizer) -> None:
+    def before_update(self, owned: Container[int]) -> None:
         if (latest := self._lookout) is not None:
             self._lookout = latest if latest[1] else None
-            latest[0].check_update(optimizer)
+            latest[0].before_update(owned)
 
     def output_changed(self, moment: Moment, state: str) -> None:
         if state:
@@ -140,10 +148,23 @@ class Clinic:
 
     def _found_flaw(self, case: Case, tensor: Tensor | None) -> None:
         address, finding = self._address(case), self.doctor.book.finding(case)
-        if tensor is not None and case.batch is not None:
+        if self.doctor.book.is_muted(*case.key):
+            return
+        is_new = self.doctor.book.cases.get(case.key) is case
+        if tensor is not None and case.batch is not None and is_new:
             undisturbed(self._keep_evidence, address, case, tensor)
         text = f"Stopped at {case.tap}, step {finding.step:,}. {case.message}"
-        self.broke(Halt(text, finding.step, finding.phase, case.tap, case.tensor, case.index))
+        self.broke(
+            Halt(
+                text,
+                finding.step,
+                finding.phase,
+                case.tap,
+                case.tensor,
+                case.index,
+                finding=finding,
+            )
+        )
 
     def _keep_evidence(self, address: Address, case: Case, tensor: Tensor) -> None:
         label = Label(case.seen, batched=case.tensor in USUAL_KINDS)

@@ -3,16 +3,15 @@
 import functools
 import math
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.optim import Optimizer
 
-from actiscope.capture.catalogue import Catalogue
+from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.courier import Courier
-from actiscope.capture.finite import Cleared, is_known_finite, looks_finite
+from actiscope.capture.finite import Cleared, is_plain_float, looks_finite
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.signs import (
     count_flaws,
@@ -21,7 +20,12 @@ from actiscope.capture.signs import (
 )
 from actiscope.capture.sink import Sink, Tap
 from actiscope.capture.tensors import FLOATS, MAX_DEPTH, readable
-from actiscope.capture.torch_internals import keywords_of, undisturbed
+from actiscope.capture.torch_internals import (
+    keywords_of,
+    parameters_of,
+    running_backward,
+    undisturbed,
+)
 from actiscope.capture.weights import own_parameters
 from actiscope.core.findings import Batch
 from actiscope.core.moment import Moment
@@ -32,6 +36,8 @@ from actiscope.health.origin import Mark, Origin
 
 Then = Callable[[Flaw], None]
 
+_LEAST_SCALE = 1.0  # a GradScaler that has come down to this is not meeting overflow
+
 
 class Post(NamedTuple):
     """What all of a scope's lookouts share."""
@@ -39,9 +45,9 @@ class Post(NamedTuple):
     catalogue: Catalogue
     courier: Courier
     origin: Origin
-    found: Callable[
-        [Case, Tensor | None], None
-    ]  # with the tensor that shows it, if that is at hand
+    found: Callable[[Case, Tensor | None], None]  # with the tensor that shows it, if that is here
+    was_finite: Callable[[], None]  # a forward pass
+    backwards: dict[str, int]  # by entry, the last after which its parameters were checked
 
 
 class Lookout(Sink):
@@ -50,11 +56,20 @@ class Lookout(Sink):
     weights = False
 
     def __init__(
-        self, post: Post, moment: Moment, sample_axis: int, cleared: Cleared, *, is_guard: bool
+        self,
+        post: Post,
+        moment: Moment,
+        sample_axis: int,
+        cleared: Cleared,
+        *,
+        trains: bool,
+        is_guard: bool,
     ) -> None:
         self._post, self._moment, self._sample_axis = post, moment, sample_axis
         self.gradients = self._wants_batch = self._is_guard = is_guard
-        self._cleared = cleared
+        self._cleared, self._trains = cleared, trains
+        self._has_entered = self._has_checked_parameters = False
+        self._backward = -1
         self.wants_only_flaws = is_guard
         self._batch: Batch | None = None
         self._marks: list[Mark] = []
@@ -69,11 +84,12 @@ class Lookout(Sink):
         return self._is_guard and kind in USUAL_KINDS
 
     def entered(self, call: str | None, args: tuple[object, ...], frame: FrameType | None) -> None:
+        self._has_entered = True
         if self._wants_batch:
             self._wants_batch = False
             keywords = keywords_of(frame) if frame else {}
             self._batch = Batch(*undisturbed(_copied, (args, keywords), MAX_DEPTH + 1))
-        if call is not None and frame is not None and len(args) != 1:
+        if call is not None and frame is not None:
             # take() is given only the first.
             for value in (*args[1:], *keywords_of(frame).values()):
                 if isinstance(value, Tensor):
@@ -97,6 +113,7 @@ class Lookout(Sink):
         self._post.courier.then(self._conclude_forward)
 
     def begin_backward(self, scale: Tensor | None, *, is_penalty: bool) -> None:
+        self._backward = running_backward()
         if scale is None:
             return
 
@@ -107,22 +124,37 @@ class Lookout(Sink):
         undisturbed(self._post.courier.send, scale, pack, None)
 
     def end_backward(self, *, has_optimizer: bool) -> None:
-        self._post.courier.then(self._conclude_backward)
+        """The parameters' gradients too, before clipping can spread a NaN to them all."""
+        post, entry, marks = self._post, self._moment.entry, None
+        self._has_checked_parameters = True
+        if post.backwards.get(entry) != self._backward and (
+            node := post.catalogue.names.get(entry)
+        ):
+            post.backwards[entry] = self._backward
+            marks = undisturbed(self._check_parameters, post.catalogue.inside(node), None)
+        post.courier.then(functools.partial(self._conclude_backward, marks))
 
-    def check_update(self, optimizer: Optimizer) -> None:
+    def before_update(self, owned: Container[int]) -> None:
+        """For a backward that no hook has heard. Another thread may be writing other gradients."""
+        if not self._has_checked_parameters:
+            marks = undisturbed(self._check_parameters, self._post.catalogue, owned)
+            self._post.courier.then(functools.partial(self._conclude_backward, marks))
+
+    def _check_parameters(self, nodes: Iterable[Node], only: Container[int] | None) -> list[Mark]:
         marks: list[Mark] = []
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                if (gradient := parameter.grad) is not None and not is_known_finite(gradient):
-                    undisturbed(self._check_parameter, marks, id(parameter), gradient)
-
-        def conclude() -> None:
-            self._report(self._post.origin.update(self._moment, marks, self._batch))
-
-        self._post.courier.then(conclude)
+        for node in nodes:
+            module = node.module()
+            for name, each in parameters_of(module).items() if module is not None else ():
+                if each is None or (only is not None and id(each) not in only):
+                    continue
+                if not each.is_leaf or (gradient := each.grad) is None:
+                    continue
+                if not (is_plain_float(gradient) and looks_finite(gradient)):
+                    self._check(gradient, functools.partial(_mark, marks, node.name, name))
+        return marks
 
     def _check_value(self, tap: Tap, kind: str, value: Tensor) -> None:
-        if self._cleared.check(value):
+        if self._cleared.check(value) or self._post.origin.is_muted(tap.name):
             return
 
         def note(flaw: Flaw) -> None:
@@ -142,10 +174,7 @@ class Lookout(Sink):
         node = self._post.catalogue.names.get(tap.origin)
         if node is not None and (module := node.module()) is not None:
             for name, parameter in own_parameters(module).items():
-                self._check(parameter, functools.partial(self._mark_weight, tap.call, name))
-
-    def _mark_weight(self, call: str, name: str, flaw: Flaw) -> None:
-        self._marks.append(Mark(call, call, name, flaw))
+                self._check(parameter, functools.partial(_mark, self._marks, tap.call, name))
 
     def _check_gradient(self, users: list[tuple[Tap, str]], value: Tensor) -> None:
         def note(flaw: Flaw) -> None:
@@ -154,18 +183,6 @@ class Lookout(Sink):
 
         if (flawed := self._check(value, note)) is not None:
             self._shown["", GRAD] = flawed.clone()
-
-    def _check_parameter(self, marks: list[Mark], identity: int, gradient: Tensor) -> None:
-        def note(flaw: Flaw) -> None:
-            marks.extend(
-                Mark(node.name, node.name, name, flaw)
-                for node in self._post.catalogue
-                if (module := node.module()) is not None
-                for name, each in own_parameters(module).items()
-                if id(each) == identity
-            )
-
-        self._check(gradient, note)
 
     def _check(self, value: Tensor, then: Then, *, may_be_mask: bool = False) -> Tensor | None:
         """Returns the tensor, if it is known by now to have a flaw."""
@@ -191,15 +208,26 @@ class Lookout(Sink):
 
     def _conclude_forward(self) -> None:
         marks, self._marks = self._marks, []
-        self._report(self._post.origin.forward(self._moment, marks, self._batch))
+        if not self._has_entered:  # it only stands in for a compiled pass
+            return
+        case = self._post.origin.forward(self._moment, marks, self._batch, trains=self._trains)
+        if case is None:
+            self._post.was_finite()
+        self._report(case)
 
-    def _conclude_backward(self) -> None:
+    def _conclude_backward(self, of_parameters: list[Mark] | None) -> None:
         first, self._first_gradient, origin = self._first_gradient, None, self._post.origin
+        may_be_skipped = self._scale is not None and self._scale > _LEAST_SCALE
+        if may_be_skipped and (first or of_parameters):
+            return
         if first is not None:
             marks = [Mark(tap.name, tap.call, kind, first[1]) for tap, kind in first[0]]
-            self._report(origin.backward(self._moment, marks, self._batch, self._scale))
-        elif not self._has_tripped:
-            origin.backward_was_finite(self._moment)
+            self._report(origin.backward(self._moment, marks, self._batch))
+        elif of_parameters is not None and not (self._has_tripped and not of_parameters):
+            saw = self._has_entered
+            self._report(
+                origin.parameters(self._moment, of_parameters, self._batch, saw_outputs=saw)
+            )
 
     def _report(self, case: Case | None) -> None:
         shown, self._shown = self._shown, {}
@@ -208,6 +236,10 @@ class Lookout(Sink):
             self._post.found(
                 case, shown.get(("", GRAD) if is_gradient else (case.tap, case.tensor))
             )
+
+
+def _mark(marks: list[Mark], tap: str, name: str, flaw: Flaw) -> None:
+    marks.append(Mark(tap, tap, name, flaw))
 
 
 def _copied(value: Any, depth: int) -> Any:

@@ -2,10 +2,8 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
-
-from torch.optim import Optimizer
 
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
@@ -98,7 +96,8 @@ class Sampler:
         )
         self.clinic.is_attended = lambda: is_armed or stopper.breaks.heard_at() is not None
         if options.break_on_nonfinite:
-            self.clinic.broke = stopper.meet
+            self.clinic.broke, self.clinic.was_finite = stopper.meet, stopper.rearm
+        stopper.gave_up = self.clinic.doctor.origin.start_afresh
         when = options.break_when
         self._tripwire = (
             None if when is None else Tripwire(when, courier, stopper.meet, self.failed)
@@ -195,10 +194,10 @@ class Sampler:
     def output_changed(self, moment: Moment, state: str) -> None:
         self.clinic.output_changed(moment, state)
 
-    def before_update(self, optimizer: Optimizer, *, is_scaled: bool) -> None:
+    def before_update(self, owned: Container[int], *, is_scaled: bool) -> None:
         self.outlets.masks.given = None
         if not is_scaled:
-            self.clinic.before_update(optimizer)
+            self.clinic.before_update(owned)
         self.stopper.before_update()
 
     def _in_focus(self, moment: Moment) -> list[Pane]:

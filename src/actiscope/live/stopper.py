@@ -35,6 +35,10 @@ class Stopper:
         self.hold, self.breaks = Hold(outlets.courier, size), Breaks(self._changed)
         self._stopping = threading.Lock()
         self._met: Halt | None = None
+        self._is_excused = (
+            False  # the user has gone on past a NaN, and nothing has been finite since
+        )
+        self.gave_up: Callable[[], None] = lambda: None  # on a step, by an exception
         self._moment: Moment | None = (
             None  # of the latest tensor, if there is one since the last stop
         )
@@ -59,8 +63,11 @@ class Stopper:
 
     def meet(self, halt: Halt) -> None:
         """From any thread."""
-        if self._is_armed and self._met is None:
+        if self._is_armed and self._met is None and not self._is_excused:
             self._met = halt._replace(is_breakpoint=True)
+
+    def rearm(self) -> None:
+        self._is_excused = False
 
     def before_update(self) -> None:
         if self.is_active:
@@ -70,7 +77,7 @@ class Stopper:
         """The user's program has ended, and with it any step that was asked for."""
         if self._moment is not None or self.breaks.want != PAUSE:
             self.breaks.want = None
-        self._met = None
+        self._met, self._is_excused = None, False
         self._outlets.changed()
 
     def close(self) -> None:
@@ -142,9 +149,11 @@ class Stopper:
         except (Breakpoint, KeyboardInterrupt):
             # What is held can still be read, until the next pass.
             self.breaks.want = None
+            self.gave_up()
             raise
         finally:
             self._outlets.budget.excuse(perf_counter() - began)
+        self._is_excused |= halt.finding is not None
         self.hold.close()
 
     def _tick(self) -> None:
