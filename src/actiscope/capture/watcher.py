@@ -64,7 +64,7 @@ class Listener(Protocol):
         """The model's output now holds "NaN" or "Inf", or neither. Any thread may call this one."""
 
     def before_update(self, owned: Container[int], *, is_scaled: bool) -> None:
-        """The model's output now holds "NaN" or "Inf", or neither. Any thread may call this."""
+        """Of the parameters with these ids. `is_scaled`: their gradients are not yet unscaled."""
 
 
 class _Thread(Gate):
