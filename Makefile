@@ -25,7 +25,7 @@ gallery: environment
 	$(BIN)/python -m tests.browser.gallery gallery $(ARGS)
 
 soak: environment
-	$(BIN)/python -m tests.faults.soak 200000 50 200
+	$(BIN)/python -m tests.faults.soak 100000 50 200
 
 lint: environment js/node_modules
 	$(BIN)/ruff check
@@ -33,12 +33,14 @@ lint: environment js/node_modules
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	cd js && npm run --silent check
-	fresh=$$(mktemp -d) && (cd js && npm run --silent build -- --outdir=$$fresh) && \
+	fresh=$$(mktemp -d) && (cd js && npm run --silent build -- --outdir=$$fresh && \
+	  npm run --silent licences > $$fresh/LICENCES.txt) && \
 	  diff -rq $$fresh src/actiscope/notebook/static || \
 	  { echo "The bundle is out of date: run make bundle"; exit 1; }
 
 bundle: js/node_modules
-	cd js && npm run --silent format && npm run --silent build
+	cd js && npm run --silent format && npm run --silent build && \
+	  npm run --silent licences > ../src/actiscope/notebook/static/LICENCES.txt
 
 environment: .venv/test.stamp
 

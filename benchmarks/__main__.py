@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import compiled, cost, sampling, widget, window, zoom
+from benchmarks import compiled, cost, sampling, trace, widget, window, zoom
 from tests.browser.jupyter import Server
 
 PARTS = {
@@ -15,6 +15,8 @@ PARTS = {
     "compiled": compiled.measure,
     "widget": widget.measure,
     "window": window.measure,
+    "trace": trace.cost,
+    "graph": trace.widget,
     "zoom": zoom.measure,
 }
 

@@ -1,6 +1,7 @@
 /** Module names and other users' text only ever reach the page through textContent. */
 
 const SVG = "http://www.w3.org/2000/svg";
+const COPIED_MS = 1500;
 
 export function add(parent: Element, name: string, text = ""): HTMLElement {
   return addElement(parent, "div", name, text);
@@ -58,4 +59,24 @@ export function addButton(
   const button = addElement(parent, "button", name, text);
   button.addEventListener("click", onClick);
   return button;
+}
+
+export function download(blob: Blob, name: string): void {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(blob);
+  link.download = name;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** A page that came over plain HTTP has no clipboard, and there the text is told instead. */
+export async function copyText(button: Element, text: string, tell: (text: string) => void) {
+  if (!text) return;
+  try {
+    await navigator.clipboard.writeText(text);
+    write(button, "Copied");
+    setTimeout(() => write(button, "Copy code"), COPIED_MS);
+  } catch {
+    tell(text);
+  }
 }

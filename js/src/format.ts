@@ -42,6 +42,12 @@ export function megabytes(bytes: number): string {
   return `${count(Math.ceil(bytes / 1e6))} MB`;
 }
 
+/** Three significant digits. */
+export function bytes(size: number): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), 4);
+  return `${Number((size / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
 export function age(seconds: number): string {
   if (seconds < 10) return `${seconds.toFixed(1)} s ago`;
   if (seconds < 120) return `${Math.round(seconds)} s ago`;

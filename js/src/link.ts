@@ -1,8 +1,10 @@
 /** One view's conversation with the kernel. */
 
+import type { Parts } from "./graph/protocol";
 import type {
   Audio,
   Frame,
+  GraphNews,
   Model,
   Notice,
   Overview,
@@ -24,6 +26,7 @@ export interface Listener {
   rollCall(index: number): void;
   audio(audio: Audio, data: DataView): void;
   notice(text: string): void;
+  graph(parts: Parts): void;
   file(png: DataView): void;
   overview(overview: Overview, buffers: DataView[]): void;
 }
@@ -100,7 +103,7 @@ export class Link {
   }
 
   private readonly receive = (
-    message: Update | RollCall | Audio | Notice | Picture | Overview,
+    message: Update | RollCall | Audio | Notice | Picture | Overview | GraphNews,
     buffers: DataView[],
   ): void => {
     if (message.type === "roll call") {
@@ -111,6 +114,9 @@ export class Link {
       if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
     } else if (message.type === "overview") {
       if (message.view === this.name) this.listener.overview(message, buffers);
+    } else if (message.type === "graph") {
+      if (message.view === this.name)
+        this.listener.graph(JSON.parse(new TextDecoder().decode(buffers[0])));
     } else if (message.type === "notice") {
       if (message.view === this.name) this.listener.notice(message.text);
     } else if (message.view === this.name || message.view === "*") {

@@ -1,5 +1,7 @@
 /** The messages between a view and notebook/broadcaster.py. Positions are in CSS pixels. */
 
+import type { Command } from "./graph/protocol";
+
 export type Request =
   | {
       type: "screen";
@@ -9,6 +11,7 @@ export type Request =
       background: number[];
       visible: boolean;
       listsTaps: boolean;
+      showsGraph: boolean;
       /** The roll call that this answers. */
       answers: number | null;
     }
@@ -34,6 +37,7 @@ export type Request =
   | { type: "overview"; figure: string; logTime: boolean; rows: string[]; afresh: boolean }
   /** With no band, it is of the tap that is selected. */
   | { type: "cell"; band: number | null; column: number }
+  | ({ type: "graph" } & Command)
   | { type: "gone" };
 
 export interface Finding {
@@ -118,6 +122,12 @@ export interface Audio {
 /** The answer to "save". Its buffer is a PNG. */
 export interface Picture {
   type: "file";
+  view: string;
+}
+
+/** Its buffer is the JSON of graph/protocol.ts's Parts. */
+export interface GraphNews {
+  type: "graph";
   view: string;
 }
 

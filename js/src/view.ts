@@ -6,6 +6,9 @@ import { Figures } from "./figures";
 import { FindingList } from "./findings";
 import { Footer } from "./footer";
 import { FrameBuffer, type FrameBufferEvent } from "./framebuffer";
+import { Explorer } from "./graph/explorer";
+import { LiveGraph } from "./graph/live";
+import type { Ask } from "./graph/protocol";
 import { Header } from "./header";
 import { addKeyList } from "./keys";
 import { Legend } from "./legend";
@@ -22,6 +25,7 @@ import { Tools } from "./tools";
 import { zoomOnWheel } from "./wheel";
 
 const TICK_MS = 250;
+const NARROW = 720;
 const THIS_MACHINE = /^(localhost|127\.[\d.]+|\[::1\])$/;
 
 export class View {
@@ -33,6 +37,7 @@ export class View {
   private readonly timeline: Timeline;
   private readonly findings: FindingList;
   private readonly overview: Overview;
+  private readonly graph: Explorer | LiveGraph | null = null;
   private readonly frames: FrameBuffer;
   private readonly overlay: Overlay;
   private readonly legend: Legend;
@@ -63,6 +68,7 @@ export class View {
         this.frames.show(frame, image);
       },
       rollCall: (index) => this.describeScreen(index),
+      graph: (parts) => this.graph?.show(parts),
       audio: (audio, data) => this.player.start(audio, data),
       notice: (text) => this.footer.tell(text),
       file: (png) => this.tools.download(png),
@@ -76,6 +82,14 @@ export class View {
       send,
       () => !document.hidden && this.root.checkVisibility(),
     );
+    const ask: Ask = (command) => send({ type: "graph", ...command });
+    if (model.get("graph") === "trace") {
+      this.graph = new Explorer(this.root, ask, (text) => this.footer.tell(text));
+    } else if (model.get("graph") === "live") {
+      this.graph = new LiveGraph(this.timeline.root, this.root, ask, (tap) =>
+        send({ type: "select", tap }),
+      );
+    }
     this.header = new Header(this.root, {
       press: (key) => this.press(key),
       ...(alone ? {} : { popOut: (inBrowser: boolean) => this.popOut(inBrowser) }),
@@ -106,6 +120,7 @@ export class View {
   close(): void {
     this.ending.abort();
     this.player.stop();
+    this.graph?.close();
     this.frames.close();
     this.link.close();
   }
@@ -173,7 +188,10 @@ export class View {
   private showRun({ update, heading }: Frame): void {
     this.timeline.show(update);
     this.overview.tree.showSelected(heading?.tap ?? null);
+    const graph = this.graph instanceof LiveGraph ? this.graph : null;
+    graph?.showSelected(heading?.tap ?? null);
     if (!update.findings) return;
+    graph?.showFindings(update.findings);
     this.findings.show(update.findings);
     this.overview.showFindings(update.findings);
   }
@@ -188,6 +206,7 @@ export class View {
     this.footer.tick();
     this.overview.tick();
     this.root.classList.toggle("actiscope-closed", Boolean(closed));
+    this.root.classList.toggle("actiscope-narrow", this.root.clientWidth < NARROW);
     // No one event tells of a new theme or pixel density in every front end.
     this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);
@@ -198,7 +217,13 @@ export class View {
     const { width, height } = this.frames.image.getBoundingClientRect();
     const size = { width, height, ratio: window.devicePixelRatio };
     const visible = this.inSight && !document.hidden && width * height > 0;
-    const screen = { ...size, background: this.background(), visible, listsTaps: this.alone };
+    const screen = {
+      ...size,
+      background: this.background(),
+      visible,
+      listsTaps: this.alone,
+      showsGraph: Boolean(this.graph?.isOpen),
+    };
     const text = JSON.stringify(visible && screen);
     if (text !== this.described || answers !== null) {
       this.link.send({ type: "screen", ...screen, answers });

@@ -2,6 +2,7 @@ import type { Model } from "./protocol";
 import { View } from "./view";
 import "./widget.css";
 import "./run.css";
+import "./graph/graph.css";
 
 export default {
   /** `alone` is for popup.ts. */

@@ -8,6 +8,7 @@ if _typing.TYPE_CHECKING:
     from actiscope.api.hook import VisualizationHook
     from actiscope.api.scope import Scope
     from actiscope.api.show import show
+    from actiscope.api.trace import Trace, trace
     from actiscope.api.watch import watch
     from actiscope.capture.marks import tap
     from actiscope.core.findings import Breakpoint, Finding
@@ -18,10 +19,12 @@ __all__ = [
     "Finding",
     "Scope",
     "Stats",
+    "Trace",
     "VisualizationHook",
     "compare",
     "show",
     "tap",
+    "trace",
     "watch",
 ]
 
@@ -31,10 +34,12 @@ _HOMES = {
     "Finding": "core.findings",
     "Scope": "api.scope",
     "Stats": "core.stats",
+    "Trace": "api.trace",
     "VisualizationHook": "api.hook",
     "compare": "api.compare",
     "show": "api.show",
     "tap": "capture.marks",
+    "trace": "api.trace",
     "watch": "api.watch",
 }
 

@@ -12,6 +12,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from actiscope.core.guide import Guide
 from actiscope.core.source import Source
 from actiscope.core.view import Screen
 from actiscope.health.monitor import Monitor
@@ -41,10 +42,11 @@ class Display:
         route: str,
         parts: contextlib.ExitStack,
         monitor: Monitor | None = None,
+        guide: Guide | None = None,
     ) -> None:
         self._host: NotebookHost | None = None
         self._execution, self._process = current_execution(), os.getpid()
-        self._viewer = Viewer(source, rings, route, monitor)
+        self._viewer = Viewer(source, rings, route, monitor, guide)
         parts.callback(self._viewer.close)
         self._pop_out = PopOut(self._viewer)
         parts.callback(self._pop_out.close)

@@ -57,7 +57,7 @@ class Scope(Display):
             size = int(memory * (1 - _RING_SHARE))
             self._source = source = LiveSource(catalogue, budget, rings, size, options)
             parts.callback(source.close)
-            self._start_viewer(source, rings, route, parts, source.monitor)
+            self._start_viewer(source, rings, route, parts, source.monitor, source.sampler.sketcher)
             source.watcher.start()
             if (shell := kernel_shell()) is not None:
                 shell.events.register("post_run_cell", self._cell_ended)

@@ -13,6 +13,7 @@ from torch import Tensor
 from actiscope.api.checks import check_sample_rate
 from actiscope.api.choices import Dims, apply_checked, pane_fields
 from actiscope.api.display import Display, open_displays
+from actiscope.capture.at_hand import AtHand
 from actiscope.capture.keeping import whole_bytes
 from actiscope.capture.tensors import dtype_name, readable
 from actiscope.core import axes as axis_names
@@ -23,7 +24,6 @@ from actiscope.core.sound import sound_of
 from actiscope.core.stats import Identity
 from actiscope.core.view import BOXES, GRID, LINE
 from actiscope.core.words import Vocabulary
-from actiscope.live.at_hand import AtHand
 from actiscope.live.still import StillSource
 from actiscope.notebook.cells import kernel_shell
 from actiscope.ring.host import HostRing

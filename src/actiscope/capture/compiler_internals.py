@@ -37,6 +37,14 @@ def has_compiled_anything() -> bool:
     return utilities is not None and bool(utilities.counters.get("stats"))
 
 
+def uncompiled() -> contextlib.AbstractContextManager[object]:
+    """Compiled functions run as they were written, and keep what they have compiled."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    stance: contextlib.AbstractContextManager[object] = torch.compiler.set_stance("force_eager")
+    return stance
+
+
 def can_add_operators() -> bool:
     """For dynamo to call as it traces."""
     from torch._dynamo.symbolic_convert import InstructionTranslator

@@ -3,10 +3,12 @@
 Those of the compiler are in compiler_internals.py.
 """
 
+import contextlib
 import functools
 import importlib
 import itertools
 import sys
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -19,6 +21,7 @@ from torch.amp.grad_scaler import GradScaler
 from torch.fx import _symbolic_trace
 from torch.optim import Optimizer
 from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.hooks import unserializable_hook
 
 T = TypeVar("T")
@@ -68,7 +71,22 @@ def tensor_hook(function: Function) -> Function:
 
 def is_replay() -> bool:
     """Whether this call is a tracer's, or a checkpoint's rerun during backward."""
+    if _replaying and threading.get_ident() in _replaying:
+        return True
     return bool(running_backward() != -1 or _is_tracing() or _is_fx_tracing())
+
+
+_replaying: list[int] = []
+
+
+@contextlib.contextmanager
+def replaying() -> Iterator[None]:
+    """For our own tracer."""
+    _replaying.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        _replaying.remove(threading.get_ident())
 
 
 def next_node_number() -> int:
@@ -139,6 +157,37 @@ def slip_in(mode: object) -> None:
 
 def slip_out(mode: object) -> None:
     _put_modes([each for each in _take_modes() if each is not mode])
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operation imports dynamo, which takes seconds
+
+
+@contextlib.contextmanager
+def without_dispatch_mode(mode: TorchDispatchMode) -> Iterator[None]:
+    """Unless the user has entered one of their own since."""
+    count = torch._C._len_torch_dispatch_stack()
+    if is_on_top := count > 0 and torch._C._get_dispatch_stack_at(count - 1) is mode:
+        torch._C._pop_torch_dispatch_stack(None)
+    try:
+        yield
+    finally:
+        if is_on_top:
+            torch._C._push_on_torch_dispatch_stack(mode)
+
+
+@contextlib.contextmanager
+def without_accumulation_hooks(leaf: Any) -> Iterator[None]:
+    """An optimizer may step in one."""
+    hooks = leaf._post_accumulate_grad_hooks or {}
+    before = dict(hooks)
+    hooks.clear()
+    try:
+        yield
+    finally:
+        hooks.update(before)
 
 
 def _take_modes() -> list[Any]:
@@ -228,6 +277,11 @@ def has_lost_storage(tensor: Tensor) -> bool:
 def is_plain_bytes(tensor: Tensor) -> bool:
     """Whether its values are just what lies at its address."""
     return torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_KEYS
+
+
+def is_as_stored(tensor: Tensor) -> bool:
+    """With no conjugation, negation or zeroing still to be applied."""
+    return not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
 
 
 def _keys_of_plain_tensors() -> set[int]:

@@ -47,6 +47,17 @@ _MOST_AWAITING = 8
 watchers: list["Watcher"] = []
 
 
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """This thread's calls in the block are no passes of any scope."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(internals.replaying())
+        for watcher in watchers:
+            stack.callback(setattr, watcher.thread, "only", watcher.thread.only)
+            watcher.thread.only = ()
+        yield
+
+
 class Listener(Protocol):
     """Called on the training thread."""
 

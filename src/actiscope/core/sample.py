@@ -70,6 +70,7 @@ class Sample:
     kept: Kept | None
     counted: int | None = None  # how many values the figures are of, if not all
     real: NDArray[np.bool_] | None = None  # its pass's batch × tokens; False for padding
+    lit: Kept | None = None  # cut as `kept` is; where it is zero, the picture is greyed
 
     @property
     def batched(self) -> bool:

@@ -7,6 +7,7 @@ from time import perf_counter
 
 from torch import Tensor
 
+from actiscope.capture.at_hand import AtHand
 from actiscope.capture.courier import Courier
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.sink import Tap
@@ -15,7 +16,6 @@ from actiscope.capture.torch_internals import changes_to
 from actiscope.core.names import MAX_TURNS, USUAL_KINDS
 from actiscope.core.sample import PENALTY, Sample
 from actiscope.core.view import Pane
-from actiscope.live.at_hand import AtHand
 from actiscope.live.reading import Label
 from actiscope.live.store import Address
 

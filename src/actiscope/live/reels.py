@@ -4,9 +4,9 @@ import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from actiscope.capture.at_hand import AtHand
 from actiscope.core.sample import Sample
 from actiscope.core.view import Pane
-from actiscope.live.at_hand import AtHand
 from actiscope.live.run import Collector
 from actiscope.live.store import Address, Store
 

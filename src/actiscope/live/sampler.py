@@ -21,6 +21,7 @@ from actiscope.live.outlets import Outlets
 from actiscope.live.padding import Masks
 from actiscope.live.reader import PassReader
 from actiscope.live.run import Collector
+from actiscope.live.sketcher import Sketcher
 from actiscope.live.stopper import Stopper
 from actiscope.live.store import Store
 from actiscope.live.tripwire import Predicate, Tripwire
@@ -98,6 +99,7 @@ class Sampler:
         if options.break_on_nonfinite:
             self.clinic.broke, self.clinic.was_finite = stopper.meet, stopper.rearm
         stopper.gave_up = self.clinic.doctor.origin.start_afresh
+        self.sketcher = Sketcher(catalogue, budget.end_lulls, self.changed)
         when = options.break_when
         self._tripwire = (
             None if when is None else Tripwire(when, courier, stopper.meet, self.failed)
@@ -107,6 +109,7 @@ class Sampler:
         self.watcher.close()
         self.wake = _nothing
         self.stopper.close()
+        self.sketcher.close()
         self._rivalry.close()
         self.courier.close(_CLOSING_TIMEOUT)
         self.clinic.close()
@@ -158,6 +161,8 @@ class Sampler:
             if self._tripwire is not None:
                 sinks.append(self._tripwire.sink(moment))
             sinks += filter(None, [self.stopper.sink(moment, trains=trains)])
+            if self.sketcher.is_wanted:
+                sinks += filter(None, [self.sketcher.sink(moment)])
         if len(sinks) < 2:
             return sinks[0] if sinks else None
         # The budget is for surveys. A guard, and a step that the user waits for, are beyond it.
@@ -171,7 +176,7 @@ class Sampler:
             or moment.phase in self.watcher.fixed_inputs
         ):
             return now
-        if self.stopper.is_active:
+        if self.stopper.is_active or self.sketcher.is_wanted:
             return now
         return self._budget.lull_until(moment, now, focusing=self.is_live)
 

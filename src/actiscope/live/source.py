@@ -90,6 +90,7 @@ class LiveSource:
         """A cell has ended."""
         self.watcher.rest()
         self.sampler.stopper.rest()
+        self.sampler.sketcher.rest()
         self._tree.forget()
 
     def collecting(self, collector: Collector) -> contextlib.AbstractContextManager[None]:

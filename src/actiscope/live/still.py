@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from actiscope.capture.at_hand import AtHand
 from actiscope.core.axes import REDUCTIONS, Names
 from actiscope.core.names import OUTPUT, STILL
 from actiscope.core.sample import Sample
 from actiscope.core.source import About, Placement, Preset, Source, Status, Stops
 from actiscope.core.view import MAGNITUDE, PARTS, TEXT, Pane
 from actiscope.core.words import Vocabulary
-from actiscope.live.at_hand import AtHand
 
 
 class StillSource:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import math
 import time
 import weakref
@@ -39,6 +40,10 @@ class Broadcaster:
         self._viewer, self._send, self._is_deaf = viewer, send, is_deaf
         self._streams: dict[str, Stream] = {}
         self._overviews: weakref.WeakKeyDictionary[Stream, Overviews] = weakref.WeakKeyDictionary()
+        # What each view that shows the graph has of it.
+        self._graphs: weakref.WeakKeyDictionary[Stream, dict[str, object]] = (
+            weakref.WeakKeyDictionary()
+        )
         self.heard_at = -math.inf
         self._indices = itertools.count(1)
         self._called_at, self._call_interval = -math.inf, _ROLL_CALL_INTERVALS[0]
@@ -72,6 +77,8 @@ class Broadcaster:
         elif message["type"] == "overview":
             if (monitor := self._viewer.monitor) is not None:
                 self._overviews.setdefault(stream, Overviews(self._viewer, monitor)).ask(message)
+        elif message["type"] == "graph" and self._viewer.guide:
+            self._viewer.guide.obey(message)
         elif message["type"] == "cell":
             if (overviews := self._overviews.get(stream)) is not None:
                 overviews.click(message["band"], message["column"])
@@ -89,6 +96,7 @@ class Broadcaster:
             self._streams[_EVERY_VIEW] = Stream(Screen(960, 400))
         delays = []
         for name, stream in self._streams.items():
+            self._send_graph(name, stream)
             wanted = self._wanted(stream, showing)
             plan = stream.plan(wanted, perf_counter(), timed=deaf)
             if isinstance(plan, Plan):
@@ -118,6 +126,13 @@ class Broadcaster:
     def _to(self, name: str, content: dict[str, Any], buffers: list[bytes]) -> None:
         self._send(content | {"view": name}, buffers)
 
+    def _send_graph(self, name: str, stream: Stream) -> None:
+        if self._viewer.guide and (sent := self._graphs.get(stream)) is not None:
+            parts = self._viewer.guide.parts()
+            if news := {key: part for key, part in parts.items() if sent.get(key) is not part}:
+                sent.update(news)
+                self._to(name, {"type": "graph"}, [json.dumps(news).encode()])
+
     def _play(self, name: str) -> None:
         if (sound := self._viewer.play()) is not None:
             samples, rate = sound
@@ -142,11 +157,15 @@ class Broadcaster:
             del self._streams[next(iter(self._streams))]
         stream.visible = message["visible"]
         stream.listed_taps = [] if message.get("listsTaps") else None
+        if message.get("showsGraph") and self._viewer.guide and stream not in self._graphs:
+            self._graphs[stream] = {}
+            self._viewer.guide.obey({"do": "open"})
         if stream.visible:  # a hidden view may have no size
             stream.screen = screen
         if message["answers"] is not None and stream.stalled(now):
             stream.write_off(message["answers"], now)
             stream.listed_findings = None
+            self._graphs.get(stream, {}).clear()
             self._call_interval = _ROLL_CALL_INTERVALS[0]
 
     def _call_roll(self, now: float) -> float | None:

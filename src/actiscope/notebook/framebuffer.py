@@ -37,6 +37,9 @@ class FrameBuffer(jupyter_rfb.RemoteFrameBuffer):
     # Known beforehand, since a page may open a window of its own only in answer to a click.
     has_display = Bool(False).tag(sync=True)
 
+    # "trace" if the graph is always beside the picture, "live" if on request, or else empty.
+    graph = Unicode("").tag(sync=True)
+
     def __init__(self, receive: Callable[[dict[str, Any]], None]) -> None:
         # The base class displays an empty Output widget for its errors; ours go in the footer.
         with capture_output(stdout=False, stderr=False):

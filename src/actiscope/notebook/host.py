@@ -20,6 +20,7 @@ from actiscope.window.host import PopOut, why_no_display
 
 # The lists in the dropdowns change rarely, and checking them takes the GIL from training.
 _CONTROLS_INTERVAL = 0.5
+_TRACE_HEIGHT = "380px"
 
 
 class NotebookHost:
@@ -31,6 +32,10 @@ class NotebookHost:
 
         self._frames = FrameBuffer(self._receive)
         self._frames.has_display = why_no_display() is None
+        if viewer.guide is not None:
+            self._frames.graph = "trace" if viewer.guide.scene else "live"
+        if self._frames.graph == "trace":
+            self._frames.css_height = _TRACE_HEIGHT
         self._broadcaster = Broadcaster(
             viewer, self._frames.send, lambda: bool(inbox and inbox.deaf)
         )

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from actiscope.core import axes
 from actiscope.core.form import Span, form_of
 from actiscope.core.labels import Label
+from actiscope.core.sample import Place
 from actiscope.core.scale import Scale, choose_scale, to_decibels
 from actiscope.core.view import MAGNITUDE, PARTS, PHASE
 from actiscope.render.hover import find, profiles
-from actiscope.render.operands import exact_values, spread
-from actiscope.render.padding import grey, real_cells
+from actiscope.render.operands import exact_values, on_show, spread
+from actiscope.render.padding import grey, greyed, real_cells
 from actiscope.render.palette import Mark, colour_table, hex_of, inks_on
 from actiscope.render.pane import PaneDrawing, Tip
 from actiscope.render.picture import Painter, colours_of, prepare, real_values
@@ -42,9 +43,15 @@ class HeatMap(PaneDrawing):
         self._real = None if real is None else real_cells(self.plan, real, sample)
         if self._real is not None:
             self.notes.append("padding is grey")
+        # The spread of a mask says nothing of what it covers.
+        self._lit = None if self.plan.having("std") or self.plan.part else self.job.lit
+        if self._lit is not None:
+            self.notes.append("grey has no part in it")
 
     def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
         pixels = super().paint(painter, shrink)
+        if self._lit is not None:
+            return greyed(pixels, self._unlit(self._lit, painter, shrink), self.table)
         if self._real is None:
             return pixels
         return grey(pixels, self._real, self.layout, self.screen[:2], self.table)
@@ -77,6 +84,17 @@ class HeatMap(PaneDrawing):
                 ),
             )
         return tip
+
+    def _unlit(self, lit: Place, painter: Painter, shrink: float) -> NDArray[np.bool_]:
+        """A pixel takes its block's peak, so one lit element is never lost."""
+        job = self.job._replace(values=lit, sketch=None, reference=None)
+        shown, table = on_show(job, self.plan, self.ring, self.stats), np.full_like(self.table, 255)
+        table[0] = 0
+        flags = (np.asarray(shown.values) != 0).astype(np.float32)
+        picture = prepare(
+            flags, shown.cut, self.layout, self.screen[:2], Scale(0, 1), table, shrink
+        )
+        return np.asarray(painter.paint(picture)[..., 0] == 0)
 
     def _order(self) -> None:
         order, opened, form = self.job.pane.order, len(self.job.pane.opened), self.form

@@ -48,11 +48,12 @@ class PaneJob(NamedTuple):
     python: str = "x"
     counted: int | None = None
     real: NDArray[np.bool_] | None = None  # batch × tokens; False for padding
+    lit: Place | None = None  # laid as `values` are; where it is zero, the picture is greyed
 
     @property
     def places(self) -> list[Place]:
         others = (each.values for each in (self.image, self.reference) if each)
-        return [self.values, *filter(None, [self.sketch]), *others]
+        return [self.values, *filter(None, [self.sketch, self.lit]), *others]
 
 
 class Job(NamedTuple):

@@ -1,4 +1,4 @@
-"""Greying the tokens that are padding."""
+"""Greying elements: the tokens that are padding, and what a followed element does not reach."""
 
 from typing import NamedTuple
 
@@ -48,13 +48,16 @@ def grey(
     lines, padded_rows = _along(layout.y.scaled(height / down), real.rows, height)
     places, padded_columns = _along(layout.x.scaled(width / across), real.columns, width)
     tiles = np.pad(layout.places >= 0, (0, 1))[lines[:, None], places]
+    return greyed(pixels, (padded_rows[:, None] | padded_columns) & tiles, table)
+
+
+def greyed(pixels: NDArray[np.uint8], chosen: Flags, table: NDArray[np.uint8]) -> NDArray[np.uint8]:
     is_marked = np.isin(
         pixels.view(np.uint32)[..., 0], table[Mark.NAN : Mark.INF + 1].view(np.uint32)
     )
-    chosen = (padded_rows[:, None] | padded_columns) & tiles & ~is_marked
-    greyed = pixels.copy()
-    greyed[chosen, :3] = 104 + (pixels[chosen, :3].sum(axis=1, keepdims=True) >> 4)
-    return greyed
+    chosen, result = chosen & ~is_marked, pixels.copy()
+    result[chosen, :3] = 104 + (pixels[chosen, :3].sum(axis=1, keepdims=True) >> 4)
+    return result
 
 
 def _along(axis: Axis, real: Flags, pixels: int) -> tuple[NDArray[np.int64], Flags]:

@@ -149,7 +149,11 @@ class PaneDrawing:
             for end in (hit.first, hit.last)
         )
         ends = [_written(self.plan.source_index(each) or each) for each in {first: 0, last: 0}]
+        source = self.plan.source_index(first)
         return {
+            "element": source
+            if source is not None and all(isinstance(n, int) for n in source)
+            else None,
             "index": " to ".join(ends),
             "value": str(hit.value),
             "note": hit.note,

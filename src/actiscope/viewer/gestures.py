@@ -33,6 +33,11 @@ def handle(viewer: "Viewer", event: Event, screen: Screen) -> None:
     if isinstance(event, Zoom):
         event = Zoom(event.factor, event.x - parts[position].left, event.y - parts[position].top)
     match event:
+        case Click(x, y) if _is_for_guide(viewer, position, screen, (x, y)):
+            viewer.showing()
+            panes.activate(position)
+        case Key(name) if viewer.guide and viewer.guide.press(name):
+            pass
         case Click() if position != viewer.view.active:
             panes.activate(position)
         case Click(x, y):
@@ -74,6 +79,13 @@ def handle(viewer: "Viewer", event: Event, screen: Screen) -> None:
             _apply(viewer, event, position, parts[position].screen)
 
 
+def _is_for_guide(viewer: "Viewer", position: int, screen: Screen, at: tuple[float, float]) -> bool:
+    if viewer.guide is None or viewer.guide.scene is None:
+        return False
+    element = (_described(viewer, screen, at, position).get("hover") or {}).get("element")
+    return element is not None and viewer.guide.click(viewer.view.panes[position], tuple(element))
+
+
 def _apply(viewer: "Viewer", event: Event, position: int, screen: Screen) -> None:
     source, showing = viewer.source, viewer.showing()
     shown = showing[position]
@@ -107,10 +119,12 @@ def _region(shown: Showing, pane: Pane, screen: Screen) -> Cut | None:
     return region
 
 
-def _described(viewer: "Viewer", screen: Screen, at: tuple[float, float] | None) -> dict[str, Any]:
+def _described(
+    viewer: "Viewer", screen: Screen, at: tuple[float, float] | None, position: int | None = None
+) -> dict[str, Any]:
     """Only the renderer knows the colour limits, and the order of the tiles."""
     try:
         described = json.loads(viewer.draw(viewer.showing(), screen, "none", None, at).description)
     except RenderError:
         return {}
-    return described[viewer.view.active] or {}
+    return described[viewer.view.active if position is None else position] or {}

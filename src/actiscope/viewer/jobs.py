@@ -21,7 +21,8 @@ class PaneJobs:
 
     def make(self, showing: Sequence[Showing]) -> tuple[PaneJob | None, ...]:
         self._still.set(each.reference.kept for each in showing if each.reference)
-        self._moving.set(s.kept for each in showing for s in (each.sample, each.image) if s)
+        samples = [sample for each in showing for sample in (each.sample, each.image) if sample]
+        self._moving.set(kept for sample in samples for kept in (sample.kept, sample.lit))
         return tuple(map(self._job, showing))
 
     def _job(self, shown: Showing) -> PaneJob | None:
@@ -50,6 +51,7 @@ class PaneJobs:
             self._source.python(shown.pane),
             sample.counted,
             sample.real if self._source.about(shown.pane, sample).is_masked else None,
+            _place(self._moving.get(sample.lit).values) if sample.lit else None,
         )
 
 

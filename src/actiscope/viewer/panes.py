@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from actiscope.core import axes, pattern
+from actiscope.core.guide import Scene
 from actiscope.core.names import ACTIVATION_KINDS, OUTPUT
 from actiscope.core.sample import Sample
 from actiscope.core.source import Source
@@ -18,6 +19,7 @@ from actiscope.viewer.together import together, when
 
 _LINKED = ("sample", "zoom", "centre", "rewound")
 _OF_A_LAYER = ("tap", "phase", "turn", "sample", "rewound")
+_CARRIED, _OF_A_SCENE = ("colours", "gamma", "log"), ("marked", "limits", "sample")
 
 Found = Sequence[Sample] | str
 
@@ -54,6 +56,19 @@ class Panes:
             self.view = replace(before, frozen=view.frozen)
             pane = before.panes[before.active].changed(kind=own.kind, **common)
             self.put(before.active, replace(pane, rewound=own.rewound))
+
+    def show_scene(self, scene: Scene) -> None:
+        """A tensor that stays on screen stays as it is being looked at."""
+        before = {pane.tap: pane for pane in self.view.panes}
+        colours = {name: getattr(self.view.panes[self.view.active], name) for name in _CARRIED}
+        panes = tuple(
+            replace(before[new.tap], **{name: getattr(new, name) for name in _OF_A_SCENE})
+            if new.tap in before and before.keys() == {each.tap for each in scene.panes}
+            else replace(new, **colours)
+            for new in scene.panes
+        )
+        self.view, self._looks = View(panes, scene.active), [Looks() for _ in panes]
+        self.drawn = self._frozen = ()
 
     def pin(self) -> None:
         """Leave the active pane as it is, and go on in a copy of it."""

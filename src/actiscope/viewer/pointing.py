@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from actiscope.core.axes import SLIDER
 from actiscope.core.findings import Finding
 from actiscope.core.layout import Layout, lay_out
@@ -70,10 +72,14 @@ def mark_in(shown: Showing, screen: Screen) -> tuple[float, float, float, float]
     if len(index) != len(plan.lengths) or pane.roles:
         return None
     is_sample = plan.sample_axis is None or index[plan.sample_axis] == pane.sample
-    if not is_sample or tuple(index[axis] for axis in plan.tile_axes) != pane.opened:
+    tiles = tuple(index[axis] for axis in plan.tile_axes)
+    if not is_sample or tiles[: len(pane.opened)] != pane.opened or pane.order != "index":
         return None
     layout = lay_out(plan.form, pane, screen)
-    x, y = _centre(layout, plan.column_axis, plan.row_axis, index)
+    tile = np.ravel_multi_index(tiles, plan.form.tile_axes) if tiles else 0
+    if not len(places := np.argwhere(layout.places == tile)):
+        return None
+    x, y = _centre(layout, plan.column_axis, plan.row_axis, index, *map(int, places[0]))
     if not (layout.x.low <= x <= layout.x.high and layout.y.low <= y <= layout.y.high):
         return None
     across, down = (max(axis.cell, 8 * screen.ratio) / 2 for axis in (layout.x, layout.y))
@@ -81,7 +87,12 @@ def mark_in(shown: Showing, screen: Screen) -> tuple[float, float, float, float]
 
 
 def _centre(
-    layout: Layout, across: int | None, down: int | None, index: Index
+    layout: Layout,
+    across: int | None,
+    down: int | None,
+    index: Index,
+    line: int = 0,
+    place: int = 0,
 ) -> tuple[float, float]:
     column, row = (0 if axis is None else index[axis] for axis in (across, down))
-    return layout.x.centre_of(0, column), layout.y.centre_of(0, row)
+    return layout.x.centre_of(place, column), layout.y.centre_of(line, row)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actiscope.core.events import Event
+from actiscope.core.guide import Guide, Scene
 from actiscope.core.source import Source
 from actiscope.core.view import Pane, Screen, View
 from actiscope.health.breaks import PAUSE, Halt
@@ -46,9 +47,16 @@ class Viewer:
     """Threads: everything here belongs to `worker`. Other threads go through its post and call."""
 
     def __init__(
-        self, source: Source, rings: Rings, route: str, monitor: Monitor | None = None
+        self,
+        source: Source,
+        rings: Rings,
+        route: str,
+        monitor: Monitor | None = None,
+        guide: Guide | None = None,
     ) -> None:
         self.source, self.rings, self.monitor = source, rings, monitor
+        self.guide = guide
+        self._scene: Scene | None = None
         self.panes, self._jobs = Panes(source), PaneJobs(source, rings)
         self.hosts: list[Host] = []
         self.problem: str | None = None
@@ -71,7 +79,7 @@ class Viewer:
         self.renderer.close()
         self.panes.close()
         self._jobs.clear()
-        self.hosts = []
+        self.hosts, self.guide = [], None
 
     @property
     def view(self) -> View:
@@ -137,6 +145,9 @@ class Viewer:
         gestures.handle(self, event, screen)
 
     def showing(self) -> list[Showing]:
+        if self.guide and (scene := self.guide.scene) and scene is not self._scene:
+            self._scene = scene
+            self.panes.show_scene(scene)
         return self.panes.showing()
 
     def draw(

@@ -1,0 +1,68 @@
+/** A tensor as a box to scale: its last axis across, the one before down, and the rest in depth. */
+
+import { addShape } from "../dom";
+import { count } from "../format";
+import type { TensorInfo } from "./protocol";
+
+const THINNEST = 3;
+const LARGEST_CELL = 12;
+const SHEET = 3;
+
+export function shapeText({ shape }: { shape: number[] }): string {
+  return shape.length ? shape.map(count).join(" × ") : "scalar";
+}
+
+export function addText(
+  parent: Element,
+  name: string,
+  text: string,
+  x: number,
+  y: number,
+): SVGElement {
+  const label = addShape(parent, "text", { class: `actiscope-${name}`, x: `${x}`, y: `${y}` });
+  label.textContent = text;
+  return label;
+}
+
+/** Pixels to an element, such that all of these fit. */
+export function scaleFor(tensors: TensorInfo[], room: number): number {
+  const longest = Math.max(1, ...tensors.flatMap(({ shape }) => shape.slice(-2)));
+  return Math.min(room / longest, LARGEST_CELL);
+}
+
+export function boxSize({ shape }: TensorInfo, scale: number): [number, number] {
+  const side = (length = 1) => Math.max(length * scale, THINNEST);
+  const depth = SHEET * sheetsOf(shape);
+  return [side(shape.at(-1)) + depth, side(shape.at(-2)) + depth];
+}
+
+export function addBox(
+  parent: Element,
+  tensor: TensorInfo,
+  scale: number,
+  [left, top]: [number, number],
+  clashes: number[] = [],
+): void {
+  const { shape, role } = tensor;
+  const depth = SHEET * sheetsOf(shape);
+  const [width, height] = boxSize(tensor, scale).map((side) => side - depth) as [number, number];
+  for (let back = depth; back >= 0; back -= SHEET) {
+    addShape(parent, "rect", {
+      class: "actiscope-box",
+      "data-role": role,
+      x: `${left + back}`,
+      y: `${top + depth - back}`,
+      width: `${width}`,
+      height: `${height}`,
+    });
+  }
+  for (const axis of clashes) {
+    const along = [`h${width}`, `v${height}`][shape.length - 1 - axis] ?? `l${depth} ${-depth}`;
+    addShape(parent, "path", { class: "actiscope-clash", d: `M${left} ${top + depth}${along}` });
+  }
+}
+
+function sheetsOf(shape: number[]): number {
+  const planes = shape.slice(0, -2).reduce((all, length) => all * length, 1);
+  return Math.min(Math.max(planes - 1, 0), 3);
+}

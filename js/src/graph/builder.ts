@@ -1,0 +1,132 @@
+/** Chaining blocks from a fixed palette onto a captured tensor. */
+
+import { add, addButton, addElement, copyText, write } from "../dom";
+import { shapeText } from "./boxes";
+import type { Ask, Block, Chain, Field } from "./protocol";
+
+const TYPING_MS = 120;
+const MOST_SUGGESTIONS = 3000;
+
+export class Builder {
+  readonly root: HTMLElement;
+  private readonly start: HTMLInputElement;
+  private readonly startShape: HTMLElement;
+  private readonly list: HTMLElement;
+  private readonly palette: HTMLElement;
+  private readonly code: HTMLElement;
+  private readonly names: HTMLDataListElement;
+  private blocks: { block: Block; row: HTMLElement; outcome: HTMLElement }[] = [];
+  private shown = 0;
+  private timer: number | undefined;
+
+  constructor(
+    parent: HTMLElement,
+    private readonly ask: Ask,
+    tell: (notice: string) => void,
+  ) {
+    this.root = add(parent, "builder");
+    this.names = addList(this.root, []);
+    const first = add(this.root, "block");
+    this.start = addElement(addElement(first, "label", "field", "Start from"), "input", "typed");
+    this.start.setAttribute("list", this.names.id);
+    this.start.addEventListener("input", () => this.sendSoon());
+    this.startShape = add(first, "outcome");
+    this.list = add(this.root, "blocks");
+    this.palette = add(this.root, "palette");
+    this.code = addElement(this.root, "pre", "program");
+    const copy = addButton(this.root, "copy-program", "Copy code", () =>
+      copyText(copy, this.code.textContent ?? "", tell),
+    );
+  }
+
+  offer(palette: Record<string, Field[]>): void {
+    this.palette.replaceChildren();
+    for (const [kind, fields] of Object.entries(palette)) {
+      addButton(this.palette, "add-block", `+ ${kind}`, () => this.append(kind, fields));
+    }
+  }
+
+  suggest(names: string[]): void {
+    this.names.replaceChildren(...names.slice(0, MOST_SUGGESTIONS).map((name) => new Option(name)));
+  }
+
+  /** With no blocks yet, it starts from what was on show. */
+  open(name: string): void {
+    if (!this.blocks.length && name) this.start.value = name;
+    this.send();
+  }
+
+  show({ shapes, error, code }: Chain): void {
+    const outcomes = [this.startShape, ...this.blocks.map(({ outcome }) => outcome)];
+    for (const [position, outcome] of outcomes.entries()) {
+      const shape = shapes[position];
+      const isFailed = position === shapes.length;
+      write(outcome, shape ? shapeText({ shape }) : isFailed ? (error ?? "") : "");
+      outcome.classList.toggle("actiscope-complaint", isFailed);
+    }
+    write(this.code, code);
+  }
+
+  private append(kind: string, fields: Field[]): void {
+    const row = add(this.list, "block");
+    const block: Block = { kind, fields: {} };
+    addElement(row, "b", "what", kind);
+    for (const field of fields) this.addField(row, field, block);
+    addButton(row, "remove", "✕", (event) => {
+      event.stopPropagation();
+      row.remove();
+      this.blocks = this.blocks.filter((each) => each.row !== row);
+      this.choose(this.blocks.length);
+    }).ariaLabel = `Remove ${kind}`;
+    this.blocks.push({ block, row, outcome: add(row, "outcome") });
+    for (const event of ["click", "focusin"]) {
+      row.addEventListener(event, () =>
+        this.choose(this.blocks.findIndex((b) => b.row === row) + 1),
+      );
+    }
+    this.choose(this.blocks.length);
+  }
+
+  private addField(row: HTMLElement, field: Field, block: Block): void {
+    const label = addElement(row, "label", "field", field.name);
+    const isChoice = field.choices.length > 0 && !field.is_tensor;
+    const input = isChoice
+      ? addElement(label, "select", "role")
+      : addElement(label, "input", "typed");
+    const options = field.choices.map((choice) => new Option(choice));
+    if (isChoice) input.append(...options);
+    if (field.is_tensor) {
+      const others = [...this.names.options].map(({ value }) => value);
+      input.setAttribute("list", addList(row, [...field.choices, ...others]).id);
+    }
+    input.value = field.default;
+    input.ariaLabel = field.name;
+    input.addEventListener("input", () => {
+      block.fields[field.name] = input.value;
+      this.sendSoon();
+    });
+  }
+
+  private choose(shown: number): void {
+    this.shown = shown;
+    for (const [n, { row }] of this.blocks.entries()) row.ariaCurrent = String(n + 1 === shown);
+    this.sendSoon();
+  }
+
+  private sendSoon(): void {
+    clearTimeout(this.timer);
+    this.timer = window.setTimeout(() => this.send(), TYPING_MS);
+  }
+
+  private send(): void {
+    const blocks = this.blocks.map(({ block }) => block);
+    this.ask({ do: "build", start: this.start.value, blocks, shown: this.shown });
+  }
+}
+
+function addList(parent: HTMLElement, names: string[]): HTMLDataListElement {
+  const list = addElement(parent, "datalist", "names");
+  list.id = `actiscope-${Math.random().toString(36).slice(2)}`;
+  list.append(...names.map((name) => new Option(name)));
+  return list;
+}

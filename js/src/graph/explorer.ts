@@ -1,0 +1,114 @@
+/** A trace's side of the widget: its graph, memory map and block builder, and the present step. */
+
+import { add, addButton, press } from "../dom";
+import { Builder } from "./builder";
+import { Diagram, type Marks } from "./diagram";
+import { FollowingPanel } from "./following";
+import { MemoryMap } from "./memory";
+import type { Ask, Parts, Step } from "./protocol";
+import { Stepper } from "./stepper";
+
+const KEYS: Record<string, number> = { ArrowLeft: -1, ArrowRight: 1 };
+
+export class Explorer {
+  readonly isOpen = true;
+  private readonly diagram: Diagram;
+  private readonly memory: MemoryMap;
+  private readonly builder: Builder;
+  private readonly stepper: Stepper;
+  private readonly following: FollowingPanel;
+  private readonly tabs = new Map<HTMLElement, HTMLElement>();
+  private step: Step | null = null;
+  /** A click on a folded group shows its result, and leaves it folded. */
+  private clicked: number | null = null;
+
+  constructor(
+    parent: HTMLElement,
+    private readonly ask: Ask,
+    tell: (notice: string) => void,
+  ) {
+    parent.classList.add("actiscope-traced", "actiscope-sided");
+    const side = add(parent, "side");
+    const tabs = add(side, "tabs");
+    this.diagram = new Diagram(side, (item) => {
+      this.clicked = this.diagram.folding?.lastIn(item) ?? item;
+      ask({ do: "select", item: this.clicked });
+    });
+    this.memory = new MemoryMap(side, ask);
+    this.builder = new Builder(side, ask, tell);
+    const pages = { Graph: this.diagram.root, Memory: this.memory.root, Build: this.builder.root };
+    for (const [title, page] of Object.entries(pages)) {
+      this.tabs.set(
+        page,
+        addButton(tabs, "tab", title, () => this.open(page)),
+      );
+    }
+    this.stepper = new Stepper(parent, ask);
+    this.following = new FollowingPanel(parent, ask);
+    for (const each of [this.diagram.root, this.stepper.root]) {
+      each.addEventListener("keydown", (event) => this.onKey(event));
+    }
+    this.turnTo(this.diagram.root);
+  }
+
+  show({ graph, about, step, following, memory, chain }: Parts): void {
+    if (graph) {
+      this.diagram.show(graph);
+      this.builder.suggest(graph.items.filter(({ tensor }) => tensor).map(({ name }) => name));
+    }
+    if (about) {
+      this.stepper.showAbout(about);
+      this.builder.offer(about.palette);
+    }
+    if (following !== undefined) {
+      this.following.show(following);
+      const lit: Marks = following ? [[following.item, "here"], ...following.lit] : [];
+      this.diagram.mark("lit", lit);
+    }
+    if (step) this.showStep(step);
+    if (memory) this.memory.show(memory);
+    if (chain) this.builder.show(chain);
+  }
+
+  close(): void {
+    this.stepper.setPlaying(false);
+  }
+
+  private showStep(step: Step): void {
+    const { item } = step;
+    const isFirst = !this.step && step.at === 0 && !step.node?.error;
+    const hasMoved = item !== this.step?.item;
+    this.step = step;
+    this.stepper.show(step);
+    this.stepper.root.hidden = step.shows === "blocks";
+    this.following.showMode(step.shows);
+    if (step.shows !== "blocks" && !this.builder.root.hidden) this.turnTo(this.diagram.root);
+    if (item === null || !hasMoved) return;
+    this.diagram.mark("current", [[item, ""]]);
+    if (!isFirst && item !== this.clicked) this.diagram.goTo(item, true);
+    this.clicked = null;
+  }
+
+  private open(page: HTMLElement): void {
+    this.turnTo(page);
+    if (page === this.memory.root) this.ask({ do: "memory" });
+    if (page === this.builder.root) this.builder.open(this.step?.node?.results[0]?.name ?? "");
+    else if (this.step?.shows === "blocks") this.ask({ do: "show", what: "step" });
+  }
+
+  private turnTo(page: HTMLElement): void {
+    for (const [each, tab] of this.tabs) {
+      each.hidden = each !== page;
+      press(tab, each === page);
+    }
+  }
+
+  private onKey(event: KeyboardEvent): void {
+    const by = KEYS[event.key];
+    if (event.target instanceof HTMLInputElement) return;
+    if (event.key === "Escape") this.ask({ do: "let go" });
+    if (by === undefined) return;
+    event.preventDefault();
+    this.stepper.move(by);
+  }
+}

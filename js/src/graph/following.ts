@@ -1,0 +1,81 @@
+/** What is said of the element that is being followed. */
+
+import { add, addButton, addElement, press } from "../dom";
+import type { Ask, Following, Shows } from "./protocol";
+
+const MEANINGS = {
+  structure:
+    "Structural: lit is all that could matter, for any values, with this pass's masks and indices.",
+  gradient: "By gradient at this input: colours are derivatives, and grey is where they are zero.",
+};
+
+export class FollowingPanel {
+  readonly root: HTMLElement;
+  private following: Following | null = null;
+  private shows: Shows = "step";
+
+  constructor(
+    parent: HTMLElement,
+    private readonly ask: Ask,
+  ) {
+    this.root = add(parent, "following");
+    this.rebuild();
+  }
+
+  show(following: Following | null): void {
+    this.following = following;
+    this.rebuild();
+  }
+
+  showMode(shows: Shows): void {
+    if (shows === this.shows) return;
+    this.shows = shows;
+    this.rebuild();
+  }
+
+  private rebuild(): void {
+    const { root, following, ask } = this;
+    root.replaceChildren();
+    root.hidden = this.shows === "blocks";
+    root.classList.toggle("actiscope-idle", !following);
+    if (!following) {
+      add(root, "caption", "Click an element to see what it depends on, and what it affects.");
+      return;
+    }
+    const head = add(root, "bar");
+    addElement(head, "b", "element", following.element);
+    addButton(head, "let-go", "Let go", () => ask({ do: "let go" }));
+    const bar = add(root, "bar");
+    const modes: [Shows, string][] = [
+      ["step", "This step"],
+      ["reach", "Input to output"],
+      ...(following.sum ? [["sum", "The sum"] as [Shows, string]] : []),
+    ];
+    for (const [what, text] of modes) {
+      press(
+        addButton(bar, `show-${what}`, text, () => ask({ do: "show", what })),
+        what === this.shows,
+      );
+    }
+    add(bar, "gap");
+    for (const by of ["structure", "gradient"]) {
+      press(
+        addButton(bar, `by-${by}`, `By ${by}`, () => ask({ do: "follow", by })),
+        by === following.by,
+      );
+    }
+    if (this.shows === "sum") {
+      add(root, "sum", following.sum ?? "");
+      return;
+    }
+    add(root, "meaning", MEANINGS[following.by]);
+    const ends = [
+      ["depends", "Depends on", following.inputs],
+      ["affects", "Affects", following.outputs],
+    ] as const;
+    for (const [name, lead, parts] of ends) {
+      if (parts.length) addElement(add(root, name, `${lead} `), "code", "code", parts.join("; "));
+    }
+    for (const note of following.notes) add(root, "shortfall", note);
+  }
+}

@@ -1,0 +1,134 @@
+/** Stepping through a trace, and what the present step is. */
+
+import { add, addButton, addElement, addShape, press, write } from "../dom";
+import { count } from "../format";
+import { Slider } from "../slider";
+import { addBox, boxSize, scaleFor } from "./boxes";
+import type { About, Ask, Line, Operand, Step } from "./protocol";
+
+const STEP_MS = 800;
+const BOX_ROOM = 44;
+
+export class Stepper {
+  readonly root: HTMLElement;
+  private readonly slider: Slider;
+  private readonly play: HTMLElement;
+  private readonly where: HTMLElement;
+  private readonly places: HTMLElement;
+  private readonly name: HTMLElement;
+  private readonly source: HTMLElement;
+  private readonly equation: HTMLElement;
+  private readonly error: HTMLElement;
+  private about: About | null = null;
+  private step: Step | null = null;
+  private timer: number | undefined;
+  private isPlaying = false;
+
+  constructor(
+    parent: HTMLElement,
+    private readonly ask: Ask,
+  ) {
+    this.root = add(parent, "stepper");
+    const bar = add(this.root, "bar");
+    addButton(bar, "previous", "‹", () => this.move(-1)).ariaLabel = "Previous operation";
+    addButton(bar, "next", "›", () => this.move(1)).ariaLabel = "Next operation";
+    this.play = addButton(bar, "animate", "Play", () => this.setPlaying(!this.isPlaying));
+    this.slider = new Slider(bar, "Operation", (at) => ask({ do: "step", at }));
+    this.where = add(bar, "position");
+    const head = add(this.root, "bar");
+    this.name = add(head, "node-name");
+    this.places = addButton(head, "places", "Where elements go", () =>
+      ask({ do: "show", what: this.step?.shows === "places" ? "step" : "places" }),
+    );
+    this.places.hidden = true;
+    this.source = add(this.root, "source");
+    this.equation = add(this.root, "equation");
+    this.error = add(this.root, "raised");
+    this.error.role = "alert";
+  }
+
+  move(by: number): void {
+    this.setPlaying(false);
+    this.slider.letGo();
+    this.ask({ do: "step", by });
+  }
+
+  setPlaying(isPlaying: boolean): void {
+    clearTimeout(this.timer);
+    this.isPlaying = isPlaying;
+    write(this.play, isPlaying ? "Pause" : "Play");
+    const isAtEnd = this.step && this.step.at + 1 >= this.step.total;
+    if (isPlaying) this.ask(isAtEnd ? { do: "step", at: 0 } : { do: "step", by: 1 });
+  }
+
+  showAbout(about: About): void {
+    this.about = about;
+  }
+
+  show(step: Step): void {
+    this.step = step;
+    const { at, forward, total, node } = step;
+    const isBackward = at >= forward;
+    this.slider.show(at, total - 1);
+    const [number, of] = isBackward ? [at - forward, total - forward] : [at, forward];
+    write(
+      this.where,
+      `${isBackward ? "backward" : "forward"} ${count(number + 1)} of ${count(of)}`,
+    );
+    this.name.replaceChildren();
+    addElement(this.name, "b", "what", node?.name ?? "No tensor operation ran.");
+    const remark = isBackward ? `gradients of ${this.about?.loss}` : node?.detail;
+    addElement(this.name, "span", "caption", ` ${remark ?? ""}`);
+    this.places.hidden = !step.canPlace;
+    press(this.places, step.shows === "places");
+    this.source.replaceChildren();
+    if (node?.line) addLine(this.source, node.line);
+    this.showEquation(step);
+    this.showError(step);
+
+    // Only once it has been answered, so that a slow kernel is not left behind.
+    clearTimeout(this.timer);
+    if (at + 1 >= total || step.shows === "blocks") this.setPlaying(false);
+    if (this.isPlaying) this.timer = window.setTimeout(() => this.setPlaying(true), STEP_MS);
+  }
+
+  private showError({ node, refusal }: Step): void {
+    const ending = this.about?.error;
+    write(
+      this.error,
+      refusal ?? node?.error ?? (ending ? `The pass ended with ${ending.text}` : ""),
+    );
+    if (ending?.line && !refusal && !node?.error) addLine(add(this.error, "source"), ending.line);
+  }
+
+  private showEquation({ node }: Step): void {
+    this.equation.replaceChildren();
+    if (!node) return;
+    const scale = scaleFor([...node.operands, ...node.results], BOX_ROOM);
+    for (const each of node.operands) addOperand(this.equation, each, scale);
+    if (node.title) add(this.equation, "arrow", `${node.title} ${node.error ? "✕" : "→"}`);
+    for (const each of node.results) addOperand(this.equation, each, scale);
+    if (node.more) add(this.equation, "caption", `and ${count(node.more)} more`);
+  }
+}
+
+function addLine(parent: HTMLElement, { file, number, text }: Line): void {
+  addElement(parent, "span", "caption", `${file}:${number} `);
+  addElement(parent, "code", "code", text).title = text;
+}
+
+function addOperand(parent: HTMLElement, operand: Operand, scale: number): void {
+  const root = add(parent, "operand");
+  root.title = `${operand.name}, ${operand.dtype} ${operand.role}`;
+  const [width, height] = boxSize(operand, scale);
+  const svg = addShape(root, "svg", { width: `${width + 4}`, height: `${height + 4}` });
+  addBox(svg, operand, scale, [2, 2], operand.clashes);
+  const text = add(root, "operand-text");
+  add(text, "operand-name", operand.name.split(".").slice(-2).join("."));
+  const lengths = add(text, "lengths", operand.shape.length ? "" : "scalar");
+  for (const [axis, length] of operand.shape.entries()) {
+    if (axis) lengths.append(" × ");
+    const name = operand.clashes.includes(axis) ? "clashing" : "length";
+    addElement(lengths, "span", name, count(length)).title = operand.dims[axis] ?? "";
+  }
+}

@@ -1,0 +1,223 @@
+"""One real pass, as a graph that can be stepped through."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from torch import Tensor
+
+from actiscope.api.checks import parse_memory
+from actiscope.api.display import Display, open_displays
+from actiscope.capture.statistics import measure
+from actiscope.capture.tensors import dtype_name
+from actiscope.core.names import GRAD, OUTPUT, STILL, nearest
+from actiscope.core.stats import Identity, Stats, stats_of
+from actiscope.graph import influence, tracing
+from actiscope.graph.exhibits import PANE_BYTES, Exhibits
+from actiscope.graph.flow import Held, Op, Value
+from actiscope.graph.influence import STRUCTURE, Influence
+from actiscope.graph.memory import Memory, map_memory
+from actiscope.graph.nodes import Edge, Node, edges_of, nodes_of
+from actiscope.graph.terms import Terms, terms_of
+from actiscope.graph.tour import Tour
+from actiscope.notebook.cells import kernel_shell
+from actiscope.ring.host import HostRing
+from actiscope.ring.rings import Rings
+from actiscope.ring.slots import HEADER_BYTES, SLOTS
+
+if TYPE_CHECKING:
+    from actiscope.notebook.box import Box
+
+_MOST_OPEN = 8
+_PANES_IN_A_SLOT = 3
+_IDLE_SECONDS = 60.0
+
+
+class Trace:
+    """What `trace` returns. In a notebook it displays as a widget."""
+
+    def __init__(self, outcome: tracing.Outcome) -> None:
+        self._outcome, self._flow = outcome, outcome.flow
+        self._values = {each.name: each for each in self._flow.values()}
+        self._display: _Explorer | None = None
+
+    @property
+    def output(self) -> Any:
+        """What the call returned; or the loss, if it called `backward`."""
+        return self._outcome.output
+
+    @property
+    def error(self) -> Exception | None:
+        """What the call or its backward pass raised. The trace is kept up to there."""
+        return self._outcome.error
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """The tensors that were there before, and then the operations in order of running."""
+        return nodes_of(self._flow)
+
+    @functools.cached_property
+    def edges(self) -> list[Edge]:
+        """One for each operand of each operation."""
+        return edges_of(self._flow)
+
+    @property
+    def memory(self) -> Memory:
+        """Bytes by module, and along the pass. Optimizer state is counted as it is now."""
+        return map_memory(self._outcome.census, self._outcome.ledger)
+
+    def tensor(self, node: Node | str, kind: str = OUTPUT) -> Tensor:
+        """A CPU copy of a node's result as it was made, or of its gradient with kind="grad"."""
+        return self._kept(node, kind).clone()
+
+    def stats(self, node: Node | str, kind: str = OUTPUT) -> Stats:
+        """Its statistics, which are there even past the memory limit."""
+        value, held = self._held(node, kind)
+        identity = Identity(value.shape, dtype_name(value.dtype), str(value.device), 0, 0, STILL)
+        if isinstance(held, Tensor):
+            return stats_of(identity, measure(held))
+        return stats_of(identity._replace(note="its values were not kept"), held)
+
+    def influence(
+        self, node: Node | str, index: int | Sequence[int], *, by: str = STRUCTURE
+    ) -> Influence:
+        """What one element depends on, and what it affects, as an array for each tensor.
+
+        Args:
+            by: "structure" for all that could, with this pass's masks, indices and branches;
+                "gradient" for the derivatives at this input.
+        """
+        value = self._value(node)
+        return influence.follow(self._flow, value, influence.checked_index(value, index), by)
+
+    def terms(self, node: Node | str, index: int | Sequence[int]) -> Terms:
+        """The sum that makes one element of a matmul, linear, convolution or pooling."""
+        value = self._value(node)
+        return terms_of(value, influence.checked_index(value, index))
+
+    def select(
+        self, node: Node | str, index: int | Sequence[int] | None = None, *, by: str = STRUCTURE
+    ) -> None:
+        """Take the widget to a node and, given an index, follow that element."""
+        name, explorer = getattr(node, "name", node), self._explorer()
+        item: Op | Value = next(
+            (op for op in self._flow.ops if op.name == name), None
+        ) or self._value(node)
+        tour, call = explorer.tour, explorer._viewer.worker.call
+        if index is None:
+            call(tour.let_go)
+        else:
+            value = self._value(node)
+            call(functools.partial(tour.follow, value, influence.checked_index(value, index), by))
+        call(lambda: tour.select(item))
+
+    @property
+    def widget(self) -> "Box":
+        """The ipywidgets box that holds the graph and the pictures."""
+        return self._explorer().widget
+
+    def close(self) -> None:
+        """End the widget. The trace can still be read, and displayed again."""
+        if self._display is not None:
+            self._display.close()
+            self._display = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        ended = f", ended by {type(self.error).__name__}: {self.error}" if self.error else ""
+        return f"<actiscope.Trace: {len(self._flow.ops):,} operations{ended}>"
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        if kernel_shell() is None:
+            display({"text/plain": repr(self)}, raw=True)
+        else:
+            self.widget._ipython_display_()
+
+    def _explorer(self) -> "_Explorer":
+        if self._display not in open_displays:
+            self._display = _Explorer(self)
+        assert self._display is not None
+        return self._display
+
+    def _value(self, node: Node | str) -> Value:
+        """A module's name stands for the last tensor that it made."""
+        name = node.name if isinstance(node, Node) else node
+        if name in self._values:
+            return self._values[name]
+        for op in reversed(self._flow.ops):
+            if op.name == name:
+                raise LookupError(f"{name!r} made no tensor.")
+            call = op.call
+            while call is not None and call.name != name:
+                call = call.parent
+            if call is not None and op.results:
+                return op.results[0]
+        raise KeyError(f"There is no node {name!r}. {nearest(str(name), self._values)}")
+
+    def _held(self, node: Node | str, kind: str) -> tuple[Value, Any]:
+        if kind not in (OUTPUT, GRAD):
+            raise ValueError(f"kind is {OUTPUT!r} or {GRAD!r}, not {kind!r}.")
+        value = self._value(node)
+        held: Held = value.data if kind == OUTPUT else value.grad
+        if isinstance(held, str):
+            raise LookupError(f"There is no {kind} of {value.name!r}. {held}")
+        return value, held
+
+    def _kept(self, node: Node | str, kind: str = OUTPUT) -> Tensor:
+        value, held = self._held(node, kind)
+        if not isinstance(held, Tensor):
+            raise LookupError(
+                f"Only the statistics of {value.name!r} were kept. Raise trace_memory=."
+            )
+        return held
+
+
+class _Explorer(Display):
+    _CLOSED = "This trace is closed."
+
+    def __init__(self, traced: Trace) -> None:
+        source = Exhibits(traced._outcome.nbytes)
+        self.tour = Tour(traced._flow, traced.error, source, traced._kept, lambda: traced.memory)
+        with contextlib.ExitStack() as parts:
+            rings = Rings(HostRing(HEADER_BYTES + SLOTS * _PANES_IN_A_SLOT * PANE_BYTES))
+            parts.callback(rings.host.close)
+            parts.callback(vars(self).pop, "tour")
+            self._start_viewer(source, rings, "cpu", parts, guide=self.tour)
+            self._viewer.renderer.idle_limit = _IDLE_SECONDS
+            self._opened(parts)
+        # Each holds its trace's tensors, so a loop of them must not pile up.
+        others = [each for each in open_displays if isinstance(each, _Explorer)][:-1]
+        for number, old in enumerate(reversed(others), 1):
+            if (
+                not old._close_if_rerun_by(self, "This trace was replaced.")
+                and number >= _MOST_OPEN
+            ):
+                old._close("This trace was closed to free memory. Display it again to explore it.")
+
+
+def trace(
+    fn_or_model: Callable[..., Any], /, *args: Any, trace_memory: str | int = "2GB", **kwargs: Any
+) -> Trace:
+    """Run `fn_or_model(*args, **kwargs)` once, and its backward pass, and record every operation.
+
+    The backward pass is the call's own, which ends the trace; or else that of the loss that it
+    returns, or of the sum of its output. Under `torch.no_grad()` there is none. Weights, `.grad`,
+    buffers and random state are left as they were. An exception is kept in `error`.
+
+    Args:
+        trace_memory: For copies of values and gradients. Past it, a node keeps its statistics.
+    """
+    if not callable(fn_or_model):
+        raise TypeError(
+            f"trace() needs a model or a function to call, not a {type(fn_or_model).__name__}. "
+            "For an expression, write trace(lambda: W @ x)."
+        )
+    return Trace(tracing.run(fn_or_model, args, kwargs, parse_memory(trace_memory)))

@@ -1,0 +1,125 @@
+"""What the user calls each module and tensor."""
+
+import contextlib
+import inspect
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from torch import Tensor, nn
+
+from actiscope.capture.tensors import tensors_in
+from actiscope.graph.flow import BUFFER, CONSTANT, INPUT, PARAMETER
+
+ROOT = "model"
+
+
+class Names:
+    """It holds what it names, so that no id is used again meanwhile."""
+
+    def __init__(self) -> None:
+        self._modules: dict[int, tuple[nn.Module, str]] = {}
+        self._tensors: dict[int, tuple[Tensor, str, str]] = {}
+        self._taken: Counter[str] = Counter()
+        self._calls: Counter[str] = Counter()
+
+    @property
+    def modules(self) -> list[tuple[nn.Module, str]]:
+        return list(self._modules.values())
+
+    def let_go(self) -> None:
+        """The names that have been given stay taken."""
+        self._modules, self._tensors = {}, {}
+
+    def add_model(self, model: nn.Module, name: str | None = None) -> None:
+        """With no name, its parts are named as `watch` names them."""
+        parts = dict(model.named_modules())
+        root = name or (ROOT if ROOT not in parts else type(model).__name__)
+        for path, module in parts.items():
+            full = f"{name}.{path}" if name and path else path
+            self.add_module(module, full or root, prefix=full or name or "")
+
+    def add_module(self, module: nn.Module, name: str, prefix: str) -> None:
+        if id(module) in self._modules:
+            return
+        self._modules[id(module)] = module, name
+        owned = itertools.chain(
+            ((*each, PARAMETER) for each in module.named_parameters(prefix, recurse=False)),
+            ((*each, BUFFER) for each in module.named_buffers(prefix, recurse=False)),
+            (
+                (f"{prefix}.{key}" if prefix else key, each, CONSTANT)
+                for key, each in vars(module).items()
+                if isinstance(each, Tensor)
+            ),
+        )
+        for full, tensor, role in owned:
+            self._tensors.setdefault(id(tensor), (tensor, full, role))
+
+    def add_variables(self, variables: Iterable[tuple[str, object]]) -> None:
+        for name, value in variables:
+            for path, tensor in tensors_in(value):
+                role = PARAMETER if isinstance(tensor, nn.Parameter) else INPUT
+                self._tensors.setdefault(id(tensor), (tensor, name + path, role))
+
+    def of_module(self, module: nn.Module) -> str:
+        if id(module) not in self._modules:
+            kind = type(module).__name__
+            self.add_model(module, self.unused(kind))
+        return self._modules[id(module)][1]
+
+    def of_call(self, module: str) -> str:
+        return _numbered(module, self._calls)
+
+    def of_tensor(self, tensor: Tensor, variables: Mapping[str, object]) -> tuple[str, str]:
+        """Its name and role. `variables` are the globals of the code that uses it."""
+        if id(tensor) not in self._tensors:
+            self.add_variables(each for each in list(variables.items()) if each[1] is tensor)
+        role = PARAMETER if isinstance(tensor, nn.Parameter) else CONSTANT
+        _, name, role = self._tensors.get(id(tensor), (None, "tensor", role))
+        return self.unused(name), role
+
+    def unused(self, name: str) -> str:
+        return _numbered(name, self._taken)
+
+
+def variables_of(function: Callable[..., Any]) -> Iterator[tuple[str, object]]:
+    """Those from outside that it mentions."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function):
+        return
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not yet assigned
+            yield name, cell.cell_contents
+    for name, parameter in inspect.signature(function).parameters.items():
+        yield name, parameter.default
+    for name in dict.fromkeys(_names_in(code)):
+        if name in function.__globals__:
+            yield name, function.__globals__[name]
+
+
+def named_arguments(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[tuple[str, object]]:
+    names: list[str] = []
+    with contextlib.suppress(ValueError, TypeError):  # a builtin may have no signature
+        signature = inspect.signature(getattr(function, "forward", function))
+        names = [n for n, each in signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
+    return [
+        *zip(itertools.chain(names, itertools.repeat(INPUT)), args, strict=False),
+        *kwargs.items(),
+    ]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _numbered(name: str, counts: Counter[str]) -> str:
+    counts[name] += 1
+    return name if counts[name] == 1 else _numbered(f"{name}#{counts[name]}", counts)

@@ -1,0 +1,135 @@
+"""Doing one operation again, on other tensors, and carrying a signal through it either way.
+
+This runs beside training, so it must touch no generator and nothing else that is global.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from actiscope.graph import operations
+from actiscope.graph.arguments import tensors_of
+from actiscope.graph.flow import Op
+
+Signals = Sequence[Tensor | None]  # for each operand, or for each result
+Function = Callable[..., Any]  # of the operands
+
+MASKED = -9000.0  # an additive mask is -1e4 or less, and scores are added to it
+
+
+@contextlib.contextmanager
+def plainly() -> Iterator[None]:
+    """Whatever block the user is calling from."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.device("cpu")
+        if torch.get_default_device().type != "cpu"
+        else contextlib.nullcontext(),
+    ):
+        yield
+
+
+def again(op: Op, function: Function | None = None) -> Function:
+    """With `function`, that is given the operation's arguments instead."""
+
+    def call(*operands: Tensor) -> Any:
+        writes = operations.writes_first_argument(op.title) or op.kind.endswith("norm")
+        if writes or op.kind == "embedding":
+            operands = tuple(each.clone() for each in operands)
+        args, kwargs = op.arguments.filled(operands)
+        result = (function or op.function)(*args, **kwargs)
+        return args[0] if result is None else result
+
+    return call
+
+
+class Linearised(NamedTuple):
+    """A function near one point. It is differentiated by the operands in `followed`."""
+
+    function: Function
+    operands: Sequence[Tensor]
+    followed: Sequence[int]
+
+    def back(self, signals: Signals) -> Signals:
+        inputs, results = self._run(self.followed)
+        pairs = [
+            (result, signal.to(result.dtype))
+            for result, signal in zip(results, signals, strict=False)
+            if signal is not None and result.requires_grad
+        ]
+        found = dict(zip(self.followed, _gradients(pairs, inputs), strict=True))
+        return [found.get(position) for position in range(len(self.operands))]
+
+    def forth(self, signals: Signals) -> Signals:
+        """By differentiating `back`, which is linear. Forward mode has global state."""
+        moved = {n: signal for n in self.followed if (signal := signals[n]) is not None}
+        inputs, results = self._run(list(moved))
+        probes = [
+            torch.zeros_like(
+                each, dtype=None if each.requires_grad else torch.float32
+            ).requires_grad_()
+            for each in results
+        ]
+        pairs = [pair for pair in zip(results, probes, strict=True) if pair[0].requires_grad]
+        backs = _gradients(pairs, inputs, create_graph=True)
+        pairs = [
+            (back, signal.to(back.dtype))
+            for back, signal in zip(backs, moved.values(), strict=True)
+            if back is not None and back.requires_grad
+        ]
+        return _gradients(pairs, probes)
+
+    def _run(self, followed: Sequence[int]) -> tuple[list[Tensor], list[Tensor]]:
+        operands = [
+            each.detach().requires_grad_(n in followed) for n, each in enumerate(self.operands)
+        ]
+        return [operands[n] for n in followed], tensors_of(self.function(*operands))
+
+
+def _gradients(
+    pairs: list[tuple[Tensor, Tensor]], inputs: list[Tensor], *, create_graph: bool = False
+) -> Signals:
+    if not pairs or not inputs:
+        return [None] * len(inputs)
+    outputs, seeds = zip(*pairs, strict=True)
+    found = torch.autograd.grad(
+        outputs, inputs, seeds, allow_unused=True, create_graph=create_graph
+    )
+    return [each.to_dense() if each is not None and each.is_sparse else each for each in found]
+
+
+class Attention(NamedTuple):
+    """The arguments of scaled_dot_product_attention, with a key and value for every head."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    bias: Tensor  # -inf where a key is hidden
+    scale: float
+
+
+def attention_of(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Attention:
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    bias = query.new_zeros(query.shape[-2], key.shape[-2])
+    if is_causal:
+        bias = bias.masked_fill(torch.ones_like(bias, dtype=torch.bool).triu(1), -math.inf)
+    if attn_mask is not None:
+        is_flags = attn_mask.dtype == torch.bool
+        bias = torch.where(attn_mask, bias, -math.inf) if is_flags else bias + attn_mask
+    return Attention(query, key, value, bias, query.shape[-1] ** -0.5 if scale is None else scale)

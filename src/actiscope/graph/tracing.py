@@ -1,0 +1,219 @@
+"""Running one pass and its backward, and leaving everything as it was."""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from actiscope.capture import compiler_internals
+from actiscope.capture import torch_internals as internals
+from actiscope.capture.aside import aside
+from actiscope.capture.tensors import tensors_in
+from actiscope.capture.watcher import unwatched
+from actiscope.graph import naming
+from actiscope.graph.arguments import tensors_of
+from actiscope.graph.dims import name_axes
+from actiscope.graph.flow import Flow
+from actiscope.graph.keeper import Keeper
+from actiscope.graph.ledger import Ledger
+from actiscope.graph.memory import Census
+from actiscope.graph.modes import Listener, Net, call_traced
+from actiscope.graph.recorder import Recorder
+
+_REENTRANT = "CheckpointFunctionBackward"
+_NO_SAVING_HOOKS = "support saved tensor hooks"
+
+
+class Outcome(NamedTuple):
+    flow: Flow
+    ledger: Ledger
+    census: Census
+    output: Any
+    error: Exception | None
+    nbytes: int
+
+
+class _Ended(BaseException):
+    """The traced code has called backward. What follows would update the model."""
+
+
+def run(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], limit: int
+) -> Outcome:
+    outcome = _Pass(limit).run(function, args, kwargs, counts_saved=True)
+    if _NO_SAVING_HOOKS in str(outcome.error):  # torch.func's transforms
+        outcome = _Pass(limit).run(function, args, kwargs, counts_saved=False)
+    name_axes(outcome.flow)
+    return outcome
+
+
+class _Pass(Listener):
+    def __init__(self, limit: int) -> None:
+        self._undo, self._names, self._ledger = contextlib.ExitStack(), naming.Names(), Ledger()
+        self._keeper = Keeper(limit, self._undo, self._ledger)
+        super().__init__(Recorder(self._names, self._keeper, _is_outside))
+        self._ledger.recorder, self._net = self.recorder, Net(self)
+        self._output: Any = None
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        counts_saved: bool,
+    ) -> Outcome:
+        variables = [
+            *naming.named_arguments(function, args, kwargs),
+            *naming.variables_of(function),
+        ]
+        models = _models(function, variables)
+        error, trains = None, torch.is_grad_enabled()
+        with self._undo as undo:
+            undo.callback(self._names.let_go)
+            undo.callback(self.recorder.close)
+            undo.callback(self._keeper.close)
+            undo.enter_context(unwatched())
+            undo.enter_context(compiler_internals.uncompiled())
+            undo.enter_context(undo.enter_context(aside([m for _, m in models])).adding_all_used())
+            undo.enter_context(torch.set_grad_enabled(trains))
+            for name, model in models:
+                self._names.add_model(model, name)
+            self._names.add_variables(variables)
+            try:
+                with contextlib.suppress(_Ended):
+                    self._forward(function, args, kwargs, counts_saved=counts_saved)
+                    self._backward_from_output()
+            except Exception as raised:
+                error = raised
+                if not self._keeper.is_backward:
+                    self._ledger.end_forward()
+                self.recorder.rest()
+                traceback.clear_frames(raised.__traceback__)  # they hold the pass's tensors
+            census = Census(self._names.modules, self._keeper.leaves)
+        return Outcome(
+            self.recorder.flow, self._ledger, census, self._output, error, self._keeper.nbytes
+        )
+
+    def hear(self, func: Any, args: Any, kwargs: dict[str, Any], caller: FrameType) -> Any:
+        if self.is_inside:
+            return func(*args, **kwargs)
+        if func is Tensor.backward or func is torch.autograd.backward:
+            seeds = kwargs.get("gradient", kwargs.get("grad_tensors"))
+            self._output = args[0]
+            self.call(self._backward, (tensors_of(args[0]), tensors_of(seeds) or None, ""), {})
+            raise _Ended
+        if getattr(func, "__name__", None) in ("batch_norm", "instance_norm"):
+            for statistics in tensors_of(args[1:]):  # they are written, and do not say so
+                internals.undisturbed(self._protect, statistics)
+        return super().hear(func, args, kwargs, caller)
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        # Under a dispatch mode, torch takes slower ways that save other tensors.
+        with internals.without_dispatch_mode(self._net):
+            return super().call(func, args, kwargs)
+
+    def assigning(self, name: str, tensor: Tensor, value: Any, caller: FrameType) -> None:
+        if name in ("data", "grad") and tensor.is_leaf and not nn.parameter.is_lazy(tensor):
+            self._undo.callback(setattr, tensor, name, getattr(tensor, name))
+        super().assigning(name, tensor, value, caller)
+
+    def _protect(self, tensor: Tensor) -> None:
+        if not tensor.requires_grad:
+            self._keeper.will_write(tensor, self.recorder.storages.of(tensor, is_outside=True))
+
+    def _forward(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        counts_saved: bool,
+    ) -> None:
+        with contextlib.ExitStack() as stack:
+            if counts_saved:
+                ledger = self._ledger
+                stack.enter_context(
+                    torch.autograd.graph.saved_tensors_hooks(ledger.pack, ledger.unpack)
+                )
+            stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
+            stack.enter_context(self._net)
+            stack.enter_context(self)
+            self._output = call_traced(function, args, kwargs)
+
+    def _backward_from_output(self) -> None:
+        """From the loss, if one was returned; or else from the sum of the first output."""
+        found = [each for _, each in tensors_in(self._output)]
+        self._note_outputs(found)
+        tracked = [each for each in found if each.requires_grad and each.is_floating_point()]
+        root = min(tracked, key=lambda each: each.numel() != 1, default=None)
+        if root is None or not torch.is_grad_enabled():
+            self._ledger.end_forward()
+        else:
+            self._backward(
+                [root], [torch.ones_like(root)], "" if root.numel() == 1 else "the sum of "
+            )
+
+    def _note_outputs(self, tensors: Sequence[Tensor]) -> None:
+        site = self.recorder.site(None)
+        self.recorder.rest()
+        values = (internals.undisturbed(self.recorder.value_of, each, site) for each in tensors)
+        self.recorder.flow.outputs = list(dict.fromkeys([*self.recorder.flow.outputs, *values]))
+
+    def _backward(self, roots: list[Tensor], seeds: list[Tensor] | None, how: str) -> None:
+        self._note_outputs(roots)
+        self._ledger.end_forward()
+        site, flow, keeper = self.recorder.site(None), self.recorder.flow, self._keeper
+        flow.loss = how + internals.undisturbed(self.recorder.value_of, roots[0], site).name
+        keeper.is_backward = True
+        leaves = list({id(each): each for each in keeper.leaves.values()}.values())
+        if not _has_reentrant_checkpoint(roots):
+            # Unlike backward(), this runs no hook that updates a weight or waits for other ranks.
+            torch.autograd.grad(roots, leaves or roots, seeds, allow_unused=True)
+            return
+        for leaf in (each for each in leaves if each.is_leaf):
+            self._undo.callback(setattr, leaf, "grad", leaf.grad)
+            self._undo.enter_context(internals.without_accumulation_hooks(leaf))
+            leaf.grad = None
+        keeper.leaves_accumulate = True
+        torch.autograd.backward(roots, seeds)
+
+
+def _is_outside(frame: FrameType) -> bool:
+    return frame.f_code is call_traced.__code__
+
+
+def _models(
+    function: Callable[..., Any], variables: list[tuple[str, object]]
+) -> list[tuple[str | None, nn.Module]]:
+    """The only one, or the one that is called, has its parts named with no prefix."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = {id(each): (n, each) for n, each in variables[::-1] if isinstance(each, nn.Module)}
+    own = getattr(function, "__self__", function)
+    if isinstance(own, nn.Module):
+        return [(None, own), *named.values()]
+    # The largest first, since one may be a part of another.
+    found = sorted(named.values(), key=lambda each: -len(list(each[1].modules())))
+    is_alone = sum(next(each.parameters(), None) is not None for _, each in found) == 1
+    return [
+        (None if is_alone and next(each.children(), None) is not None and not n else name, each)
+        for n, (name, each) in enumerate(found)
+    ]
+
+
+def _has_reentrant_checkpoint(roots: list[Tensor]) -> bool:
+    """It refuses autograd.grad."""
+    waiting, seen = [root.grad_fn for root in roots], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            if node.name().endswith(_REENTRANT):
+                return True
+            seen.add(node)
+            waiting += (each for each, _ in node.next_functions)
+    return False

@@ -1,0 +1,169 @@
+"""The graph of a model in training: one real step's operations, with no values, on request."""
+
+import threading
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from actiscope.capture import torch_internals as internals
+from actiscope.capture.catalogue import Catalogue
+from actiscope.capture.compiler_internals import is_compiled, is_under_compile
+from actiscope.capture.sink import Sink
+from actiscope.core.moment import Moment
+from actiscope.core.view import Pane
+from actiscope.graph.dims import name_axes
+from actiscope.graph.flow import Flow
+from actiscope.graph.modes import Listener
+from actiscope.graph.naming import Names, named_arguments
+from actiscope.graph.outline import Outline
+from actiscope.graph.recorder import Recorder, Witness
+
+_WAITING = (
+    "The graph is recorded from the next pass. If the cell has ended, run the model once more."
+)
+_INSTEAD = "actiscope.trace(model, batch) shows its graph."
+_COMPILED = f"Listening to compiled or scripted code could change what it does. {_INSTEAD}"
+_FAST_PATH = (
+    f"Listening would take nn.MultiheadAttention off its fast path in eval mode. {_INSTEAD}"
+)
+
+
+class Sketcher:
+    """The viewer's Guide. `sink` is for the training thread."""
+
+    scene = None
+
+    def __init__(
+        self, catalogue: Catalogue, hurry: Callable[[], None], changed: Callable[[], None]
+    ) -> None:
+        self._catalogue, self._hurry, self._changed = catalogue, hurry, changed
+        self.is_wanted = False
+        self._sketch: _Sketch | None = None
+        self._latest: tuple[Flow, Moment] | str = _WAITING
+        self._drawn: object = None
+        self._parts: dict[str, object] = {}
+
+    def close(self) -> None:
+        self.is_wanted = False
+        if self._sketch is not None:
+            self._sketch.close()
+        self._sketch = None
+
+    def rest(self) -> None:
+        """A cell has ended, and with it any step that was being recorded."""
+        if self._sketch is not None:
+            self.close()
+
+    def sink(self, moment: Moment) -> Sink | None:
+        """Each model that runs in a step adds its pass, until one runs again."""
+        sketch = self._sketch
+        if sketch is not None and sketch.thread != threading.get_ident():
+            return None
+        if sketch is not None and (moment.entry in sketch.entries or moment.step != sketch.step):
+            self.close()
+        elif reason := self._why_not(moment.entry):
+            self._publish(reason)
+            self.close()
+        else:
+            self._sketch = sketch = sketch or _Sketch(self._catalogue, moment, self._publish)
+            sketch.entries.append(moment.entry)
+            return sketch
+        return None
+
+    def parts(self) -> Mapping[str, object]:
+        if (latest := self._latest) is not self._drawn:
+            self._drawn = latest
+            if isinstance(latest, str):
+                self._parts = self._parts | {"status": latest}
+            else:
+                flow, moment = latest
+                name_axes(flow)
+                when = f"step {moment.step:,}" if moment.stepped else f"pass {moment.pass_index:,}"
+                self._parts = {"graph": Outline(flow).content, "status": f"As it ran in {when}."}
+        return self._parts
+
+    def obey(self, request: Mapping[str, Any]) -> None:
+        if request["do"] == "record" or (request["do"] == "open" and "graph" not in self._parts):
+            self._latest, self._sketch, self.is_wanted = _WAITING, None, True
+            self._hurry()
+
+    def press(self, key: str) -> bool:
+        return False
+
+    def click(self, pane: Pane, element: tuple[int, ...]) -> bool:
+        return False
+
+    def _publish(self, latest: tuple[Flow, Moment] | str) -> None:
+        self._latest = latest
+        self._changed()
+
+    def _why_not(self, entry: str) -> str | None:
+        node = self._catalogue.names.get(entry)
+        modules = list(module.modules()) if node and (module := node.module()) is not None else []
+        if is_under_compile() or any(
+            isinstance(each, torch.jit.ScriptModule) or is_compiled(each) for each in modules
+        ):
+            return _COMPILED
+        is_fast = any(
+            isinstance(each, nn.MultiheadAttention) and not each.training for each in modules
+        )
+        return _FAST_PATH if is_fast else None
+
+
+class _Sketch(Sink):
+    origins = ()
+    inputs = weights = False
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        moment: Moment,
+        publish: Callable[[tuple[Flow, Moment] | str], None],
+    ) -> None:
+        self._catalogue, self._moment, self._publish = catalogue, moment, publish
+        self.thread, self.step, self.entries = threading.get_ident(), moment.step, list[str]()
+        self._names, self._is_listening = Names(), False
+        self._recorder = Recorder(self._names, Witness(), lambda _frame: False)
+        self._listener, self._has_failed = Listener(self._recorder, self._carefully), False
+
+    def entered(self, call: str | None, args: tuple[object, ...], frame: FrameType | None) -> None:
+        if self._is_listening or frame is None:
+            return
+        roots = [root() for root in self._catalogue.roots]
+        for node in self._catalogue:
+            if (module := node.module()) is not None:
+                is_bare = len(roots) == 1 and module is roots[0]
+                self._names.add_module(module, node.name, "" if is_bare else node.name)
+        entry = self._catalogue.names[self.entries[-1]].module()
+        if entry is not None and entry is frame.f_locals["self"]:
+            self._names.add_variables(named_arguments(entry, args, internals.keywords_of(frame)))
+        self._is_listening = True
+        internals.slip_in(self._listener)
+
+    def end_forward(self, due: object) -> None:
+        internals.slip_out(self._listener)
+        self._is_listening = False
+        self._recorder.rest()
+        self._names.let_go()
+        flow = self._recorder.flow
+        if not self._has_failed:
+            self._publish((Flow(list(flow.ops), list(flow.sources)), self._moment))
+
+    def close(self) -> None:
+        self._has_failed = True  # so that it records no more, on whichever thread
+        if threading.get_ident() == self.thread:
+            internals.slip_out(self._listener)
+            self._recorder.close()
+
+    def _carefully(self, work: Callable[..., Any] | None, *args: Any) -> Any:
+        if work is None or self._has_failed:
+            return None
+        try:
+            return internals.undisturbed(work, *args)
+        except Exception as error:
+            self._has_failed = True
+            self._publish(f"Training goes on, but the graph could not be recorded: {error}")
+            return None
