@@ -30,7 +30,7 @@ ANSWER = """(target, watched) => new Promise(done => {
     const start = performance.now();
     new MutationObserver(() => requestAnimationFrame(() => requestAnimationFrame(
         () => done(performance.now() - start)))
-    ).observe(target.closest(".actiscope").querySelector(watched), {childList: true, subtree: true});
+    ).observe(target.closest(".actiscope").querySelector(watched), {childList: true});
     target.dispatchEvent(new MouseEvent("click", {bubbles: true}));
 })"""
 
@@ -81,28 +81,35 @@ def cost(_server):
 
 
 def widget(server):
-    cells = [
-        RESNET.format(root=str(Path(__file__).parents[1])),
-        "actiscope.trace(model, x)",
-        LONG,
-        "long",
-    ]
+    loading = RESNET.format(root=str(Path(__file__).parents[1]))
+    shown_by = {
+        "ResNet-50, traced and shown, as a page's first widget": (
+            loading,
+            "actiscope.trace(model, x)",
+        ),
+        "ResNet-50, traced and shown again": ("pass", "actiscope.trace(model, x)"),
+        "10,000 operations, shown": (LONG, "long"),
+    }
+    cells = [cell for pair in shown_by.values() for cell in pair]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=CHROMIUM_ARGUMENTS
         )
-        page = browser.new_page(viewport={"width": 1600, "height": 2000})
+        page = browser.new_page(viewport={"width": 1600, "height": 3400})
         notebook = Notebook(page, server, server.write_notebook(cells))
-        for position, title in enumerate(("ResNet-50, from running the cell", "10,000 operations")):
+        for position, title in enumerate(shown_by):
             notebook.run(2 * position)
             eventually(lambda n=2 * position: notebook.cells()[n]["execution_count"], 120)
+            page.wait_for_timeout(2000)
             start = time.perf_counter()
             notebook.run(2 * position + 1)
             shown = notebook.scope(position)
-            shown.part("node").wait_for()
+            page.wait_for_function(
+                f"document.querySelectorAll('.actiscope-drawing:has(g)').length > {position}"
+            )
             yield f"{title}: folded graph on screen", f"{time.perf_counter() - start:.2f} s"
             shown.wait_for_picture()
-        folds = shown.root.locator(".actiscope-node .actiscope-fold")
+        folds = shown.root.locator(".actiscope-node .actiscope-folder")
         for title, target, watched in (
             ("opening a group", folds.first, ".actiscope-drawing"),
             ("a step", shown.part("next"), ".actiscope-position"),

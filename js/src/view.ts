@@ -108,6 +108,8 @@ export class View {
       this.footer.tell(problem ?? "");
       this.showHeader();
     });
+    // Below the picture, which would otherwise move from under the pointer as this grows.
+    if (this.graph instanceof Explorer) this.root.append(this.graph.following.root);
     const readings = add(this.root, "readings");
     this.legend = new Legend(readings, send);
     this.figures = new Figures(readings);
@@ -206,7 +208,7 @@ export class View {
     this.footer.tick();
     this.overview.tick();
     this.root.classList.toggle("actiscope-closed", Boolean(closed));
-    this.root.classList.toggle("actiscope-narrow", this.root.clientWidth < NARROW);
+    this.root.classList.toggle("actiscope-narrow", (this.root.clientWidth || NARROW) < NARROW);
     // No one event tells of a new theme or pixel density in every front end.
     this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);

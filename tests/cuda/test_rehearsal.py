@@ -2,4 +2,5 @@
 
 from tests.gpu.test_health import *  # noqa: F403
 from tests.gpu.test_interop import *  # noqa: F403
+from tests.gpu.test_trace import *  # noqa: F403
 from tests.gpu.test_training import *  # noqa: F403

@@ -2,8 +2,10 @@
 
 import copy
 import json
+from pathlib import Path
 
 import einops
+import nbformat
 import numpy as np
 import pytest
 import torch
@@ -303,3 +305,16 @@ def test_a_compiled_function_inside_a_live_pass_still_runs(watch):
     look.do(lambda viewer: viewer.guide.obey({"do": "open"}))
     assert torch.equal(model(x), before)
     assert "exp" in [each["name"] for each in parts(look)["graph"]["items"]]
+
+
+def test_the_notebook_runs():
+    cells = nbformat.read(Path(__file__).parents[2] / "notebooks/inside-one-pass.ipynb", 4).cells
+    names = {}
+    for cell in cells:
+        if cell.cell_type == "code":
+            exec(cell.source, names)
+            if "trace" in names:
+                names["trace"].close()
+    terms, rows = names["terms"], names["trace"].influence("matmul#2", (0, 1, 3, 0))["rows"]
+    assert terms.products.sum() + terms.bias == pytest.approx(terms.value, abs=1e-5)
+    assert rows.any(-1).tolist() == [[True] * 4 + [False] * 4]

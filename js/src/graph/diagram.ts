@@ -26,11 +26,11 @@ export class Diagram {
   private drawn: Drawn | null = null;
   private matches: number[] = [];
   private match = -1;
-  private isFitted = false;
+  private fittedTo = 0;
 
   constructor(parent: HTMLElement, choose: (item: number) => void) {
     this.root = add(parent, "diagram");
-    const bar = add(this.root, "bar");
+    const bar = add(this.root, "toolbar");
     const search = addElement(bar, "input", "typed");
     Object.assign(search, { type: "search", placeholder: "Find", ariaLabel: "Find in the graph" });
     search.addEventListener("input", () => this.search(search.value));
@@ -52,29 +52,29 @@ export class Diagram {
     this.port.tabIndex = 0;
     this.svg = addShape(this.port, "svg", { class: "actiscope-drawing" });
     this.camera = new Camera(this.port, this.svg);
-    this.key = add(this.root, "key");
+    this.key = add(this.root, "swatches");
     for (const role of ROLES) addElement(this.key, "span", "swatch", role).dataset.role = role;
 
     this.svg.addEventListener("click", ({ target, detail }) => {
       const item = (target as Element).closest<SVGElement>("[data-item]")?.dataset.item;
       if (item === undefined || this.camera.hasDragged) return;
-      const isFold = Boolean((target as Element).closest(".actiscope-fold"));
+      const isFold = Boolean((target as Element).closest(".actiscope-folder"));
       if (isFold ? detail < 2 : detail === 2) this.toggle(Number(item));
       else if (!isFold) choose(Number(item));
     });
-    new ResizeObserver(() => this.fitOnce()).observe(this.port);
+    new ResizeObserver(() => this.fitToWidth()).observe(this.port);
   }
 
   show(graph: Graph): void {
     this.folding = new Folding(graph);
-    this.isFitted = false;
+    this.fittedTo = 0;
     this.marks.clear();
     this.mark(
       "failed",
       graph.items.flatMap(({ failed }, at): Marks => (failed ? [[at, ""]] : [])),
     );
     this.redraw();
-    this.fitOnce();
+    this.fitToWidth();
   }
 
   mark(name: string, marks: Marks): void {
@@ -89,9 +89,10 @@ export class Diagram {
     if (placed) this.camera.bringIntoSight(placed);
   }
 
-  private fitOnce(): void {
-    if (this.isFitted || !this.folding || !this.port.clientWidth) return;
-    this.isFitted = true;
+  private fitToWidth(): void {
+    const width = this.port.offsetWidth;
+    if (width === this.fittedTo || !this.folding || !width) return;
+    this.fittedTo = width;
     this.camera.fit(false);
     this.goTo(this.marks.get("current")?.[0]?.[0] ?? 0, false);
   }

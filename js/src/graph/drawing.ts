@@ -8,7 +8,7 @@ import type { Item, Role } from "./protocol";
 
 const LETTER = 6.6;
 const SMALL_LETTER = 5.3;
-const LONGEST_TEXT = 36;
+const LONGEST_TEXT = 30;
 const MARGIN = 14;
 const BOXED_NODES = 40;
 const BOX_ROOM = 72;
@@ -35,7 +35,7 @@ export function draw(svg: SVGElement, folding: Folding): Drawn {
   const scale = isPlain ? scaleFor(tensors, BOX_ROOM) : 0;
 
   const graph = new dagre.graphlib.Graph({ compound: true });
-  graph.setGraph({ nodesep: 14, ranksep: 16, edgesep: 14, marginx: MARGIN, marginy: MARGIN });
+  graph.setGraph({ nodesep: 14, ranksep: 26, edgesep: 14, marginx: MARGIN, marginy: MARGIN });
   for (const at of groups) graph.setNode(`${at}`, {});
   for (const at of nodes) graph.setNode(`${at}`, sizeFor(folding.item(at), scale));
   for (const at of [...groups, ...nodes]) {
@@ -45,7 +45,7 @@ export function draw(svg: SVGElement, folding: Folding): Drawn {
   for (const link of links) {
     const lines = labelOf(link, folding);
     const width = Math.max(0, ...lines.map((line) => line.length * SMALL_LETTER));
-    const label = { width, height: 11 * lines.length, labelpos: "r", labeloffset: 7 };
+    const label = { width, height: 6 * lines.length, labelpos: "r", labeloffset: 7 };
     graph.setEdge(`${link.from}`, `${link.to}`, label);
   }
   dagre.layout(graph);
@@ -119,7 +119,7 @@ function addRectangle(parent: Element, name: string, { width, height }: Placed, 
 }
 
 function addFold(parent: Element, sign: string, x: number, y: number): void {
-  const fold = addShape(parent, "g", { class: "actiscope-fold" });
+  const fold = addShape(parent, "g", { class: "actiscope-folder" });
   addShape(fold, "circle", { cx: `${x}`, cy: `${y}`, r: "6.5" });
   addText(fold, "centred", sign, x, y + 4);
 }
@@ -183,12 +183,12 @@ function addLink(svg: Element, link: Link, route: Route, largest: number, lines:
     "stroke-width": thickness.toFixed(2),
   });
   addShape(element, "path", {
-    class: "actiscope-head",
+    class: "actiscope-arrowhead",
     d: `M0 0L${-head - 1} ${-head + 1}V${head - 1}Z`,
     transform: `translate(${end.x} ${end.y}) rotate(${(angle * 180) / Math.PI})`,
   });
   for (const [n, line] of lines.entries()) {
-    const y = route.y - route.height / 2 + 9 + 11 * n;
+    const y = route.y + 3 + 11 * (n - (lines.length - 1) / 2);
     addText(element, n ? "wire-names" : "wire-shape", line, route.x - route.width / 2 + 3, y);
   }
   return element;

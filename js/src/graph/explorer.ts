@@ -16,7 +16,7 @@ export class Explorer {
   private readonly memory: MemoryMap;
   private readonly builder: Builder;
   private readonly stepper: Stepper;
-  private readonly following: FollowingPanel;
+  readonly following: FollowingPanel;
   private readonly tabs = new Map<HTMLElement, HTMLElement>();
   private step: Step | null = null;
   /** A click on a folded group shows its result, and leaves it folded. */
@@ -28,7 +28,7 @@ export class Explorer {
     tell: (notice: string) => void,
   ) {
     parent.classList.add("actiscope-traced", "actiscope-sided");
-    const side = add(parent, "side");
+    const side = add(parent, "aside");
     const tabs = add(side, "tabs");
     this.diagram = new Diagram(side, (item) => {
       this.clicked = this.diagram.folding?.lastIn(item) ?? item;

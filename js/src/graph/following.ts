@@ -42,10 +42,10 @@ export class FollowingPanel {
       add(root, "caption", "Click an element to see what it depends on, and what it affects.");
       return;
     }
-    const head = add(root, "bar");
+    const head = add(root, "toolbar");
     addElement(head, "b", "element", following.element);
     addButton(head, "let-go", "Let go", () => ask({ do: "let go" }));
-    const bar = add(root, "bar");
+    const bar = add(root, "toolbar");
     const modes: [Shows, string][] = [
       ["step", "This step"],
       ["reach", "Input to output"],
@@ -57,7 +57,7 @@ export class FollowingPanel {
         what === this.shows,
       );
     }
-    add(bar, "gap");
+    add(bar, "spacer");
     for (const by of ["structure", "gradient"]) {
       press(
         addButton(bar, `by-${by}`, `By ${by}`, () => ask({ do: "follow", by })),

@@ -23,7 +23,7 @@ export class LiveGraph {
       parent.classList.toggle("actiscope-sided", this.isOpen);
     });
     press(button, false);
-    this.side = add(parent, "side");
+    this.side = add(parent, "aside");
     this.side.hidden = true;
     const head = add(this.side, "tabs");
     this.status = add(head, "graph-status");

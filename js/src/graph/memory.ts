@@ -13,6 +13,7 @@ const PARTS: Record<string, string> = {
   saved: "saved for backward",
 };
 const [HEADING, LETTER, CHART_HEIGHT, LEVELS] = [15, 5.6, 110, 2];
+const WRAPPER_SHARE = 0.85;
 
 interface Branch {
   name: string;
@@ -45,10 +46,10 @@ export class MemoryMap {
     parent: HTMLElement,
     private readonly ask: Ask,
   ) {
-    this.root = add(parent, "memory");
-    this.path = add(this.root, "bar");
+    this.root = add(parent, "memory-map");
+    this.path = add(this.root, "toolbar");
     this.map = add(this.root, "treemap");
-    this.key = add(this.root, "key");
+    this.key = add(this.root, "swatches");
     this.peak = add(this.root, "peak");
     this.chart = add(this.root, "alive");
     new ResizeObserver(() => this.draw()).observe(this.map);
@@ -102,7 +103,7 @@ export class MemoryMap {
       if (data.part) {
         const cell = addShape(svg, "rect", {
           ...area,
-          class: "actiscope-cell",
+          class: "actiscope-bytes-cell",
           "data-part": data.part,
         });
         const owner = tile.parent?.data.branch?.path || "the root";
@@ -117,7 +118,7 @@ export class MemoryMap {
         class: "actiscope-border",
         "stroke-width": depth > 1 ? "1" : "3",
       });
-      const text = `${data.branch?.name} ${bytes(tile.value ?? 0)}`;
+      const text = `${data.branch?.name} · ${bytes(tile.value ?? 0)}`;
       const y = depth > 1 ? y1 - 5 : y0 + 13;
       const fitting = [text, data.branch?.name ?? ""].find(
         (each) => each.length * LETTER < x1 - x0 - 8,
@@ -197,17 +198,21 @@ function treeOf({ modules }: Memory): Branch {
   return root;
 }
 
-/** A module that holds only one other is passed through. */
 function tileOf(branch: Branch, levels: number): Tile {
-  const [only, ...others] = branch.parts.values();
-  if (only && !others.length && !total(branch.own)) {
-    const inner = tileOf(only, levels);
-    return { ...inner, branch: { ...branch, name: `${branch.name}.${inner.branch?.name}` } };
-  }
-  const cells = Object.entries(levels ? branch.own : branch.bytes).map(([part, size]) => ({
-    part,
-    size,
-  }));
-  const parts = levels ? [...branch.parts.values()].map((each) => tileOf(each, levels - 1)) : [];
-  return { branch, children: [...parts, ...cells.filter(({ size }) => size > 0)] };
+  const sizes = Object.entries(levels ? branch.own : branch.bytes).filter(([, size]) => size > 0);
+  const cells: Tile[] = sizes.map(([part, size]) => ({ part, size }));
+  const parts = levels ? partsOf(branch).map((each) => tileOf(each, levels - 1)) : [];
+  return { branch, children: [...parts, ...cells] };
+}
+
+/** A wrapper that holds nearly everything gives way to its own parts. */
+function partsOf(branch: Branch): Branch[] {
+  return [...branch.parts.values()].flatMap((part) => {
+    if (!part.parts.size || total(part.bytes) < WRAPPER_SHARE * total(branch.bytes)) return [part];
+    const own = total(part.own) ? [{ ...part, parts: new Map(), bytes: part.own }] : [];
+    return [
+      ...own,
+      ...partsOf(part).map((each) => ({ ...each, name: `${part.name}.${each.name}` })),
+    ];
+  });
 }

@@ -29,13 +29,13 @@ export class Stepper {
     private readonly ask: Ask,
   ) {
     this.root = add(parent, "stepper");
-    const bar = add(this.root, "bar");
+    const bar = add(this.root, "toolbar");
     addButton(bar, "previous", "‹", () => this.move(-1)).ariaLabel = "Previous operation";
     addButton(bar, "next", "›", () => this.move(1)).ariaLabel = "Next operation";
     this.play = addButton(bar, "animate", "Play", () => this.setPlaying(!this.isPlaying));
     this.slider = new Slider(bar, "Operation", (at) => ask({ do: "step", at }));
     this.where = add(bar, "position");
-    const head = add(this.root, "bar");
+    const head = add(this.root, "toolbar");
     this.name = add(head, "node-name");
     this.places = addButton(head, "places", "Where elements go", () =>
       ask({ do: "show", what: this.step?.shows === "places" ? "step" : "places" }),

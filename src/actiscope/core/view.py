@@ -27,6 +27,7 @@ LAYER = "layer"
 LAYER_KINDS = (INPUT, WEIGHT, OUTPUT, INPUT_GRAD, gradient_of(WEIGHT), GRAD)
 
 _TITLE_HEIGHT, _NARROWEST_PANE = 20, 300  # CSS pixels
+_NARROWEST_OF_THREE = 200  # two by two would leave a hole
 # A zoom or an open tile says nothing about a picture that differs in one of these.
 _OF_THE_PICTURE = ("tap", "kind", "view", "dims", "pattern", "roles")
 
@@ -147,7 +148,8 @@ class Screen(NamedTuple):
         """Side by side, or two by two where that would make them narrow. A layer has two rows."""
         if panes == 1:
             return [Part(0, 0, self)]
-        across = panes if self.width >= panes * _NARROWEST_PANE * self.ratio else 2
+        narrowest = _NARROWEST_OF_THREE if panes == 3 else _NARROWEST_PANE
+        across = panes if self.width >= panes * narrowest * self.ratio else 2
         across = panes // 2 if panes > MOST_PANES else across
         width, height = max(self.width // across, 1), self.height // -(-panes // across)
         title = min(round(_TITLE_HEIGHT * self.ratio), height // 2)

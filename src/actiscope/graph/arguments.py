@@ -32,10 +32,11 @@ class Arguments(NamedTuple):
         parts = given if isinstance(given, list | tuple) else [given]
         return [each.position for each in parts if isinstance(each, Slot)]
 
-    def written(self) -> str:
-        """Those that are no tensors, much as they were typed."""
-        parts = [_written(each) for each in self.args if _is_worth_writing(each)]
-        parts += [f"{k}={_written(v)}" for k, v in self.kwargs.items() if _is_worth_writing(v)]
+    def written(self, names: Sequence[str]) -> str:
+        """Those that are no tensors. `names` are of the positional ones, if they are known."""
+        named = dict(zip(names, self.args, strict=False)) | self.kwargs
+        parts = [_written(each) for each in self.args[len(names) :] if _is_worth_writing(each)]
+        parts += [f"{k}={_written(v)}" for k, v in named.items() if _is_worth_writing(v)]
         text = ", ".join(parts)
         return text if len(text) <= _LONGEST_DETAIL else f"{text[: _LONGEST_DETAIL - 1]}…"
 

@@ -65,7 +65,10 @@ class Ledger:
         for saved in filter(None, (each() for each in self._packed)):
             if saved.store not in counted and saved.store is not None:
                 counted.add(saved.store)
-                self.saved[saved.module] += saved.store.nbytes
+                # Of what was there before, the pass holds only the part that it uses.
+                whole = saved.store.nbytes
+                own = min(whole, saved.tensor.nbytes) if saved.store.is_outside else whole
+                self.saved[saved.module] += own
         self._packed, self._weights, self.outside = [], set(), self.recorder.storages.outside
 
     def _pack(self, tensor: Tensor) -> _Saved:

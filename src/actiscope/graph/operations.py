@@ -45,6 +45,13 @@ ATTENTION = "scaled_dot_product_attention"
 # These hand a tensor's values to Python, which may then branch on them.
 READS = words("item tolist numpy array __bool__ __int__ __float__ __index__ equal allclose")
 
+# torch's own layers pass these by position.
+_OF_CONVOLUTION = ("input", "weight", "bias", "stride", "padding")
+SIGNATURES = {
+    **dict.fromkeys(CONVOLUTIONS, (*_OF_CONVOLUTION, "dilation", "groups")),
+    **dict.fromkeys(TRANSPOSED, (*_OF_CONVOLUTION, "output_padding", "groups", "dilation")),
+}
+
 # Tensor methods that end in an underscore, and write nothing.
 _HARMLESS = words("requires_grad_ share_memory_ detach_ rename_")
 _OPERATORS = {"truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "array": "array"}

@@ -130,7 +130,7 @@ class Recorder:
             op.detail = f"→ {result}" if isinstance(result, bool | int | float) else "→ Python"
         elif not (made or written):
             return  # such as `to` or `contiguous` with nothing to do
-        op.detail = op.detail or op.arguments.written()
+        op.detail = op.detail or op.arguments.written(operations.SIGNATURES.get(op.kind, ()))
         if not tensors:
             op.arguments = Arguments((), {})  # they may be a whole data set
         self._add(op, site)

@@ -16,7 +16,7 @@ from actiscope.graph.replay import plainly
 from actiscope.graph.terms import Terms
 
 MOST_PLACES = 1 << 24  # elements
-_LONGEST_TITLE = 34
+_LONGEST_TITLE = 22
 
 
 class Followed(NamedTuple):
@@ -31,7 +31,9 @@ class Followed(NamedTuple):
 
 
 def of_value(value: Value, followed: Followed | None, *, grad: bool = False) -> Exhibit:
-    title = value.name if len(value.name) <= _LONGEST_TITLE else f"…{value.name[-_LONGEST_TITLE:]}"
+    title = value.name
+    while len(title) > _LONGEST_TITLE and "." in title.removeprefix("…"):
+        title = f"…{title.partition('.')[2]}"
     held, python = value.data, f"trace.tensor({value.name!r})"
     if grad:
         title, held, python = f"∇ {title}", value.grad, f"trace.tensor({value.name!r}, 'grad')"

@@ -4,7 +4,6 @@ Each takes the operation and its operands, which are positive, and so nothing in
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -160,7 +159,7 @@ def _class_loss(op: Op, scores: Tensor, targets: Tensor, *weights: Tensor) -> Te
         else scores.sum(axis) + targets
     )
     each = each + sum(weight.sum() for weight in weights)
-    return each if math.prod(each.shape) == op.results[0].size else each.sum()
+    return each if op.results[0].shape else each.sum()
 
 
 def _each(names: str | frozenset[str], surrogate: Surrogate) -> dict[str, Surrogate]:

@@ -2786,7 +2786,7 @@ var Folding = class {
 // src/graph/drawing.ts
 var LETTER = 6.6;
 var SMALL_LETTER = 5.3;
-var LONGEST_TEXT = 36;
+var LONGEST_TEXT = 30;
 var MARGIN = 14;
 var BOXED_NODES = 40;
 var BOX_ROOM = 72;
@@ -2796,7 +2796,7 @@ function draw(svg, folding) {
   const tensors = nodes.flatMap((at2) => folding.item(at2).tensor ?? []);
   const scale = isPlain ? scaleFor(tensors, BOX_ROOM) : 0;
   const graph = new Uo.graphlib.Graph({ compound: true });
-  graph.setGraph({ nodesep: 14, ranksep: 16, edgesep: 14, marginx: MARGIN, marginy: MARGIN });
+  graph.setGraph({ nodesep: 14, ranksep: 26, edgesep: 14, marginx: MARGIN, marginy: MARGIN });
   for (const at2 of groups) graph.setNode(`${at2}`, {});
   for (const at2 of nodes) graph.setNode(`${at2}`, sizeFor(folding.item(at2), scale));
   for (const at2 of [...groups, ...nodes]) {
@@ -2806,7 +2806,7 @@ function draw(svg, folding) {
   for (const link of links) {
     const lines = labelOf(link, folding);
     const width2 = Math.max(0, ...lines.map((line) => line.length * SMALL_LETTER));
-    const label = { width: width2, height: 11 * lines.length, labelpos: "r", labeloffset: 7 };
+    const label = { width: width2, height: 6 * lines.length, labelpos: "r", labeloffset: 7 };
     graph.setEdge(`${link.from}`, `${link.to}`, label);
   }
   Uo.layout(graph);
@@ -2868,7 +2868,7 @@ function addRectangle(parent, name, { width, height }, shift = 0) {
   });
 }
 function addFold(parent, sign, x, y) {
-  const fold = addShape(parent, "g", { class: "actiscope-fold" });
+  const fold = addShape(parent, "g", { class: "actiscope-folder" });
   addShape(fold, "circle", { cx: `${x}`, cy: `${y}`, r: "6.5" });
   addText(fold, "centred", sign, x, y + 4);
 }
@@ -2928,12 +2928,12 @@ function addLink(svg, link, route, largest, lines) {
     "stroke-width": thickness.toFixed(2)
   });
   addShape(element, "path", {
-    class: "actiscope-head",
+    class: "actiscope-arrowhead",
     d: `M0 0L${-head - 1} ${-head + 1}V${head - 1}Z`,
     transform: `translate(${end.x} ${end.y}) rotate(${angle * 180 / Math.PI})`
   });
   for (const [n, line] of lines.entries()) {
-    const y = route.y - route.height / 2 + 9 + 11 * n;
+    const y = route.y + 3 + 11 * (n - (lines.length - 1) / 2);
     addText(element, n ? "wire-names" : "wire-shape", line, route.x - route.width / 2 + 3, y);
   }
   return element;
@@ -2980,10 +2980,10 @@ var Diagram = class {
   drawn = null;
   matches = [];
   match = -1;
-  isFitted = false;
+  fittedTo = 0;
   constructor(parent, choose) {
     this.root = add(parent, "diagram");
-    const bar = add(this.root, "bar");
+    const bar = add(this.root, "toolbar");
     const search = addElement(bar, "input", "typed");
     Object.assign(search, { type: "search", placeholder: "Find", ariaLabel: "Find in the graph" });
     search.addEventListener("input", () => this.search(search.value));
@@ -3005,27 +3005,27 @@ var Diagram = class {
     this.port.tabIndex = 0;
     this.svg = addShape(this.port, "svg", { class: "actiscope-drawing" });
     this.camera = new Camera(this.port, this.svg);
-    this.key = add(this.root, "key");
+    this.key = add(this.root, "swatches");
     for (const role of ROLES2) addElement(this.key, "span", "swatch", role).dataset.role = role;
     this.svg.addEventListener("click", ({ target, detail }) => {
       const item = target.closest("[data-item]")?.dataset.item;
       if (item === void 0 || this.camera.hasDragged) return;
-      const isFold = Boolean(target.closest(".actiscope-fold"));
+      const isFold = Boolean(target.closest(".actiscope-folder"));
       if (isFold ? detail < 2 : detail === 2) this.toggle(Number(item));
       else if (!isFold) choose(Number(item));
     });
-    new ResizeObserver(() => this.fitOnce()).observe(this.port);
+    new ResizeObserver(() => this.fitToWidth()).observe(this.port);
   }
   show(graph) {
     this.folding = new Folding(graph);
-    this.isFitted = false;
+    this.fittedTo = 0;
     this.marks.clear();
     this.mark(
       "failed",
       graph.items.flatMap(({ failed }, at2) => failed ? [[at2, ""]] : [])
     );
     this.redraw();
-    this.fitOnce();
+    this.fitToWidth();
   }
   mark(name, marks) {
     this.marks.set(name, marks);
@@ -3037,9 +3037,10 @@ var Diagram = class {
     const placed = this.folding && this.drawn?.items.get(this.folding.shownAs(item))?.[1];
     if (placed) this.camera.bringIntoSight(placed);
   }
-  fitOnce() {
-    if (this.isFitted || !this.folding || !this.port.clientWidth) return;
-    this.isFitted = true;
+  fitToWidth() {
+    const width = this.port.offsetWidth;
+    if (width === this.fittedTo || !this.folding || !width) return;
+    this.fittedTo = width;
     this.camera.fit(false);
     this.goTo(this.marks.get("current")?.[0]?.[0] ?? 0, false);
   }
@@ -3134,10 +3135,10 @@ var FollowingPanel = class {
       add(root, "caption", "Click an element to see what it depends on, and what it affects.");
       return;
     }
-    const head = add(root, "bar");
+    const head = add(root, "toolbar");
     addElement(head, "b", "element", following.element);
     addButton(head, "let-go", "Let go", () => ask({ do: "let go" }));
-    const bar = add(root, "bar");
+    const bar = add(root, "toolbar");
     const modes = [
       ["step", "This step"],
       ["reach", "Input to output"],
@@ -3149,7 +3150,7 @@ var FollowingPanel = class {
         what === this.shows
       );
     }
-    add(bar, "gap");
+    add(bar, "spacer");
     for (const by of ["structure", "gradient"]) {
       press(
         addButton(bar, `by-${by}`, `By ${by}`, () => ask({ do: "follow", by })),
@@ -3544,13 +3545,14 @@ var PARTS = {
   saved: "saved for backward"
 };
 var [HEADING, LETTER2, CHART_HEIGHT, LEVELS] = [15, 5.6, 110, 2];
+var WRAPPER_SHARE = 0.85;
 var MemoryMap = class {
   constructor(parent, ask) {
     this.ask = ask;
-    this.root = add(parent, "memory");
-    this.path = add(this.root, "bar");
+    this.root = add(parent, "memory-map");
+    this.path = add(this.root, "toolbar");
     this.map = add(this.root, "treemap");
-    this.key = add(this.root, "key");
+    this.key = add(this.root, "swatches");
     this.peak = add(this.root, "peak");
     this.chart = add(this.root, "alive");
     new ResizeObserver(() => this.draw()).observe(this.map);
@@ -3603,7 +3605,7 @@ var MemoryMap = class {
       if (data.part) {
         const cell = addShape(svg, "rect", {
           ...area,
-          class: "actiscope-cell",
+          class: "actiscope-bytes-cell",
           "data-part": data.part
         });
         const owner = tile.parent?.data.branch?.path || "the root";
@@ -3617,7 +3619,7 @@ var MemoryMap = class {
         class: "actiscope-border",
         "stroke-width": depth > 1 ? "1" : "3"
       });
-      const text = `${data.branch?.name} ${bytes(tile.value ?? 0)}`;
+      const text = `${data.branch?.name} · ${bytes(tile.value ?? 0)}`;
       const y = depth > 1 ? y1 - 5 : y0 + 13;
       const fitting = [text, data.branch?.name ?? ""].find(
         (each) => each.length * LETTER2 < x1 - x0 - 8
@@ -3694,17 +3696,20 @@ function treeOf({ modules }) {
   return root;
 }
 function tileOf(branch, levels) {
-  const [only, ...others] = branch.parts.values();
-  if (only && !others.length && !total(branch.own)) {
-    const inner = tileOf(only, levels);
-    return { ...inner, branch: { ...branch, name: `${branch.name}.${inner.branch?.name}` } };
-  }
-  const cells = Object.entries(levels ? branch.own : branch.bytes).map(([part, size]) => ({
-    part,
-    size
-  }));
-  const parts = levels ? [...branch.parts.values()].map((each) => tileOf(each, levels - 1)) : [];
-  return { branch, children: [...parts, ...cells.filter(({ size }) => size > 0)] };
+  const sizes = Object.entries(levels ? branch.own : branch.bytes).filter(([, size]) => size > 0);
+  const cells = sizes.map(([part, size]) => ({ part, size }));
+  const parts = levels ? partsOf(branch).map((each) => tileOf(each, levels - 1)) : [];
+  return { branch, children: [...parts, ...cells] };
+}
+function partsOf(branch) {
+  return [...branch.parts.values()].flatMap((part) => {
+    if (!part.parts.size || total(part.bytes) < WRAPPER_SHARE * total(branch.bytes)) return [part];
+    const own = total(part.own) ? [{ ...part, parts: /* @__PURE__ */ new Map(), bytes: part.own }] : [];
+    return [
+      ...own,
+      ...partsOf(part).map((each) => ({ ...each, name: `${part.name}.${each.name}` }))
+    ];
+  });
 }
 
 // src/graph/stepper.ts
@@ -3714,13 +3719,13 @@ var Stepper = class {
   constructor(parent, ask) {
     this.ask = ask;
     this.root = add(parent, "stepper");
-    const bar = add(this.root, "bar");
+    const bar = add(this.root, "toolbar");
     addButton(bar, "previous", "‹", () => this.move(-1)).ariaLabel = "Previous operation";
     addButton(bar, "next", "›", () => this.move(1)).ariaLabel = "Next operation";
     this.play = addButton(bar, "animate", "Play", () => this.setPlaying(!this.isPlaying));
     this.slider = new Slider(bar, "Operation", (at2) => ask({ do: "step", at: at2 }));
     this.where = add(bar, "position");
-    const head = add(this.root, "bar");
+    const head = add(this.root, "toolbar");
     this.name = add(head, "node-name");
     this.places = addButton(
       head,
@@ -3831,7 +3836,7 @@ var Explorer = class {
   constructor(parent, ask, tell) {
     this.ask = ask;
     parent.classList.add("actiscope-traced", "actiscope-sided");
-    const side = add(parent, "side");
+    const side = add(parent, "aside");
     const tabs = add(side, "tabs");
     this.diagram = new Diagram(side, (item) => {
       this.clicked = this.diagram.folding?.lastIn(item) ?? item;
@@ -3937,7 +3942,7 @@ var LiveGraph = class {
       parent.classList.toggle("actiscope-sided", this.isOpen);
     });
     press(button, false);
-    this.side = add(parent, "side");
+    this.side = add(parent, "aside");
     this.side.hidden = true;
     const head = add(this.side, "tabs");
     this.status = add(head, "graph-status");
@@ -5347,6 +5352,7 @@ var View = class {
       this.footer.tell(problem ?? "");
       this.showHeader();
     });
+    if (this.graph instanceof Explorer) this.root.append(this.graph.following.root);
     const readings = add(this.root, "readings");
     this.legend = new Legend(readings, send);
     this.figures = new Figures(readings);
@@ -5459,7 +5465,7 @@ var View = class {
     this.footer.tick();
     this.overview.tick();
     this.root.classList.toggle("actiscope-closed", Boolean(closed));
-    this.root.classList.toggle("actiscope-narrow", this.root.clientWidth < NARROW);
+    this.root.classList.toggle("actiscope-narrow", (this.root.clientWidth || NARROW) < NARROW);
     this.describeScreen();
     if (closed && this.frame?.pane) this.footer.warn(closed);
     else if (closed) this.overlay.say(closed);

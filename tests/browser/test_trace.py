@@ -1,0 +1,114 @@
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+from playwright.sync_api import expect
+
+from tests.support import eventually
+
+NASTY = "<img src=x onerror=hacked=1>"
+TRACE = f"""import collections, torch, actiscope
+from torch import nn
+first = nn.Sequential(nn.Conv2d(1, 1, 3), nn.Tanh())
+model = nn.Sequential(collections.OrderedDict([("first", first), ({NASTY!r}, nn.Conv2d(1, 1, 3))]))
+trace = actiscope.trace(model, torch.randn(1, 1, 12, 12))
+trace"""
+CLASH = "W, x = torch.ones(6, 4), torch.ones(5)\nactiscope.trace(lambda: W @ x.exp())"
+LIVE = """import os
+net = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 1))
+net[1].bias.data -= 100
+scope, optimizer = actiscope.watch(net), torch.optim.SGD(net.parameters(), 0.01)
+while not os.path.exists("stop"):
+    optimizer.zero_grad()
+    net(torch.randn(64, 8)).square().mean().backward()
+    optimizer.step()"""
+
+
+def press(widget, name):
+    widget.root.get_by_role("button", name=name, exact=True).click()
+
+
+def titles(widget):
+    return widget.root.locator(".actiscope-title-name")
+
+
+def test_stepping_following_building_and_the_live_graph(open_notebook, server):
+    check = "exec(open('chain.py').read()); print(x.shape, f'{x.max():.4g}')"
+    notebook = open_notebook(TRACE, check, CLASH, LIVE)
+    page = notebook.page
+    page.set_viewport_size({"width": 1650, "height": 1200})
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    notebook.run(0)
+    widget = notebook.scope().wait_for_picture()
+    expect(widget.part("position")).to_have_text("forward 1 of 3")
+
+    press(widget, "Next operation")
+    expect(titles(widget)).to_have_text(["first.0:conv2d", "first.1:tanh"])
+    widget.part("port").press("ArrowRight")
+    expect(widget.part("position")).to_have_text("forward 3 of 3")
+    expect(titles(widget)).to_have_count(4)
+    before = widget.all_pixels()
+
+    # The result is the last of four panes, and 8 × 8.
+    box = widget.image.bounding_box()
+    widget.image.click(position={"x": 0.76 * box["width"], "y": 0.8 * box["height"]})
+    expect(widget.part("meaning")).to_contain_text("Structural")
+    row, column = map(int, re.findall(r"\d+", widget.part("element").inner_text())[-2:])
+    expect(widget.part("depends")).to_contain_text(
+        f"input[0, 0, {row}:{row + 5}, {column}:{column + 5}]"
+    )
+    expect(widget.root.locator(".actiscope-node[data-lit=up]")).to_have_count(3)
+
+    def coloured(pixels):
+        return np.count_nonzero(
+            np.ptp(pixels[: len(pixels) // 2, : pixels.shape[1] // 2], axis=-1) > 8
+        )
+
+    eventually(lambda: 0.04 < coloured(widget.all_pixels()) / coloured(before) < 0.14)  # 9 of 100
+    press(widget, "By gradient")
+    expect(widget.part("meaning")).to_contain_text("By gradient")
+    press(widget, "The sum")
+    expect(titles(widget).first).to_have_text("window")
+    total, element = re.findall(r"-?[\d.]+\d", widget.part("sum").inner_text())[-2:]
+    assert abs(float(total) - float(element)) < 1e-4
+
+    press(widget, "Let go")
+    press(widget, "Play")
+    expect(widget.part("position")).to_have_text("backward 3 of 3")
+    expect(titles(widget).first).to_have_text("∇ first.0:conv2d")
+
+    with page.expect_download() as download:
+        press(widget, "SVG")
+    drawing = ElementTree.parse(download.value.path()).getroot()
+    assert any(NASTY in text for text in drawing.itertext())
+    assert not [each for each in drawing.iter() if each.tag.endswith("img")]
+    press(widget, "Memory")
+    expect(widget.part("memory-map")).to_contain_text("parameters 80 B")
+
+    press(widget, "Build")
+    press(widget, "+ pool")
+    press(widget, "+ einops")
+    widget.root.get_by_label("pattern", exact=True).first.fill("a b -> b a")
+    expect(widget.root.locator(".actiscope-outcome").last).to_contain_text("expected 2 dims")
+    widget.root.get_by_label("pattern", exact=True).first.fill("1 1 h w -> (w h)")
+    expect(widget.figure("shape")).to_have_text("25")
+    widget.part("copy-program").click()
+    (server.folder / "chain.py").write_text(page.evaluate("navigator.clipboard.readText()"))
+    notebook.run(1)
+    assert notebook.printed(1) == f"torch.Size([25]) {widget.figure('max').inner_text()}\n"
+
+    notebook.run(2)
+    second = notebook.scope(1).wait_for_picture()
+    expect(second.root.locator(".actiscope-clashing")).to_have_text(["4", "5"])
+    expect(widget.part("lamp")).to_be_hidden()
+
+    notebook.run(3)
+    live = notebook.scope(2).wait_for_picture()
+    press(live, "Graph")
+    sick = live.root.locator(".actiscope-node[data-health=warning]")
+    expect(sick).to_contain_text("ReLU", timeout=30_000)
+    sick.click()
+    expect(live.part("name")).to_have_text("2")
+    assert notebook.status() == "busy"
+    (server.folder / "stop").touch()
+    assert (notebook.errors, page.evaluate("window.hacked")) == ([], None)
