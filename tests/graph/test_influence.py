@@ -202,3 +202,50 @@ def test_the_products_add_up_to_the_element(case, chance):
     )
     if "pool" not in name:
         np.testing.assert_allclose(terms.weights_grad, factor * terms.window)
+
+
+def test_by_gradient_stops_where_autograd_does():
+    model, x = nn.Linear(4, 4), torch.randn(2, 4)
+
+    def loss():
+        with torch.no_grad():
+            target = 2 * model(x)
+        return (model(x) - target + x.clone().fill_(model.bias.sum())).square().sum()
+
+    trace = traced(loss)
+    found = trace.influence(trace.nodes[-1], (), by="gradient")["model.bias"]
+    np.testing.assert_allclose(found, torch.autograd.grad(loss(), model.bias)[0], rtol=1e-4)
+
+
+def test_zeros_in_the_data_are_no_mask():
+    conv, data = nn.Conv1d(1, 1, 3), torch.tensor([[[0, 0, 0, 0.3, 0.7, 2]]])
+    for trace in (
+        traced(lambda masked_image: conv(masked_image), data),
+        traced(lambda: conv(torch.zeros(1, 1, 6))),
+    ):
+        assert trace.influence(trace.nodes[-1], (0, 0, 0))["conv.weight"].all()
+
+
+def test_a_gradient_penalty_depends_on_the_weights():
+    model, x = nn.Linear(4, 1), torch.randn(3, 4, requires_grad=True)
+    trace = traced(lambda: torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].norm())
+    assert trace.influence(trace.nodes[-1], ())["model.weight"].all()
+    assert "autograd.grad" in trace.influence(trace.nodes[-1], (), by="gradient").notes[0]
+
+
+def test_factors_that_are_passed_by_name():
+    a, b, c = torch.randn(3, 3, 3)
+    for product in (
+        lambda: torch.matmul(other=b, input=a),
+        lambda: torch.addmm(mat2=b, mat1=a, input=c),
+        lambda: torch.baddbmm(batch2=b[None], input=c, batch1=a[None]),
+    ):
+        trace = traced(product)
+        terms = trace.terms(trace.nodes[-1], (0, 0, 1)[-len(trace.nodes[-1].shape) :])
+        np.testing.assert_allclose(terms.products, a[0] * b[:, 1], rtol=1e-5)
+
+
+def test_terms_of_opposite_signs_do_not_cancel():
+    x, w = torch.randn(2, 2), torch.randn(2, 2)
+    trace = traced(lambda: torch.addmm(x, x, w, beta=-1))
+    assert trace.influence("addmm", (0, 0))["x"].tolist() == [[True, True], [False, False]]

@@ -63,3 +63,11 @@ def test_the_peak_is_near_the_allocators():
     truth = torch.tensor(changes).cumsum(0).max().item() + memory.parameters + x.nbytes
     assert memory.peak == pytest.approx(truth, rel=0.1)
     assert memory.peak_at.startswith("gradient of")
+
+
+def test_weights_that_the_pass_does_not_use_are_alive_too():
+    model = nn.ModuleDict({"used": nn.Linear(4, 4), "idle": nn.Linear(100, 100)})
+    with torch.no_grad():
+        memory = traced(lambda: model["used"](torch.ones(4))).memory
+    assert (memory.parameters, memory.gradients) == (4 * (20 + 10_100), 0)
+    assert memory.peak == memory.parameters + 4 * (4 + 4)

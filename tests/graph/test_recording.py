@@ -281,3 +281,11 @@ def test_mistakes_are_named(monkeypatch):
     assert "up to 10" in str(
         actiscope.trace(lambda x: [x + 1 for _ in range(99)], torch.ones(1)).error
     )
+
+
+def test_torchs_own_layers_have_their_own_lines_and_axes():
+    trace = traced(nn.Sequential(nn.ReLU(), nn.LayerNorm(2)), torch.ones(2))
+    assert not [each.source for each in ops(trace) if "torch_function" in each.source[2]]
+    attention, x = nn.MultiheadAttention(16, 2, batch_first=True), torch.randn(2, 6, 16)
+    trace = traced(lambda: attention(x, x, x)[0] * 1)
+    assert trace.edges[-1].dims == ("batch", "token", "feature")

@@ -304,5 +304,17 @@ def changes_to(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else version_of(tensor)
 
 
+def version_put_back(tensor: Tensor) -> contextlib.AbstractContextManager[None]:
+    """For a write that will be undone, so that a backward pass still to come does not object."""
+    if tensor.is_inference():
+        return contextlib.nullcontext()
+    return torch.autograd._unsafe_preserve_version_counter(tensor)  # type: ignore[attr-defined]
+
+
+def is_inside_autograd_function() -> bool:
+    """Its forward turns both modes of differentiation off; `no_grad` only one."""
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
 def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base

@@ -12,6 +12,7 @@ from actiscope.graph.flow import Call, Line
 from actiscope.graph.naming import Names
 
 _LIBRARIES = ("torch", "einops", "actiscope")
+_RELAYS = ("__torch_function__", "handle_torch_function")  # they only hand a call on
 
 
 class Site(NamedTuple):
@@ -32,7 +33,7 @@ class Callers:
         self._stack = []
 
     def site(self, frame: FrameType | None, is_outside: Callable[[FrameType], bool]) -> Site:
-        calls, own, torchs, einops = [], None, None, None
+        calls, own, torchs, einops, called = [], None, None, None, ""
         while frame is not None and not is_outside(frame):
             if frame.f_code is MODULE_CALL:
                 calls.append(frame)
@@ -41,9 +42,13 @@ class Callers:
                     own = frame
                 elif package == "einops":
                     einops = frame
-                elif package == "torch" and frame.f_code.co_name != "__torch_function__":
+                elif (
+                    package == "torch"
+                    and frame.f_code.co_name not in _RELAYS
+                    and called != _RELAYS[1]
+                ):
                     torchs = torchs or frame
-            frame = frame.f_back
+            called, frame = frame.f_code.co_name, frame.f_back
         where = own or torchs
         line = where and self._line(where.f_code, where.f_lineno)
         return Site(self._enter(calls[::-1]), line, own.f_globals if own else {}, einops)

@@ -17,6 +17,10 @@ _STOPS = ("detach", "data")
 class Derivative:
     """Its signals are derivatives, in float32 or wider."""
 
+    def __init__(self, *, obeys_no_grad: bool) -> None:
+        """A pass that is wholly under no_grad still has derivatives."""
+        self._obeys_no_grad = obeys_no_grad
+
     def seed(self, value: Value) -> Tensor:
         if not value.dtype.is_floating_point:
             raise ValueError(f"{value.name} is not floating point, so it has no gradient.")
@@ -26,7 +30,9 @@ class Derivative:
         self, op: Op, signals: Signals, notes: dict[str, list[str]], *, back: bool
     ) -> Signals:
         is_real = any(each.dtype.is_floating_point or each.dtype.is_complex for each in op.results)
-        if not is_real or op.kind in _STOPS or operations.is_shape_only(op.kind):
+        is_stopped = op.kind in _STOPS or (op.is_untracked and self._obeys_no_grad)
+        is_unread = operations.is_shape_only(op.kind) and len(op.operands) < 2
+        if not is_real or is_stopped or is_unread:
             return []
         try:
             relation = _relation(op, notes)

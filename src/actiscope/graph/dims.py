@@ -39,6 +39,12 @@ def _settled(guess: Guess, rank: int) -> Names:
     return tuple(name if name and guess.count(name) == 1 else number for name, number in names)
 
 
+def _sequence(op: Op) -> tuple[str, str]:
+    """torch's own attention has tokens first inside, whichever way it is called."""
+    is_torchs = op.call is not None and op.call.kind == "MultiheadAttention"
+    return ("token", "batch") if is_torchs else ("batch", "token")
+
+
 def _of_operands(op: Op) -> list[Guess | None]:
     ranks = [len(each.shape) for each in op.operands]
     if op.kind in _IMAGE_OPS and len(ranks) > 1:
@@ -46,7 +52,7 @@ def _of_operands(op: Op) -> list[Guess | None]:
         weight = ("out", "in") if op.kind in operations.CONVOLUTIONS else ("in", "out")
         return [axes.spatial(lead, ranks[0]), axes.spatial(weight, ranks[1]), ("out",)]
     if op.kind == "linear" and ranks:
-        usual = {1: ("feature",), 2: ("batch", "feature"), 3: ("batch", "token", "feature")}
+        usual = {1: ("feature",), 2: ("batch", "feature"), 3: (*_sequence(op), "feature")}
         return [usual.get(ranks[0]), ("out", "in"), ("out",)]
     if op.kind == "embedding" and ranks:
         return [("batch", "token")[-ranks[0] :], ("id", "feature")]
@@ -77,7 +83,7 @@ def _of_result(op: Op, given: list[Guess], result: Value) -> Guess | None:
     if (order := _order(op, len(first))) is not None:
         return tuple(first[axis] for axis in order)
     if kind in _RESHAPES:
-        return _reshaped(first, op.operands[0].shape, result.shape)
+        return _reshaped(first, op, result.shape)
     if kind in ("rearrange", "repeat", "reduce") and "->" in op.detail:
         words = op.detail.partition("->")[2].replace("(", " ( ").replace(")", " ) ").split()
         return _of_pattern(words)
@@ -124,8 +130,9 @@ def _order(op: Op, rank: int) -> list[int] | None:
     return order
 
 
-def _reshaped(names: Guess, old: tuple[int, ...], new: tuple[int, ...]) -> Guess:
+def _reshaped(names: Guess, op: Op, new: tuple[int, ...]) -> Guess:
     """An axis keeps its name if it spans the same elements."""
+    old = op.operands[0].shape
     known = dict(zip(_spans(old)[::-1], names[::-1], strict=True))
     guess = [known.pop(span, None) for span in _spans(new)]
     if names[-2:] == ("token", "feature") and new[:-2] == old[:-1]:
@@ -134,7 +141,7 @@ def _reshaped(names: Guess, old: tuple[int, ...], new: tuple[int, ...]) -> Guess
         is_merged = names[-2:] == ("head", "feature") or (len(new) == 2 and names[0] == "batch")
         guess[-1] = "feature" if is_merged else None
     if len(new) == 3 and len(old) == 2 and names[-1] == "feature" and new[-1] == old[-1]:
-        guess[:2] = guess[0] or "batch", guess[1] or "token"
+        guess[:2] = [own or usual for own, usual in zip(guess, _sequence(op), strict=False)]
     return tuple(guess)
 
 

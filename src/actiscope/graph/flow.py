@@ -1,7 +1,7 @@
 """The record of a pass: its operations, the tensors between them, and the modules around them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -74,6 +74,7 @@ class Op:
     detail: str = ""
     results: list[Value] = field(default_factory=list)
     error: Exception | None = None
+    is_untracked: bool = False  # it ran under no_grad
 
     @property
     def kind(self) -> str:
@@ -94,7 +95,3 @@ class Flow:
 
     def values(self) -> list[Value]:
         return [*self.sources, *(value for op in self.ops for value in op.results)]
-
-
-def shapes_of(values: Sequence[Value]) -> list[tuple[int, ...]]:
-    return [value.shape for value in values]

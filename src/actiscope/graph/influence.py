@@ -67,7 +67,9 @@ def follow(flow: Flow, value: Value, index: Index, by: str) -> Influence:
         )
     notes: dict[str, list[str]] = {}
     with plainly():
-        way = Structure(flow) if by == STRUCTURE else Derivative()
+        way = (
+            Structure(flow) if by == STRUCTURE else Derivative(obeys_no_grad=flow.loss is not None)
+        )
         seed = way.seed(value)
         seed[index] = 1
         up, down = (_spread(flow, way, {value: seed}, notes, back=back) for back in (True, False))

@@ -5,6 +5,7 @@ import functools
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.statistics import measure
@@ -15,6 +16,7 @@ from actiscope.graph.recorder import Witness
 from actiscope.graph.storages import Geometry, Store, geometry_of, has_storage
 
 _UNREACHED = "The backward pass did not reach it."
+_HIDDEN = "It was made inside an autograd.Function or a reentrant checkpoint, which hides it."
 _VIEW_CHANGED = "It is a view of a tensor that was then changed in place, so autograd skipped it."
 
 
@@ -25,16 +27,19 @@ class Keeper(Witness):
         self._limit, self._room_for_weights, self.nbytes = limit, limit // 2, 0
         self.is_backward = self.leaves_accumulate = False
         self.leaves: dict[Value, Tensor] = {}  # and inputs with a history from before the pass
+        self.ends: list[GradientEdge] = []  # theirs, from before any write
         self._hooked: set[Value] = set()
         self._views: dict[Store, list[Value]] = {}  # whose hooks a write would make miss
         self._stores: dict[Value, Store] = {}
         self._saved: set[tuple[Store, Geometry]] = set()
 
     def close(self) -> None:
-        self.leaves, self._views, self._stores, self._saved = {}, {}, {}, set()
+        self.leaves, self.ends, self._views, self._stores, self._saved = {}, [], {}, {}, set()
 
     def appeared(self, tensor: Tensor, value: Value, store: Store | None) -> None:
         self._ledger.appeared(value, store)
+        if value.maker and internals.is_inside_autograd_function():
+            value.grad = _HIDDEN
         whole = store.copy if store else None
         if whole is not None and whole.dtype == tensor.dtype and internals.is_as_stored(tensor):
             value.data = whole.as_strided(*geometry_of(tensor)) if value.size else "It is empty."
@@ -58,6 +63,8 @@ class Keeper(Witness):
         self._hook(tensor, value, None)
         if tensor.is_leaf or value.maker is None:
             self.leaves[value] = tensor
+            if not tensor.is_leaf:
+                self.ends.append(get_gradient_edge(tensor))
         elif internals.base_of(tensor) is not tensor and value in self._stores:
             self._views.setdefault(self._stores[value], []).append(value)
 
@@ -68,7 +75,12 @@ class Keeper(Witness):
             value.grad = _VIEW_CHANGED
         if store.is_outside and (key := (store, geometry_of(tensor))) not in self._saved:
             self._saved.add(key)
+            base = internals.base_of(tensor)
+            self._undo.enter_context(internals.version_put_back(base))
             self._undo.callback(_put_back, tensor.data, tensor.detach().clone())
+            self._undo.callback(_put_in_place, tensor, tensor.data)
+            if not base.requires_grad and not base.is_inference():
+                self._undo.callback(_forget_history, base)
 
     def wrote(self, tensor: Tensor, value: Value) -> None:
         self._hook_base(tensor, value)
@@ -133,6 +145,17 @@ def _is_all_of(copy: Tensor, tensor: Tensor) -> bool:
         and internals.is_as_stored(tensor)
         and copy.nbytes == tensor.untyped_storage().nbytes()
     )
+
+
+def _put_in_place(tensor: Tensor, before: Tensor) -> None:
+    """After `unsqueeze_` and the like."""
+    if geometry_of(tensor) != geometry_of(before):
+        tensor.data = before
+
+
+def _forget_history(tensor: Tensor) -> None:
+    if not tensor.is_leaf:
+        tensor.detach_()
 
 
 def _put_back(tensor: Tensor, before: Tensor) -> None:

@@ -33,12 +33,15 @@ class Ledger:
     def __init__(self) -> None:
         self.readings: list[Reading] = []
         self.saved: Counter[str] = Counter()  # by module
-        self.outside = 0
+        self.outside = self.parameters = 0  # bytes from before the pass, of those that it used
         self._packed: list[Callable[[], _Saved | None]] = []
         self._weights: set[Store] = set()
 
     def appeared(self, value: Value, store: Store | None) -> None:
         if store is not None and value.role in (PARAMETER, BUFFER):
+            self.parameters += store.nbytes * (
+                value.role == PARAMETER and store not in self._weights
+            )
             self._weights.add(store)
 
     def ran(self, op: Op) -> None:

@@ -34,7 +34,8 @@ class Masks:
 
     def zeros(self, value: Value) -> Tensor | None:
         if value in self.fixed and (tensor := value.tensor) is not None:
-            return zeros if (zeros := tensor == 0).any() else None
+            # Nothing but zeros is more likely a blank input, or a first state.
+            return zeros if (zeros := tensor == 0).any() and not zeros.all() else None
         return self._zeros.get(value)
 
     def made_zero(self, value: Value) -> Tensor | None:
@@ -93,5 +94,14 @@ def hidden_scores(op: Op, scores: Tensor | None) -> Tensor | None:
 
 
 def _is_fixed(source: Value) -> bool:
-    is_mask = source.dtype == torch.bool or "mask" in source.name
-    return source.role in (BUFFER, CONSTANT) or (source.role == INPUT and is_mask)
+    return source.role in (BUFFER, CONSTANT) or (source.role == INPUT and _is_mask(source))
+
+
+def _is_mask(source: Value) -> bool:
+    if source.dtype == torch.bool or "mask" not in source.name:
+        return source.dtype == torch.bool
+    values = source.tensor  # a masked image, or masked ids, are data
+    return values is None or bool(
+        not values.is_complex()
+        and ((values == 0) | (values == 1) | (values.float() <= MASKED)).all()
+    )

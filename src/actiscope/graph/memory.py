@@ -43,7 +43,10 @@ class Census:
     """The weights of a pass. It holds them weakly."""
 
     def __init__(
-        self, modules: Iterable[tuple[nn.Module, str]], leaves: Mapping[Value, Tensor]
+        self,
+        modules: Iterable[tuple[nn.Module, str]],
+        leaves: Mapping[Value, Tensor],
+        has_backward: bool,
     ) -> None:
         owned: list[tuple[str, Tensor]] = [
             (name, each) for module, name in modules for each in module.parameters(False)
@@ -56,7 +59,7 @@ class Census:
             if id(weight) not in self._owners and not nn.parameter.is_lazy(weight):
                 self._owners[id(weight)] = weakref.ref(weight), name
                 self.sizes[name]["parameters"] += counter.bytes_of(weight)
-                self.sizes[name]["gradients"] += weight.requires_grad * _size(weight)
+                self.sizes[name]["gradients"] += has_backward * weight.requires_grad * _size(weight)
 
     def optimizer_state(self) -> Iterator[tuple[str, int]]:
         """As it is now. A weight does not know its optimizer, so they are all looked for."""
@@ -75,7 +78,8 @@ def map_memory(census: Census, ledger: Ledger) -> Memory:
     for name, size in ledger.saved.items():
         sizes[name]["saved"] += size
     totals = {part: sum(each[part] for each in sizes.values()) for part in PARTS}
-    base = ledger.outside + totals["optimizer"]
+    unused = max(totals["parameters"] - ledger.parameters, 0)
+    base = ledger.outside + unused + totals["optimizer"]
     timeline = [
         (at.name if isinstance(at, Op) else f"gradient of {at.name}", base + alive)
         for at, alive in ledger.readings

@@ -63,6 +63,12 @@ class Names:
                 role = PARAMETER if isinstance(tensor, nn.Parameter) else INPUT
                 self._tensors.setdefault(id(tensor), (tensor, name + path, role))
 
+    def knows(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._tensors
+
+    def name_alike(self, tensor: Tensor, known: Tensor) -> None:
+        self._tensors[id(tensor)] = tensor, *self._tensors[id(known)][1:]
+
     def of_module(self, module: nn.Module) -> str:
         if id(module) not in self._modules:
             kind = type(module).__name__

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from actiscope.capture.torch_internals import is_inside_autograd_function
 from actiscope.graph import operations
 from actiscope.graph.arguments import Arguments, Slot, take_apart, tensors_of
 from actiscope.graph.callers import Callers, Site
@@ -90,6 +91,8 @@ class Recorder:
         site = self.site(frame)
         # A lazy parameter, or one about to be initialised, is not yet what the pass will use.
         is_known = not any(map(torch.nn.parameter.is_lazy, tensors))
+        if function is torch.autograd.grad:
+            title = "autograd.grad"
         if not is_known or title in _NOT_OPERATIONS:
             return lambda _result: None
         operands = [self.value_of(tensor, site) for tensor in tensors]
@@ -97,6 +100,7 @@ class Recorder:
             self._witness.will_write(tensor, self.storages.of(tensor, is_outside=True))
         title += "_" if kwargs.get("inplace") and not title.endswith("_") else ""
         op = Op("", title, function, arguments, operands, site.call, site.line)
+        op.is_untracked = not (torch.is_grad_enabled() or is_inside_autograd_function())
         return functools.partial(self._end, op, site, tensors, written)
 
     def value_of(self, tensor: Tensor, site: Site) -> Value:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -108,7 +109,11 @@ class Structure:
         )
         if any(not each.dtype.is_floating_point for each in indices):
             notes[_HELD] = []
-        return Linearised(again(op), operands, followed)
+        # Terms of opposite signs could cancel.
+        given = op.arguments.kwargs
+        signless = given | {name: abs(given[name]) for name in ("alpha", "beta") if name in given}
+        unsigned = replace(op, arguments=op.arguments._replace(kwargs=signless))
+        return Linearised(again(unsigned), operands, followed)
 
     def _gates(self, op: Op) -> list[Tensor | bool]:
         if op.kind in PRODUCTS and len(op.operands) == 2:

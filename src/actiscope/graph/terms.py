@@ -96,14 +96,21 @@ def _taken(value: Value, take: Take) -> tuple[Array, Array | None]:
     return array(_kept(value)), array(value.grad)
 
 
+def _in_signature(argument: tuple[str, object]) -> tuple[bool, str]:
+    """After `input`, torch's names are in alphabetical order: mat1 and mat2, or mat and vec."""
+    return argument[0] != "input", argument[0]
+
+
 def _product(op: Op, index: Index) -> _Parts:
     shape, bias, factor = op.results[0].shape, None, 1.0
     if op.kind == "linear":
         left, right, bias = (op.argument(*each) for each in enumerate(("input", "weight", "bias")))
     else:
-        left, right = op.operands[-2:]
+        named = sorted(op.arguments.filled(op.operands)[1].items(), key=_in_signature)
+        by_name = [each for _, each in named if isinstance(each, Value)]
+        *first, left, right = *op.operands[: len(op.operands) - len(by_name)], *by_name
         if op.kind in operations.BIASED_MATMULS:
-            bias, factor = op.operands[0], op.arguments.kwargs.get("alpha", 1.0)
+            bias, factor = first[0], op.arguments.kwargs.get("alpha", 1.0)
     has_column = len(right.shape) > 1
     has_row = len(left.shape) > 1
     batch = len(shape) - has_row - has_column

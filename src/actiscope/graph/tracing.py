@@ -2,20 +2,23 @@
 
 import contextlib
 import functools
+import threading
 import traceback
+import weakref
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from actiscope.capture import compiler_internals
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.aside import aside
 from actiscope.capture.tensors import tensors_in
 from actiscope.capture.watcher import unwatched
-from actiscope.graph import naming
+from actiscope.graph import naming, stand_ins
 from actiscope.graph.arguments import tensors_of
 from actiscope.graph.dims import name_axes
 from actiscope.graph.flow import Flow
@@ -39,7 +42,7 @@ class Outcome(NamedTuple):
 
 
 class _Ended(BaseException):
-    """The traced code has called backward. What follows would update the model."""
+    """The traced code has come to backward or a step. What follows would update the model."""
 
 
 def run(
@@ -68,6 +71,8 @@ class _Pass(Listener):
         *,
         counts_saved: bool,
     ) -> Outcome:
+        args, kwargs = stand_ins.for_arguments((args, kwargs))
+        self._stand_ins = stand_ins.StandIns(self._names, (args, kwargs))
         variables = [
             *naming.named_arguments(function, args, kwargs),
             *naming.variables_of(function),
@@ -78,6 +83,9 @@ class _Pass(Listener):
             undo.callback(self._names.let_go)
             undo.callback(self.recorder.close)
             undo.callback(self._keeper.close)
+            undo.callback(self._stand_ins.clear)
+            stop = functools.partial(_end_at_a_step, threading.get_ident())
+            undo.enter_context(register_optimizer_step_pre_hook(stop))
             undo.enter_context(unwatched())
             undo.enter_context(compiler_internals.uncompiled())
             undo.enter_context(undo.enter_context(aside([m for _, m in models])).adding_all_used())
@@ -86,16 +94,15 @@ class _Pass(Listener):
                 self._names.add_model(model, name)
             self._names.add_variables(variables)
             try:
-                with contextlib.suppress(_Ended):
+                with contextlib.suppress(_Ended), contextlib.ExitStack() as at_the_end:
+                    at_the_end.callback(self._end_without_backward)
                     self._forward(function, args, kwargs, counts_saved=counts_saved)
                     self._backward_from_output()
             except Exception as raised:
                 error = raised
-                if not self._keeper.is_backward:
-                    self._ledger.end_forward()
                 self.recorder.rest()
                 traceback.clear_frames(raised.__traceback__)  # they hold the pass's tensors
-            census = Census(self._names.modules, self._keeper.leaves)
+            census = Census(self._names.modules, self._keeper.leaves, self._keeper.is_backward)
         return Outcome(
             self.recorder.flow, self._ledger, census, self._output, error, self._keeper.nbytes
         )
@@ -103,6 +110,8 @@ class _Pass(Listener):
     def hear(self, func: Any, args: Any, kwargs: dict[str, Any], caller: FrameType) -> Any:
         if self.is_inside:
             return func(*args, **kwargs)
+        if func is not Tensor.requires_grad_ or self._stand_ins.has_one(args[0]):
+            args, kwargs = internals.undisturbed(self._stand_ins.swap, (args, kwargs))
         if func is Tensor.backward or func is torch.autograd.backward:
             seeds = kwargs.get("gradient", kwargs.get("grad_tensors"))
             self._output = args[0]
@@ -111,6 +120,10 @@ class _Pass(Listener):
         if getattr(func, "__name__", None) in ("batch_norm", "instance_norm"):
             for statistics in tensors_of(args[1:]):  # they are written, and do not say so
                 internals.undisturbed(self._protect, statistics)
+        if func is Tensor.requires_grad_:
+            self._keep_requirement(args[0])
+        if isinstance(generator := kwargs.get("generator"), torch.Generator):
+            self._undo.callback(generator.set_state, internals.undisturbed(generator.get_state))
         return super().hear(func, args, kwargs, caller)
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -121,7 +134,13 @@ class _Pass(Listener):
     def assigning(self, name: str, tensor: Tensor, value: Any, caller: FrameType) -> None:
         if name in ("data", "grad") and tensor.is_leaf and not nn.parameter.is_lazy(tensor):
             self._undo.callback(setattr, tensor, name, getattr(tensor, name))
+        if name == "requires_grad":
+            self._keep_requirement(tensor)
         super().assigning(name, tensor, value, caller)
+
+    def _keep_requirement(self, tensor: Tensor) -> None:
+        """A GAN's step freezes a model until after backward, which is where the trace ends."""
+        self._undo.callback(_require, weakref.ref(tensor), tensor.requires_grad)
 
     def _protect(self, tensor: Tensor) -> None:
         if not tensor.requires_grad:
@@ -148,16 +167,18 @@ class _Pass(Listener):
 
     def _backward_from_output(self) -> None:
         """From the loss, if one was returned; or else from the sum of the first output."""
-        found = [each for _, each in tensors_in(self._output)]
+        found = self._stand_ins.swap([each for _, each in tensors_in(self._output)])
         self._note_outputs(found)
         tracked = [each for each in found if each.requires_grad and each.is_floating_point()]
         root = min(tracked, key=lambda each: each.numel() != 1, default=None)
-        if root is None or not torch.is_grad_enabled():
-            self._ledger.end_forward()
-        else:
+        if root is not None and torch.is_grad_enabled():
             self._backward(
                 [root], [torch.ones_like(root)], "" if root.numel() == 1 else "the sum of "
             )
+
+    def _end_without_backward(self) -> None:
+        if not self._keeper.is_backward:
+            self._ledger.end_forward()
 
     def _note_outputs(self, tensors: Sequence[Tensor]) -> None:
         site = self.recorder.site(None)
@@ -172,16 +193,30 @@ class _Pass(Listener):
         flow.loss = how + internals.undisturbed(self.recorder.value_of, roots[0], site).name
         keeper.is_backward = True
         leaves = list({id(each): each for each in keeper.leaves.values()}.values())
+        # The user may have yet to go back through a history that had no stand-in.
+        keep = any(not (each.is_leaf or self._stand_ins.stands_in(each)) for each in leaves)
         if not _has_reentrant_checkpoint(roots):
             # Unlike backward(), this runs no hook that updates a weight or waits for other ranks.
-            torch.autograd.grad(roots, leaves or roots, seeds, allow_unused=True)
+            ends: Any = [*(x for x in leaves if x.is_leaf and x.requires_grad), *keeper.ends]
+            torch.autograd.grad(roots, ends or roots, seeds, retain_graph=keep, allow_unused=True)
             return
         for leaf in (each for each in leaves if each.is_leaf):
             self._undo.callback(setattr, leaf, "grad", leaf.grad)
             self._undo.enter_context(internals.without_accumulation_hooks(leaf))
             leaf.grad = None
         keeper.leaves_accumulate = True
-        torch.autograd.backward(roots, seeds)
+        torch.autograd.backward(roots, seeds, retain_graph=keep)
+
+
+def _end_at_a_step(thread: int, _optimizer: object, args: Any, kwargs: dict[str, Any]) -> None:
+    """Given a closure, it has yet to run the pass."""
+    if threading.get_ident() == thread and not any(map(callable, (*args, *kwargs.values()))):
+        raise _Ended
+
+
+def _require(reference: weakref.ref[Tensor], requires_grad: bool) -> None:
+    if (tensor := reference()) is not None and tensor.is_leaf:
+        tensor.requires_grad = requires_grad
 
 
 def _is_outside(frame: FrameType) -> bool:
