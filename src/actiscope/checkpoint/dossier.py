@@ -1,0 +1,148 @@
+"""All that is known of one checkpoint. Values are read when they are first asked for."""
+
+import functools
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from actiscope.checkpoint import metadata
+from actiscope.checkpoint.flags import ABOUT_THE_FILE, Flag, findings_of, flags_of
+from actiscope.checkpoint.limits import CheckpointError, check_claim
+from actiscope.checkpoint.measuring import MOST_BINNED, Measures, measure_all
+from actiscope.checkpoint.model import Entry, Model
+from actiscope.checkpoint.opening import open_path
+from actiscope.checkpoint.sections import MODEL, Section, sort_out
+from actiscope.checkpoint.tree import Contents, StateDict
+from actiscope.core.findings import NONFINITE, NOTE, WARNING
+from actiscope.core.names import nearest
+from actiscope.core.text import printable
+
+_PACKED = ("qweight", "weight_packed", ".absmax", "_blocks")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Weight:
+    """One tensor. The statistics are over its finite values, and None if it was not read.
+
+    `zeros` is a share. `flags` gives for each the sort of tensor that it is expected of, or None.
+    `histogram` counts equal bins from `min` to `max`, and is an estimate if `is_sampled`.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    use: str
+    bytes: int
+    tied_to: str | None
+    note: str | None
+    mean: float | None = None
+    std: float | None = None
+    min: float | None = None
+    max: float | None = None
+    abs_mean: float | None = None
+    zeros: float | None = None
+    l2: float | None = None
+    nan: int | None = None
+    inf: int | None = None
+    histogram: tuple[int, ...] = ()
+    is_sampled: bool = False
+    flags: dict[str, str | None]
+
+
+class Dossier:
+    def __init__(
+        self, contents: Contents, path: Path | None, main: str | None, stats: bool
+    ) -> None:
+        self.path, self.format, self.has_stats = path, contents.format, stats
+        self.files, self._contents = contents.files, contents
+        self.file_bytes = sum(each.size for each in self.files)
+        sections, rest = sort_out(contents.tree)
+        if not sections:
+            sections = [Section(MODEL, MODEL, StateDict())]
+        if self.files:
+            distinct = {t.identity: t.explicit for s in sections for t in s.tensors.values()}
+            check_claim(sum(distinct.values()), "values", self.file_bytes)
+        # A config beside the file is the likeliest model's.
+        config = contents.metadata.get("config.json")
+        self.models = [Model(each, None if n else config) for n, each in enumerate(sections)]
+        if main is not None:
+            self.models.insert(0, self.models.pop(self.models.index(self.model(main))))
+        self.metadata = metadata.plain(contents.metadata) | metadata.plain(rest)
+
+    @classmethod
+    def of_path(cls, path: Path, main: str | None, stats: bool) -> "Dossier":
+        try:
+            return cls(open_path(path), path, main, stats)
+        except CheckpointError as error:
+            raise CheckpointError(printable(f"Cannot open {path}: {error}.")) from None
+
+    def model(self, name: str | None) -> Model:
+        for each in self.models:
+            if name in (None, each.name):
+                return each
+        known = nearest(str(name), [each.name for each in self.models])
+        raise KeyError(f"There is no model {name!r} in this checkpoint. {known}")
+
+    @functools.cached_property
+    def _measures(self) -> dict[Hashable, Measures]:
+        entries = (each for model in self.models for each in model.distinct())
+        return measure_all(each.stored for each in entries) if self.has_stats else {}
+
+    @functools.cached_property
+    def weights(self) -> dict[Model, dict[str, Weight]]:
+        return {
+            model: {name: self._weight(model, each) for name, each in model.entries.items()}
+            for model in self.models
+        }
+
+    def _weight(self, model: Model, entry: Entry) -> Weight:
+        stored = entry.stored
+        known: dict[str, Any] = {"flags": {}}
+        if (measures := self._measures.get(stored.identity)) is not None:
+            known = measures.figures._asdict() | {
+                "zeros": measures.figures.zeros / max(stored.size, 1),
+                "abs_mean": measures.abs_mean,
+                "l2": measures.l2,
+                "histogram": measures.histogram,
+                "is_sampled": stored.explicit > MOST_BINNED and len(measures.histogram) > 1,
+                "flags": flags_of(entry, measures.figures, is_weight=model.role == MODEL),
+            }
+        return Weight(
+            name=entry.name,
+            shape=stored.shape,
+            dtype=stored.dtype,
+            use=entry.use,
+            bytes=stored.nbytes,
+            tied_to=entry.tied_to,
+            note=stored.unreadable or stored.note,
+            **known,
+        )
+
+    @functools.cached_property
+    def findings(self) -> list[Flag]:
+        found = [Flag(ABOUT_THE_FILE, NOTE, None, None, each) for each in self._notes()]
+        for model, weights in self.weights.items():
+            flagged = (
+                (each, self._measures[each.stored.identity].figures, weights[each.name].flags)
+                for each in model.distinct()
+                if weights[each.name].flags
+            )
+            found += findings_of(model.name, flagged)
+        return sorted(found, key=lambda each: (each.level != WARNING, each.kind != NONFINITE))
+
+    def _notes(self) -> Iterator[str]:
+        yield from self._contents.notes
+        main = self.models[0]
+        if not main.entries:
+            yield "It holds no tensors."
+        if names := sorted(self._contents.placeholders):
+            listed = ", ".join(names[:8]) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+            yield f"Shown as placeholders, and neither imported nor called: {listed}."
+        if unread := [
+            each for each in main.distinct() if each.stored.unreadable and each.stored.size
+        ]:
+            first = f"{unread[0].name}: {unread[0].stored.unreadable}"
+            yield f"{len(unread):,} of its tensors have no statistics, such as {first}"
+        if any(name.endswith(_PACKED) for name in main.entries):
+            yield "Some weights are packed several to an element. Their count is of the elements."

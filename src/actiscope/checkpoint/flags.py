@@ -1,0 +1,116 @@
+"""What looks wrong in a tensor's statistics, and when that is as it should be."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from actiscope.checkpoint import layers
+from actiscope.checkpoint.model import Entry
+from actiscope.core.figures import Figures
+from actiscope.core.findings import NONFINITE, NOTE, WARNING
+
+NO_VARIANCE, MOSTLY_ZEROS = "near_zero_variance", "mostly_zeros"
+LARGE_MEAN, LARGE_STD, ABOUT_THE_FILE = "large_mean", "large_std", "file"
+_LEAST_STD, _MOST_ZEROS, _MOST_MEAN, _MOST_STD = 1e-7, 0.9, 10, 100
+
+_STARTS_BLANK = re.compile(r"lora_(B|up)|mask_token|noise_strength|(^|\.)ls\d|layer_scale")
+_EXPECTED = {
+    layers.MASK: "masks",
+    layers.COUNTER: "counters",
+    layers.TABLE: "fixed tables",
+    layers.QUANTIZATION: "quantization settings",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    """`level` is "warning", or "note" for what is expected or is about the file as a whole."""
+
+    kind: str
+    level: str
+    model: str | None
+    tensor: str | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.level}: {f'{self.tensor}: ' if self.tensor else ''}{self.message}"
+
+
+def flags_of(entry: Entry, figures: Figures, *, is_weight: bool) -> dict[str, str | None]:
+    """Each with the sort of tensor that it is expected of, if it is."""
+    kinds = _raised(figures, entry.stored.size) if is_weight else []
+    if figures.nan or figures.inf:
+        kinds.insert(0, NONFINITE)
+    return {kind: _excuse(kind, entry, figures) for kind in kinds}
+
+
+def _raised(figures: Figures, size: int) -> list[str]:
+    if size > 1 and figures.zeros == size:
+        return [NO_VARIANCE]
+    tests = {
+        NO_VARIANCE: size - figures.nan - figures.inf > 1 and figures.std < _LEAST_STD,
+        MOSTLY_ZEROS: size > 1 and figures.zeros > _MOST_ZEROS * size,
+        LARGE_MEAN: abs(figures.mean) > _MOST_MEAN,
+        LARGE_STD: figures.std > _MOST_STD,
+    }
+    return [kind for kind, is_raised in tests.items() if is_raised]
+
+
+def _excuse(kind: str, entry: Entry, figures: Figures) -> str | None:
+    use, stored = entry.use, entry.stored
+    if kind == NONFINITE:  # an observer starts with its limits at infinity
+        is_usual = not figures.nan and use in (layers.MASK, layers.QUANTIZATION)
+        return _EXPECTED[use] if is_usual else None
+    if use in _EXPECTED:
+        return _EXPECTED[use]
+    if use == layers.STATISTIC:
+        return "running statistics"
+    if kind in (LARGE_MEAN, LARGE_STD):
+        return "stored integers" if stored.dtype.startswith(("int", "uint")) else None
+    if stored.explicit < stored.size:
+        return "sparse tensors"
+    if use == layers.NORM_SCALE and kind == NO_VARIANCE and abs(figures.mean) <= 1:
+        return "norm scales"
+    if use == layers.BIAS and (kind == NO_VARIANCE or figures.zeros):
+        return "biases"
+    if use == layers.BUFFER:
+        return "buffers"
+    return "weights that start blank" if _STARTS_BLANK.search(entry.name) else None
+
+
+def findings_of(
+    model: str, flagged: Iterable[tuple[Entry, Figures, Mapping[str, str | None]]]
+) -> Iterator[Flag]:
+    """A warning for each that is unexpected, and one note for each sort that is expected."""
+    expected: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for entry, figures, flags in flagged:
+        for kind, excuse in flags.items():
+            if excuse:
+                expected[kind, excuse].append(entry.name)
+            else:
+                yield Flag(kind, WARNING, model, entry.name, _message(kind, entry, figures))
+    for (kind, excuse), names in expected.items():
+        more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+        message = f"{TITLES[kind]}, as is expected of {excuse}: {names[0]}{more}."
+        yield Flag(kind, NOTE, model, None, message)
+
+
+TITLES = {
+    NONFINITE: "NaN or Inf",
+    NO_VARIANCE: "Near-zero variance",
+    MOSTLY_ZEROS: "Mostly zeros",
+    LARGE_MEAN: "Large mean",
+    LARGE_STD: "Large std",
+}
+
+
+def _message(kind: str, entry: Entry, figures: Figures) -> str:
+    size = entry.stored.size
+    if kind == NONFINITE:
+        return f"{figures.nan:,} NaN and {figures.inf:,} Inf among {size:,} values."
+    if kind == NO_VARIANCE and figures.min == figures.max:
+        return f"Every value is {figures.min:.4g}."
+    if kind == MOSTLY_ZEROS:
+        return f"{figures.zeros:,} of its {size:,} values are zero."
+    return f"{TITLES[kind]}: its mean is {figures.mean:.4g}, and its std {figures.std:.4g}."

@@ -1,0 +1,135 @@
+"""A model or a state dict that is at hand, as a file's contents would be."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actiscope.capture import torch_internals as internals
+from actiscope.capture.tensors import dtype_name, numpy_compatible, readable
+from actiscope.checkpoint.limits import CheckpointError, check_levels
+from actiscope.checkpoint.stored import Array, Dense, Stored, numpy_dtype
+from actiscope.checkpoint.tree import Contents, StateDict, Thing
+from actiscope.core.figures import CHUNK
+
+# Up to this a report keeps copies, and so stays true while training goes on.
+MOST_COPIED_BYTES = 10**9
+_SLAB = 64 * CHUNK
+
+
+@dataclass(eq=False)
+class _AtHand(Stored):
+    tensor: Tensor
+    place: Hashable
+
+    def __post_init__(self) -> None:
+        self._version = internals.changes_to(self.tensor)
+
+    @property
+    def identity(self) -> Hashable:
+        return self.place
+
+    def keep_copy(self) -> None:
+        self.tensor = self.tensor.to("cpu", copy=True)
+        self._version = internals.changes_to(self.tensor)
+
+    def chunks(self, *, in_order: bool = False) -> Iterator[Array]:
+        for slab in self._checked().reshape(-1).split(_SLAB):
+            values = _array(slab)
+            yield from (values[start : start + CHUNK] for start in range(0, values.size, CHUNK))
+
+    def _read(self) -> Array:
+        return _array(self._checked())
+
+    def _checked(self) -> Tensor:
+        if internals.changes_to(self.tensor) != self._version:
+            raise CheckpointError(
+                "The model has changed since it was inspected, and was too large to keep a copy of."
+            )
+        return self.tensor
+
+
+def _array(tensor: Tensor) -> Array:
+    copy = tensor.to("cpu", numpy_compatible(tensor.dtype), copy=True)
+    return copy.resolve_conj().resolve_neg().numpy()
+
+
+def to_torch(stored: Stored) -> Tensor:
+    """In its own dtype, unless it is quantized."""
+    values = stored.whole()
+    own = getattr(torch, stored.dtype, None)
+    if values.dtype.kind in "biuc" or values.dtype.name in ("float16", "float32", "float64"):
+        tensor = torch.from_numpy(values)
+        return tensor.to(own) if own and own.is_floating_point else tensor
+    return torch.from_numpy(values.view(f"u{values.itemsize}")).view(own)  # type: ignore[arg-type]
+
+
+def contents_of(subject: nn.Module | Mapping[Any, Any]) -> Contents:
+    gatherer = _Gatherer()
+    tree = gatherer.tree(subject, 0)
+    if sum(each.nbytes for each in gatherer.held.values()) <= MOST_COPIED_BYTES:
+        for each in gatherer.held.values():
+            each.keep_copy()
+    return Contents("in memory", tree)
+
+
+class _Gatherer:
+    def __init__(self) -> None:
+        self.held: dict[Hashable, _AtHand] = {}
+        self.absent: dict[int, Stored] = {}
+
+    def tree(self, value: Any, level: int) -> Any:
+        check_levels(level)
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if isinstance(value, nn.Module):
+            return self._module(value)
+        if isinstance(value, Mapping):
+            items = {str(key): self.tree(each, level + 1) for key, each in value.items()}
+            return StateDict(items) if hasattr(value, "_metadata") else items
+        if isinstance(value, list | tuple):
+            return [self.tree(each, level + 1) for each in value]
+        if isinstance(value, np.ndarray | np.generic) and numpy_dtype(value.dtype.name) is not None:
+            return Dense.of(np.asarray(value, value.dtype.name))
+        if value is None or isinstance(value, str | int | float):
+            return value
+        return Thing(f"{type(value).__module__}.{type(value).__qualname__}")
+
+    def _module(self, module: nn.Module) -> StateDict:
+        """Not by `state_dict()`, which runs hooks, and under FSDP a collective."""
+        model = StateDict()
+        model.buffers = set()
+        for path, each in module.named_modules(remove_duplicate=False):
+            prefix = f"{path}." if path else ""
+            model.classes[path] = type(each).__name__
+            own = {"recurse": False, "remove_duplicate": False}
+            buffers = dict(each.named_buffers(**own))
+            for name, tensor in (*each.named_parameters(**own), *buffers.items()):
+                model[prefix + name] = self._tensor(tensor)
+            model.buffers.update(prefix + name for name in buffers)
+            if isinstance(each, torch.ao.nn.quantized.modules.utils.WeightedQuantizedModule):
+                for name in ("weight", "bias"):
+                    if isinstance(packed := getattr(each, name, lambda: None)(), Tensor):
+                        model[prefix + name] = self._tensor(packed)
+        return model
+
+    def _tensor(self, tensor: Tensor) -> Stored:
+        dtype = dtype_name(tensor.dtype)
+        if nn.parameter.is_lazy(tensor) or tensor.is_nested:
+            shape: tuple[int, ...] = (0,)
+        else:
+            shape = tuple(tensor.shape)
+        if isinstance(found := readable(tensor), str):
+            if id(tensor) not in self.absent:
+                size = 0 if 0 in shape else tensor.numel() * tensor.element_size()
+                self.absent[id(tensor)] = Stored(shape, dtype, unreadable=found, nbytes=size)
+            return self.absent[id(tensor)]
+        plain = found.tensor
+        axes = tuple(sorted(zip(plain.stride(), plain.shape, strict=True)))
+        place = (plain.device, plain.data_ptr(), dtype, axes)
+        nbytes = plain.numel() * tensor.element_size()
+        held = _AtHand(tuple(plain.shape), dtype, plain, place, nbytes=nbytes, note=found.note)
+        return self.held.setdefault((place, plain.stride()), held)

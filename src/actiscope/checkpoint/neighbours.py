@@ -1,0 +1,51 @@
+"""Files that a checkpoint names, or that lie beside it."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from actiscope.checkpoint.limits import MOST_JSON_BYTES, CheckpointError, check_levels
+
+_CONFIGS = ("config.json", "adapter_config.json")
+
+
+def beside(path: Path, name: str, what: str) -> Path:
+    """A link may lead where `path` itself does, as all those in a Hugging Face cache do."""
+    relative = PurePosixPath(name.replace("\\", "/"))
+    if relative.is_absolute() or ".." in relative.parts or "\0" in name:
+        raise CheckpointError(f"its {what} {name[:200]!r} is outside the checkpoint's folder")
+    found = path.parent / relative
+    if not found.exists():
+        raise CheckpointError(f"its {what} {name[:200]} is missing")
+    homes = (path.parent.resolve(), path.resolve().parent)
+    if not any(map(found.resolve().is_relative_to, homes)):
+        raise CheckpointError(
+            f"its {what} {name[:200]} is a link that leads outside the checkpoint's folder"
+        )
+    return found
+
+
+def read_json(path: Path) -> Any:
+    if path.stat().st_size > MOST_JSON_BYTES:
+        raise CheckpointError(f"it is larger than the limit of {MOST_JSON_BYTES:,} bytes for JSON")
+    try:
+        return json.loads(path.read_bytes())
+    except RecursionError:
+        check_levels(10**6)
+    except ValueError as error:
+        raise CheckpointError(f"it is truncated, or not valid JSON: {error}") from None
+
+
+def config_beside(path: Path, notes: list[str]) -> dict[str, Any] | None:
+    """ONNX exports are kept in a folder of their own, below the config."""
+    folder = path.parent.parent if path.parent.name == "onnx" else path.parent
+    names = _CONFIGS[:: -1 if path.name.startswith("adapter") else 1]
+    for config in (home / name for home in (path.parent, folder) for name in names):
+        if config.is_file():
+            try:
+                found = read_json(config)
+            except (CheckpointError, OSError) as error:
+                notes.append(f"{config.name} was passed over: {error}.")
+            else:
+                return found if isinstance(found, dict) else None
+    return None

@@ -1,0 +1,38 @@
+"""What every reader gives: a tree of dicts and lists, with scalars and tensors at its leaves."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from actiscope.checkpoint.blocks import File
+from actiscope.checkpoint.onnx_graph import OnnxGraph
+
+
+class Thing(dict[str, Any]):
+    """Stands for an object of the class `name`, which was neither imported nor called."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+
+class StateDict(dict[str, Any]):
+    """Known to be one model's. `classes` and `buffers` are by name, where they are known too."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.classes: dict[str, str] = {}
+        self.buffers: set[str] | None = None
+        self.aliases: dict[str, tuple[str, bool]] = {}  # a name before export, and if transposed
+        self.config: dict[str, Any] | None = None  # from a file beside it
+        self.is_in_order = True
+        self.graph: OnnxGraph | None = None
+
+
+@dataclass
+class Contents:
+    format: str
+    tree: Any
+    files: list[File] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)  # besides what is in the tree
+    placeholders: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
