@@ -6,6 +6,7 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from actiscope.api.compare import compare
     from actiscope.api.hook import VisualizationHook
+    from actiscope.api.report import Report, inspect
     from actiscope.api.scope import Scope
     from actiscope.api.show import show
     from actiscope.api.trace import Trace, trace
@@ -17,11 +18,13 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "Breakpoint",
     "Finding",
+    "Report",
     "Scope",
     "Stats",
     "Trace",
     "VisualizationHook",
     "compare",
+    "inspect",
     "show",
     "tap",
     "trace",
@@ -32,11 +35,13 @@ __all__ = [
 _HOMES = {
     "Breakpoint": "core.findings",
     "Finding": "core.findings",
+    "Report": "api.report",
     "Scope": "api.scope",
     "Stats": "core.stats",
     "Trace": "api.trace",
     "VisualizationHook": "api.hook",
     "compare": "api.compare",
+    "inspect": "api.report",
     "show": "api.show",
     "tap": "capture.marks",
     "trace": "api.trace",

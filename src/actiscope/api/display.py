@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from actiscope.notebook.host import NotebookHost
 
 _DRAWING_TIMEOUT = 5.0
+_IDLE_SECONDS = 60.0
+_MOST_OPEN = 8
 
 # Each lives until it is closed, whether or not the user kept it.
 open_displays: list["Display"] = []
@@ -50,6 +52,14 @@ class Display:
         parts.callback(self._viewer.close)
         self._pop_out = PopOut(self._viewer)
         parts.callback(self._pop_out.close)
+
+    def _start_resting_viewer(
+        self, source: Source, rings: Rings, parts: contextlib.ExitStack, guide: Guide | None = None
+    ) -> None:
+        """For tensors that do not change: its renderer ends while it is not in use."""
+        parts.callback(rings.host.close)
+        self._start_viewer(source, rings, "cpu", parts, guide=guide)
+        self._viewer.renderer.idle_limit = _IDLE_SECONDS
 
     def _opened(self, parts: contextlib.ExitStack) -> None:
         self._parts = parts.pop_all()
@@ -134,6 +144,13 @@ class Display:
         if self._host is not None:
             self._host.discard()
         return True
+
+    def _close_older(self, replaced: str, too_many: str) -> None:
+        """Each holds tensors, so those of one kind must not pile up in a loop."""
+        others = [each for each in open_displays if type(each) is type(self)][:-1]
+        for number, old in enumerate(reversed(others), 1):
+            if not old._close_if_rerun_by(self, replaced) and number >= _MOST_OPEN:
+                old._close(too_many)
 
     def _require_open(self) -> None:
         if self not in open_displays:

@@ -14,7 +14,7 @@ from actiscope.capture.tensors import dtype_name
 from actiscope.core.names import GRAD, OUTPUT, STILL, nearest
 from actiscope.core.stats import Identity, Stats, stats_of
 from actiscope.graph import influence, tracing
-from actiscope.graph.exhibits import PANE_BYTES, Exhibits
+from actiscope.graph.exhibits import Exhibits, exhibit_rings
 from actiscope.graph.flow import Held, Op, Value
 from actiscope.graph.influence import STRUCTURE, Influence
 from actiscope.graph.memory import Memory, map_memory
@@ -22,16 +22,10 @@ from actiscope.graph.nodes import Edge, Node, edges_of, nodes_of
 from actiscope.graph.terms import Terms, terms_of
 from actiscope.graph.tour import Tour
 from actiscope.notebook.cells import kernel_shell
-from actiscope.ring.host import HostRing
-from actiscope.ring.rings import Rings
-from actiscope.ring.slots import HEADER_BYTES, SLOTS
 
 if TYPE_CHECKING:
     from actiscope.notebook.box import Box
 
-_MOST_OPEN = 8
-_PANES_IN_A_SLOT = 3
-_IDLE_SECONDS = 60.0
 
 
 class Trace:
@@ -187,20 +181,13 @@ class _Explorer(Display):
         source = Exhibits(traced._outcome.nbytes)
         self.tour = Tour(traced._flow, traced.error, source, traced._kept, lambda: traced.memory)
         with contextlib.ExitStack() as parts:
-            rings = Rings(HostRing(HEADER_BYTES + SLOTS * _PANES_IN_A_SLOT * PANE_BYTES))
-            parts.callback(rings.host.close)
             parts.callback(vars(self).pop, "tour")
-            self._start_viewer(source, rings, "cpu", parts, guide=self.tour)
-            self._viewer.renderer.idle_limit = _IDLE_SECONDS
+            self._start_resting_viewer(source, exhibit_rings(), parts, self.tour)
             self._opened(parts)
-        # Each holds its trace's tensors, so a loop of them must not pile up.
-        others = [each for each in open_displays if isinstance(each, _Explorer)][:-1]
-        for number, old in enumerate(reversed(others), 1):
-            if (
-                not old._close_if_rerun_by(self, "This trace was replaced.")
-                and number >= _MOST_OPEN
-            ):
-                old._close("This trace was closed to free memory. Display it again to explore it.")
+        self._close_older(
+            "This trace was replaced.",
+            "This trace was closed to free memory. Display it again to explore it.",
+        )
 
 
 def trace(

@@ -18,7 +18,7 @@ _BUFFERS = {
     TABLE: r"\w*inv_freq|\w+_ids|\w+_(index|idxs|indices)|(cos|sin)_cached|freqs_cis|pe|"
     r"relative_coords_table|_float_tensor|final_logits_bias|mel_filters|window|noise_const|"
     r"resample_filter|\w*alphas_cumprod\w*|betas|posterior_\w+|anchors|anchor_grid",
-    QUANTIZATION: r"\w*zero_point|(weight|input|onnx::\w+)_scale\w*|qzeros|g_idx|SCB|\w*absmax|"
+    QUANTIZATION: r"[\w:]*zero_point|(weight|input|onnx::\w+)_scale\w*|qzeros|g_idx|SCB|\w*absmax|"
     r"\w*quant_map|bitsandbytes__\w+|(min|max)_val|\w+_enabled|eps",
 }
 _NORM = re.compile(r"norm|(?<![a-z])(ln|bn|gn)(?![a-z])", re.IGNORECASE)

@@ -1,12 +1,15 @@
 """The `actiscope` command."""
 
+import io
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from actiscope.cli import quickstart
+from actiscope.core.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -51,3 +54,43 @@ def doctor(
     report = examine()
     typer.echo(json.dumps(report, indent=2) if as_json else as_text(report))
     raise typer.Exit(0 if report["routes"]["cpu"]["works"] else 1)
+
+
+@app.command()
+def inspect(
+    file: Annotated[Path, typer.Argument(readable=False, help="A checkpoint, or its folder.")],
+    other: Annotated[
+        Path | None, typer.Argument(readable=False, help="A second one, to see what has changed.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Write it as one self-contained page.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which model, if it holds several.")
+    ] = None,
+    stats: Annotated[bool, typer.Option(help="Read the values, for their statistics.")] = True,
+    is_whole: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
+) -> None:
+    """Explain a checkpoint, without its model's code and without running anything in it."""
+    from actiscope.api import report
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        first = report.inspect(file, model=model, stats=stats)
+        second = other and (report.inspect(other, model=model) if model else other)
+        shown = first.diff(second) if second else first
+        if html is not None:
+            if html.exists() and any(each and html.samefile(each) for each in (file, other)):
+                raise ValueError(f"The page would overwrite the checkpoint {html}.")
+            shown.export(html)
+        if as_json:
+            text = json.dumps(shown.to_dict(), allow_nan=False)
+        else:
+            text = printable(f"Wrote {html}") if html else shown._text(is_whole=is_whole)
+    except (KeyError, ModuleNotFoundError, OSError, ValueError) as error:
+        cause = error.args[0] if isinstance(error, KeyError) else str(error)
+        typer.echo(printable(f"actiscope inspect: {cause}"), err=True)
+        raise typer.Exit(1) from None
+    typer.echo(text)

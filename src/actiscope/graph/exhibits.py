@@ -23,9 +23,13 @@ from actiscope.core.stats import Identity
 from actiscope.core.view import GRID, Pane
 from actiscope.core.words import Vocabulary
 from actiscope.graph.flow import Held, Value
+from actiscope.ring.host import HostRing
+from actiscope.ring.rings import Rings
+from actiscope.ring.slots import HEADER_BYTES, SLOTS
 
 PANE_BYTES = 12 * 10**6  # a larger tensor is drawn from peaks until it is zoomed into
 _MOST_AXES = 8
+_MOST_PANES = 3
 
 
 class Exhibit(NamedTuple):
@@ -118,6 +122,10 @@ class Exhibits:
 
     def on_change(self, wake: Callable[[], None]) -> None:
         pass
+
+
+def exhibit_rings() -> Rings:
+    return Rings(HostRing(HEADER_BYTES + SLOTS * _MOST_PANES * PANE_BYTES))
 
 
 def _pane(title: str, exhibit: Exhibit) -> Pane:
