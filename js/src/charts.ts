@@ -3,7 +3,7 @@
 import { add, addElement, addShape, write } from "./dom";
 import { brief, count } from "./format";
 import type { Chart, Request, Scalar } from "./protocol";
-import { FIGURES, reading } from "./tree";
+import { FIGURES, reading } from "./taps";
 
 /** As in viewer/overview.py. */
 const [BLANK, BROKEN, ZERO, FIRST_LEVEL] = [0, 1, 2, 3];

@@ -54,3 +54,9 @@ export function age(seconds: number): string {
   if (seconds < 7200) return `${Math.round(seconds / 60)} min ago`;
   return `${Math.round(seconds / 3600)} h ago`;
 }
+
+/** As `percent`, for a narrow column. */
+export function share(value: number): string {
+  if (value > 0 && value < 0.01) return "<1%";
+  return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
+}

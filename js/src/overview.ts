@@ -4,14 +4,14 @@ import { Charts } from "./charts";
 import { add, addButton, addElement, press } from "./dom";
 import { levelOf } from "./findings";
 import type { Overview as Answer, Findings, Request } from "./protocol";
-import { FIGURES, Tree } from "./tree";
+import { FIGURES, TapTree } from "./taps";
 
 /** A request or its answer can be lost with the connection. */
 const PATIENCE_MS = 5000;
 const SCROLL_MS = 80;
 
 export class Overview {
-  readonly tree: Tree;
+  readonly tree: TapTree;
   private readonly root: HTMLElement;
   private readonly charts: Charts;
   private readonly figure: HTMLSelectElement;
@@ -56,7 +56,7 @@ export class Overview {
     for (const each of [this.figure, this.logTime])
       each.addEventListener("change", () => this.ask());
     const halves = add(this.root, "halves");
-    this.tree = new Tree(
+    this.tree = new TapTree(
       halves,
       (tap) => send({ type: "select", tap }),
       () => this.scrolled(),

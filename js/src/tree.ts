@@ -1,48 +1,22 @@
-/** The layer tree. Only the rows in sight are on the page, so its size does not matter. */
+/** A tree of layers. Only the rows in sight are on the page, so its size does not matter. */
 
-import { add, addElement, addShape, write } from "./dom";
-import { brief, count } from "./format";
-import type { Branch, Reading, TapRow } from "./protocol";
+import { add, addElement, addShape } from "./dom";
+import type { Branch } from "./protocol";
 
 const ROW = 20;
 const SPARE_ROWS = 4;
-const COLUMNS = ["mean", "std", "abs_max", "zeros", "dead", "grad_rms"];
 
-export const FIGURES: Record<string, string> = {
-  std: "std",
-  mean: "mean",
-  abs_max: "abs-max",
-  zeros: "zeros",
-  dead: "dead",
-  grad_rms: "grad RMS",
-  update_ratio: "update / weight",
-};
-
-export function reading(figure: string, value: Reading | undefined): string {
-  if (value === "broken") return "NaN";
-  if (value == null) return "";
-  return figure === "zeros" || figure === "dead" ? share(value) : brief(value);
-}
-
-/** Never rounds some to none, or nearly all to all. */
-function share(value: number): string {
-  if (value > 0 && value < 0.01) return "<1%";
-  return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
-}
-
-export class Tree {
-  /** The taps in sight. */
+export abstract class Tree {
+  /** The names in sight. */
   inSight: string[] = [];
-  private readonly scroller: HTMLElement;
+  readonly scroller: HTMLElement;
   private readonly body: HTMLElement;
-  private readonly head: HTMLElement;
-  private readonly trend: HTMLElement;
+  protected readonly titles: HTMLElement[];
   private branches: Branch[] = [];
   private depths: number[] = [];
   private listed: number[] = [];
   private readonly folded = new Set<string>();
   private readonly made = new Map<number, { row: HTMLElement; state: string }>();
-  private figures = new Map<string, TapRow>();
   private levels = new Map<string, string>();
   private selected: string | null = null;
   private search = "";
@@ -50,21 +24,25 @@ export class Tree {
 
   constructor(
     parent: HTMLElement,
-    private readonly select: (tap: string) => void,
-    private readonly moved: () => void,
+    titles: string[],
+    private readonly select: (name: string, at: number) => void,
+    private readonly moved = () => {},
   ) {
     this.scroller = add(parent, "tree");
     Object.assign(this.scroller, { role: "tree", ariaLabel: "Layers", tabIndex: 0 });
     const head = add(this.scroller, "branch");
     head.classList.add("actiscope-head");
-    this.head = add(head, "cell", "layer");
-    for (const title of ["shape", "values", ...COLUMNS.map((each) => FIGURES[each])])
-      add(head, "cell", title);
-    this.trend = add(head, "cell");
+    this.titles = titles.map((title) => add(head, "cell", title));
     this.body = add(this.scroller, "branches");
     this.scroller.addEventListener("scroll", () => this.draw());
     this.scroller.addEventListener("keydown", (event) => this.press(event));
   }
+
+  /** A row is filled again only when this has changed. */
+  protected abstract stateOf(name: string): string;
+
+  /** Adds the cells that follow its name. */
+  protected abstract fill(row: HTMLElement, name: string, at: number): void;
 
   grow(branches: Branch[]): void {
     this.branches = branches;
@@ -79,22 +57,14 @@ export class Tree {
     this.relist();
   }
 
-  showFigures(rows: Record<string, TapRow>, figure: string): void {
-    this.figures = new Map(Object.entries(rows));
-    const time = Math.min(...Object.values(rows).map((row) => row.time));
-    write(this.head, Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer");
-    write(this.trend, FIGURES[figure] ?? "");
-    this.draw();
-  }
-
   showLevels(levels: Map<string, string>): void {
     this.levels = levels;
     this.draw();
   }
 
-  showSelected(tap: string | null): void {
-    if (tap === this.selected) return;
-    this.selected = tap;
+  showSelected(name: string | null): void {
+    if (name === this.selected) return;
+    this.selected = name;
     this.reveal();
   }
 
@@ -129,7 +99,7 @@ export class Tree {
     this.draw();
   }
 
-  private draw(): void {
+  protected draw(): void {
     const first = Math.max(Math.floor(this.scroller.scrollTop / ROW) - SPARE_ROWS, 0);
     const lines = Math.ceil(this.scroller.clientHeight / ROW) + 2 * SPARE_ROWS;
     const shown = this.listed.slice(first, first + lines);
@@ -153,32 +123,21 @@ export class Tree {
     const { row } = made;
     row.ariaSelected = String(name === this.selected);
     row.dataset.level = this.levels.get(name) ?? "";
-    const figures = this.figures.get(name);
-    const state = JSON.stringify(figures ?? null);
+    const state = this.stateOf(name);
     if (state === made.state) return;
     made.state = state;
     while (row.childElementCount > 1) row.lastElementChild?.remove();
-    if (!figures) return;
-    add(row, "cell", figures.shape.join("×"));
-    addSmall(row, bars(figures.histogram), "bars");
-    for (const figure of COLUMNS) {
-      const value = figures.figures[figure];
-      add(row, "cell", reading(figure, value)).classList.toggle(
-        "actiscope-alarm",
-        value === "broken",
-      );
-    }
-    addSmall(row, spark(figures.spark), "spark");
+    this.fill(row, name, at);
   }
 
   private addRow(at: number, line: number): HTMLElement {
     const [name = "", parent = -1, kind = ""] = this.branches[at] ?? [];
     const row = add(this.body, "branch");
-    Object.assign(row, { role: "treeitem", title: `${name} (${kind})` });
+    Object.assign(row, { role: "treeitem", title: kind ? `${name} (${kind})` : name });
     row.ariaLevel = String((this.depths[at] ?? 0) + 1);
     row.style.top = `${ROW * line}px`;
     row.dataset.tap = name;
-    row.addEventListener("click", () => this.select(name));
+    row.addEventListener("click", () => this.select(name, at));
     const label = add(row, "twig");
     label.style.paddingLeft = `${Math.min(8 * (this.depths[at] ?? 0), 56)}px`;
     const fold = addElement(label, "span", "fold");
@@ -206,38 +165,27 @@ export class Tree {
     event.preventDefault();
     const names = this.listed.map((at) => this.branches[at]?.[0] ?? "");
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const next = names[names.indexOf(this.selected ?? "") + (step ?? 0)];
+    const line = names.indexOf(this.selected ?? "") + (step ?? 0);
+    const next = names[line];
     if (next === undefined) return;
     if (!step) {
       this.fold(next, event.key === "ArrowLeft");
       return;
     }
     this.showSelected(next);
-    this.select(next);
+    this.select(next, this.listed[line] as number);
   }
 }
 
-function addSmall(row: HTMLElement, path: string, name: string): void {
+export function addSmall(row: HTMLElement, path: string, name: string): void {
   const frame = { viewBox: "0 0 1 1", preserveAspectRatio: "none", class: `actiscope-${name}` };
   addShape(addShape(row, "svg", frame), "path", { d: path });
 }
 
-function bars(shares: number[]): string {
+export function bars(shares: number[]): string {
   const most = Math.max(...shares);
   const steps = shares.map(
     (share, at) => `V${1 - Math.sqrt(share / most)}H${(at + 1) / shares.length}`,
   );
   return shares.length ? `M0 1${steps.join("")}V1Z` : "";
-}
-
-function spark(values: Reading[]): string {
-  const known = values.filter((each) => typeof each === "number");
-  const [low, high] = [Math.min(0, ...known), Math.max(0, ...known)];
-  const points = values.map((value, at) => {
-    if (typeof value !== "number") return "";
-    const y = 1 - (value - low) / (high - low || 1);
-    const start = typeof values[at - 1] === "number" ? "L" : "M";
-    return `${start}${at / values.length} ${y}H${(at + 0.5) / values.length}`;
-  });
-  return points.join("");
 }

@@ -28,7 +28,7 @@ export class Diagram {
   private match = -1;
   private fittedTo = 0;
 
-  constructor(parent: HTMLElement, choose: (item: number) => void) {
+  constructor(parent: HTMLElement, choose: (item: number) => void, roles = ROLES) {
     this.root = add(parent, "diagram");
     const bar = add(this.root, "toolbar");
     const search = addElement(bar, "input", "typed");
@@ -53,7 +53,7 @@ export class Diagram {
     this.svg = addShape(this.port, "svg", { class: "actiscope-drawing" });
     this.camera = new Camera(this.port, this.svg);
     this.key = add(this.root, "swatches");
-    for (const role of ROLES) addElement(this.key, "span", "swatch", role).dataset.role = role;
+    for (const role of roles) addElement(this.key, "span", "swatch", role).dataset.role = role;
 
     this.svg.addEventListener("click", ({ target, detail }) => {
       const item = (target as Element).closest<SVGElement>("[data-item]")?.dataset.item;

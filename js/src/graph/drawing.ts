@@ -4,7 +4,7 @@ import dagre from "@dagrejs/dagre";
 import { addShape } from "../dom";
 import { addBox, addText, boxSize, scaleFor, shapeText } from "./boxes";
 import { type Folding, type Link, sizeOf } from "./folding";
-import type { Item, Role } from "./protocol";
+import type { Item, Role, TensorInfo } from "./protocol";
 
 const LETTER = 6.6;
 const SMALL_LETTER = 5.3;
@@ -12,6 +12,7 @@ const LONGEST_TEXT = 30;
 const MARGIN = 14;
 const BOXED_NODES = 40;
 const BOX_ROOM = 72;
+const CAPTION_ROOM = 18;
 
 export interface Placed {
   x: number;
@@ -29,13 +30,23 @@ export interface Drawn {
 
 export function draw(svg: SVGElement, folding: Folding): Drawn {
   const { nodes, groups, links } = folding.sight();
+  const { caption = "", tensors: carried } = folding.graph;
+  const hasShapes = carried.every(({ text }) => text === undefined);
   const isPlain =
-    !folding.items.some(({ kind }) => kind === "module") && nodes.length <= BOXED_NODES;
+    hasShapes &&
+    !folding.items.some(({ kind }) => kind === "module") &&
+    nodes.length <= BOXED_NODES;
   const tensors = nodes.flatMap((at) => folding.item(at).tensor ?? []);
   const scale = isPlain ? scaleFor(tensors, BOX_ROOM) : 0;
 
   const graph = new dagre.graphlib.Graph({ compound: true });
-  graph.setGraph({ nodesep: 14, ranksep: 26, edgesep: 14, marginx: MARGIN, marginy: MARGIN });
+  graph.setGraph({
+    nodesep: 14,
+    ranksep: 26,
+    edgesep: 14,
+    marginx: MARGIN,
+    marginy: MARGIN + (caption ? CAPTION_ROOM : 0),
+  });
   for (const at of groups) graph.setNode(`${at}`, {});
   for (const at of nodes) graph.setNode(`${at}`, sizeFor(folding.item(at), scale));
   for (const at of [...groups, ...nodes]) {
@@ -66,14 +77,16 @@ export function draw(svg: SVGElement, folding: Folding): Drawn {
     drawn.items.set(at, [element, placed]);
   };
   for (const at of groups) place(at, (g, placed) => addGroup(g, folding.item(at), placed));
-  const largest = Math.max(2, ...links.map(({ tensor }) => sizeOf(tensor)));
+  const largest = hasShapes ? Math.max(2, ...links.map(({ tensor }) => sizeOf(tensor))) : 100;
   for (const link of links) {
     const route = graph.edge(`${link.from}`, `${link.to}`) as Route;
     drawn.links.push([addLink(svg, link, route, largest, labelOf(link, folding)), link]);
   }
   for (const at of nodes) place(at, (g, placed) => addNode(g, at, folding, placed, scale));
   const { width = 1, height = 1 } = graph.graph();
-  return nodes.length ? { ...drawn, width, height } : drawn;
+  if (caption) addText(svg, "wire-names", caption, MARGIN, MARGIN);
+  const across = Math.max(width, caption.length * SMALL_LETTER);
+  return nodes.length ? { ...drawn, width: across, height } : drawn;
 }
 
 interface Route extends Placed {
@@ -88,9 +101,13 @@ function isTensor({ kind, tensor }: Item): boolean {
   return Boolean(tensor) && kind !== "operation";
 }
 
+function textOf(tensor: TensorInfo): string {
+  return tensor.text ?? shapeText(tensor);
+}
+
 function linesOf(item: Item, scale: number): [string, string] {
   const isShape = item.tensor && (isTensor(item) || (scale && !item.detail));
-  return [cut(item.title), cut(item.tensor && isShape ? shapeText(item.tensor) : item.detail)];
+  return [cut(item.title), cut(item.tensor && isShape ? textOf(item.tensor) : item.detail)];
 }
 
 function sizeFor(item: Item, scale: number): { width: number; height: number } {
@@ -103,8 +120,9 @@ function sizeFor(item: Item, scale: number): { width: number; height: number } {
 
 function labelOf({ from, tensor, others }: Link, folding: Folding): string[] {
   if (isTensor(folding.item(from)) && tensor.role !== "input") return [];
+  if (tensor.text === "") return [];
   const names = tensor.dims.some(Boolean) ? [tensor.dims.map((name) => name || "·").join(" ")] : [];
-  return [shapeText(tensor) + (others ? `, +${others}` : ""), ...names];
+  return [textOf(tensor) + (others && !tensor.guess ? `, +${others}` : ""), ...names];
 }
 
 function addRectangle(parent: Element, name: string, { width, height }: Placed, shift = 0): void {
@@ -137,6 +155,7 @@ function addNode(element: SVGElement, at: number, folding: Folding, placed: Plac
   const { width, height } = placed;
   element.classList.add("actiscope-node");
   element.dataset.role = item.tensor?.role ?? "activation";
+  if (item.sort) element.dataset.sort = item.sort;
   if (item.kind === "repeat")
     for (const shift of [6, 3]) addRectangle(element, "body", placed, shift);
   addRectangle(element, "body", placed);
@@ -166,6 +185,7 @@ function addNode(element: SVGElement, at: number, folding: Folding, placed: Plac
 /** Its width follows the square root of the tensor's size. */
 function addLink(svg: Element, link: Link, route: Route, largest: number, lines: string[]) {
   const element = addShape(svg, "g", { class: "actiscope-link", "data-role": link.tensor.role });
+  if (link.tensor.guess) element.dataset.guess = link.tensor.guess;
   const thickness = 1 + 5 * Math.sqrt(sizeOf(link.tensor) / largest);
   const [first, ...rest] = route.points as [{ x: number; y: number }, ...Route["points"]];
   const end = rest.pop() ?? first;

@@ -32,7 +32,7 @@ export class Folding {
   /** Open only while the step is inside them. */
   private passing = new Set<number>();
 
-  constructor(private readonly graph: Graph) {
+  constructor(readonly graph: Graph) {
     this.items = graph.items;
     this.operations = graph.items.map(({ kind }) => Number(kind === "operation"));
     for (const [at, { parent }] of graph.items.entries()) {

@@ -25,7 +25,7 @@ export interface Parts {
   chain?: Chain;
 }
 
-export type Role = "input" | "parameter" | "buffer" | "constant" | "activation";
+export type Role = "input" | "output" | "parameter" | "buffer" | "constant" | "activation";
 
 export interface TensorInfo {
   shape: number[];
@@ -33,6 +33,10 @@ export interface TensorInfo {
   dims: string[];
   dtype: string;
   role: Role;
+  /** Of a file's graph, where lengths may have names or be unknown: what stands for `shape`. */
+  text?: string;
+  /** Of a connection that is inferred. */
+  guess?: "flow" | "skip";
 }
 
 /** They come in order of running, each group before its parts. */
@@ -44,12 +48,17 @@ export interface Item {
   parent: number;
   tensor?: TensorInfo | null;
   failed?: boolean;
+  /** Of a file's graph: the number of its tensor in the report, and its sort of layer. */
+  opens?: number | null;
+  sort?: string;
 }
 
 export interface Graph {
   items: Item[];
   tensors: TensorInfo[];
   edges: [from: number, to: number, tensor: number][];
+  /** Drawn with it, so that it is in a saved picture too. */
+  caption?: string;
 }
 
 export interface Line {

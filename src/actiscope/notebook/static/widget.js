@@ -98,6 +98,10 @@ function age(seconds) {
   if (seconds < 7200) return `${Math.round(seconds / 60)} min ago`;
   return `${Math.round(seconds / 3600)} h ago`;
 }
+function share(value) {
+  if (value > 0 && value < 0.01) return "<1%";
+  return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
+}
 
 // src/slider.ts
 var SETTLING_MS = 600;
@@ -2790,13 +2794,22 @@ var LONGEST_TEXT = 30;
 var MARGIN = 14;
 var BOXED_NODES = 40;
 var BOX_ROOM = 72;
+var CAPTION_ROOM = 18;
 function draw(svg, folding) {
   const { nodes, groups, links } = folding.sight();
-  const isPlain = !folding.items.some(({ kind }) => kind === "module") && nodes.length <= BOXED_NODES;
+  const { caption = "", tensors: carried } = folding.graph;
+  const hasShapes = carried.every(({ text }) => text === void 0);
+  const isPlain = hasShapes && !folding.items.some(({ kind }) => kind === "module") && nodes.length <= BOXED_NODES;
   const tensors = nodes.flatMap((at2) => folding.item(at2).tensor ?? []);
   const scale = isPlain ? scaleFor(tensors, BOX_ROOM) : 0;
   const graph = new Uo.graphlib.Graph({ compound: true });
-  graph.setGraph({ nodesep: 14, ranksep: 26, edgesep: 14, marginx: MARGIN, marginy: MARGIN });
+  graph.setGraph({
+    nodesep: 14,
+    ranksep: 26,
+    edgesep: 14,
+    marginx: MARGIN,
+    marginy: MARGIN + (caption ? CAPTION_ROOM : 0)
+  });
   for (const at2 of groups) graph.setNode(`${at2}`, {});
   for (const at2 of nodes) graph.setNode(`${at2}`, sizeFor(folding.item(at2), scale));
   for (const at2 of [...groups, ...nodes]) {
@@ -2826,14 +2839,16 @@ function draw(svg, folding) {
     drawn.items.set(at2, [element, placed]);
   };
   for (const at2 of groups) place(at2, (g, placed) => addGroup(g, folding.item(at2), placed));
-  const largest = Math.max(2, ...links.map(({ tensor }) => sizeOf(tensor)));
+  const largest = hasShapes ? Math.max(2, ...links.map(({ tensor }) => sizeOf(tensor))) : 100;
   for (const link of links) {
     const route = graph.edge(`${link.from}`, `${link.to}`);
     drawn.links.push([addLink(svg, link, route, largest, labelOf(link, folding)), link]);
   }
   for (const at2 of nodes) place(at2, (g, placed) => addNode(g, at2, folding, placed, scale));
   const { width = 1, height = 1 } = graph.graph();
-  return nodes.length ? { ...drawn, width, height } : drawn;
+  if (caption) addText(svg, "wire-names", caption, MARGIN, MARGIN);
+  const across = Math.max(width, caption.length * SMALL_LETTER);
+  return nodes.length ? { ...drawn, width: across, height } : drawn;
 }
 function cut(text, most = LONGEST_TEXT) {
   return text.length > most ? `${text.slice(0, Math.max(most - 1, 0))}…` : text;
@@ -2841,9 +2856,12 @@ function cut(text, most = LONGEST_TEXT) {
 function isTensor({ kind, tensor }) {
   return Boolean(tensor) && kind !== "operation";
 }
+function textOf(tensor) {
+  return tensor.text ?? shapeText(tensor);
+}
 function linesOf(item, scale) {
   const isShape = item.tensor && (isTensor(item) || scale && !item.detail);
-  return [cut(item.title), cut(item.tensor && isShape ? shapeText(item.tensor) : item.detail)];
+  return [cut(item.title), cut(item.tensor && isShape ? textOf(item.tensor) : item.detail)];
 }
 function sizeFor(item, scale) {
   const [title, detail] = linesOf(item, scale);
@@ -2854,8 +2872,9 @@ function sizeFor(item, scale) {
 }
 function labelOf({ from, tensor, others }, folding) {
   if (isTensor(folding.item(from)) && tensor.role !== "input") return [];
+  if (tensor.text === "") return [];
   const names = tensor.dims.some(Boolean) ? [tensor.dims.map((name) => name || "·").join(" ")] : [];
-  return [shapeText(tensor) + (others ? `, +${others}` : ""), ...names];
+  return [textOf(tensor) + (others && !tensor.guess ? `, +${others}` : ""), ...names];
 }
 function addRectangle(parent, name, { width, height }, shift = 0) {
   addShape(parent, "rect", {
@@ -2884,6 +2903,7 @@ function addNode(element, at2, folding, placed, scale) {
   const { width, height } = placed;
   element.classList.add("actiscope-node");
   element.dataset.role = item.tensor?.role ?? "activation";
+  if (item.sort) element.dataset.sort = item.sort;
   if (item.kind === "repeat")
     for (const shift of [6, 3]) addRectangle(element, "body", placed, shift);
   addRectangle(element, "body", placed);
@@ -2911,6 +2931,7 @@ function addNode(element, at2, folding, placed, scale) {
 }
 function addLink(svg, link, route, largest, lines) {
   const element = addShape(svg, "g", { class: "actiscope-link", "data-role": link.tensor.role });
+  if (link.tensor.guess) element.dataset.guess = link.tensor.guess;
   const thickness = 1 + 5 * Math.sqrt(sizeOf(link.tensor) / largest);
   const [first, ...rest] = route.points;
   const end = rest.pop() ?? first;
@@ -2981,7 +3002,7 @@ var Diagram = class {
   matches = [];
   match = -1;
   fittedTo = 0;
-  constructor(parent, choose) {
+  constructor(parent, choose, roles = ROLES2) {
     this.root = add(parent, "diagram");
     const bar = add(this.root, "toolbar");
     const search = addElement(bar, "input", "typed");
@@ -3006,7 +3027,7 @@ var Diagram = class {
     this.svg = addShape(this.port, "svg", { class: "actiscope-drawing" });
     this.camera = new Camera(this.port, this.svg);
     this.key = add(this.root, "swatches");
-    for (const role of ROLES2) addElement(this.key, "span", "swatch", role).dataset.role = role;
+    for (const role of roles) addElement(this.key, "span", "swatch", role).dataset.role = role;
     this.svg.addEventListener("click", ({ target, detail }) => {
       const item = target.closest("[data-item]")?.dataset.item;
       if (item === void 0 || this.camera.hasDragged) return;
@@ -3537,38 +3558,27 @@ var resquarify = (function custom2(ratio) {
   return resquarify2;
 })(phi);
 
-// src/graph/memory.ts
-var PARTS = {
-  parameters: "parameters",
-  gradients: "gradients",
-  optimizer: "optimizer state",
-  saved: "saved for backward"
-};
-var [HEADING, LETTER2, CHART_HEIGHT, LEVELS] = [15, 5.6, 110, 2];
+// src/graph/treemap.ts
+var [HEADING, LETTER2, LEVELS] = [15, 5.6, 2];
 var WRAPPER_SHARE = 0.85;
-var MemoryMap = class {
-  constructor(parent, ask) {
-    this.ask = ask;
-    this.root = add(parent, "memory-map");
-    this.path = add(this.root, "toolbar");
-    this.map = add(this.root, "treemap");
-    this.key = add(this.root, "swatches");
-    this.peak = add(this.root, "peak");
-    this.chart = add(this.root, "alive");
+var Treemap = class {
+  /** `open` is told of a click on what has no parts, and says whether it has dealt with it. */
+  constructor(parent, titles, open = () => false) {
+    this.titles = titles;
+    this.open = open;
+    this.path = add(parent, "toolbar");
+    this.map = add(parent, "treemap");
+    this.key = add(parent, "swatches");
     new ResizeObserver(() => this.draw()).observe(this.map);
   }
-  ask;
-  root;
+  titles;
+  open;
   key;
   path;
   map;
-  peak;
-  chart;
-  memory = null;
   at = null;
-  show(memory) {
-    this.memory = memory;
-    this.go(treeOf(memory));
+  show(sizes) {
+    this.go(treeOf(sizes));
   }
   go(branch) {
     this.at = branch;
@@ -3578,20 +3588,16 @@ var MemoryMap = class {
     addElement(this.path, "b", "what", branch.path || "All");
     addElement(this.path, "span", "caption", bytes(total(branch.bytes)));
     this.key.replaceChildren();
-    for (const [part, title] of Object.entries(PARTS)) {
+    for (const [part, title] of Object.entries(this.titles)) {
       const text = `${title} ${bytes(branch.bytes[part] ?? 0)}`;
       addElement(this.key, "span", "swatch", text).dataset.part = part;
     }
     this.draw();
   }
   draw() {
-    if (!this.at || !this.memory || !this.map.clientWidth) return;
-    this.drawMap(this.at);
-    this.drawChart(this.memory);
-  }
-  drawMap(at2) {
+    if (!this.at || !this.map.clientWidth) return;
     const { clientWidth: width, clientHeight: height } = this.map;
-    const tiles = hierarchy(tileOf(at2, LEVELS)).sum(({ size }) => size ?? 0).sort((a, b) => (b.value ?? 0) - (a.value ?? 0));
+    const tiles = hierarchy(tileOf(this.at, LEVELS)).sum(({ size }) => size ?? 0).sort((a, b) => (b.value ?? 0) - (a.value ?? 0));
     const laid = index().size([width, height])(tiles);
     this.map.replaceChildren();
     const svg = addShape(this.map, "svg", { width: `${width}`, height: `${height}` });
@@ -3609,9 +3615,12 @@ var MemoryMap = class {
           "data-part": data.part
         });
         const owner = tile.parent?.data.branch?.path || "the root";
-        addShape(cell, "title", {}).textContent = `${owner}: ${PARTS[data.part]}, ${bytes(data.size ?? 0)}`;
+        addShape(cell, "title", {}).textContent = `${owner}: ${this.titles[data.part]}, ${bytes(data.size ?? 0)}`;
         const into = tile.ancestors().at(-2)?.data.branch;
-        if (into) cell.addEventListener("click", () => this.go(into));
+        if (into)
+          cell.addEventListener("click", () => {
+            if (into.parts.size || !this.open(into.path)) this.go(into);
+          });
         continue;
       }
       addShape(svg, "rect", {
@@ -3626,6 +3635,78 @@ var MemoryMap = class {
       );
       if (fitting && y1 - y0 > HEADING * depth) addText(svg, `tile-${depth}`, fitting, x0 + 5, y);
     }
+  }
+};
+function total(sizes) {
+  return Object.values(sizes).reduce((sum, size) => sum + size, 0);
+}
+function treeOf(modules) {
+  const grow = (name, parent) => {
+    const path = parent?.path ? `${parent.path}.${name}` : name;
+    return { name, path, parent, parts: /* @__PURE__ */ new Map(), bytes: {}, own: {} };
+  };
+  const root = grow("", null);
+  for (const [path, sizes] of modules) {
+    let branch = root;
+    for (const name of path ? path.split(".") : []) {
+      if (!branch.parts.has(name)) branch.parts.set(name, grow(name, branch));
+      branch = branch.parts.get(name);
+    }
+    branch.own = sizes;
+    for (let up = branch; up; up = up.parent) {
+      for (const [part, size] of Object.entries(sizes))
+        up.bytes[part] = (up.bytes[part] ?? 0) + size;
+    }
+  }
+  return root;
+}
+function tileOf(branch, levels) {
+  const sizes = Object.entries(levels ? branch.own : branch.bytes).filter(([, size]) => size > 0);
+  const cells = sizes.map(([part, size]) => ({ part, size }));
+  const parts = levels ? partsOf(branch).map((each) => tileOf(each, levels - 1)) : [];
+  return { branch, children: [...parts, ...cells] };
+}
+function partsOf(branch) {
+  return [...branch.parts.values()].flatMap((part) => {
+    if (!part.parts.size || total(part.bytes) < WRAPPER_SHARE * total(branch.bytes)) return [part];
+    const own = total(part.own) ? [{ ...part, parts: /* @__PURE__ */ new Map(), bytes: part.own }] : [];
+    return [
+      ...own,
+      ...partsOf(part).map((each) => ({ ...each, name: `${part.name}.${each.name}` }))
+    ];
+  });
+}
+
+// src/graph/memory.ts
+var PARTS = {
+  parameters: "parameters",
+  gradients: "gradients",
+  optimizer: "optimizer state",
+  saved: "saved for backward"
+};
+var CHART_HEIGHT = 110;
+var MemoryMap = class {
+  constructor(parent, ask) {
+    this.ask = ask;
+    this.root = add(parent, "memory-map");
+    this.map = new Treemap(this.root, PARTS);
+    this.peak = add(this.root, "peak");
+    this.chart = add(this.root, "alive");
+    new ResizeObserver(() => this.draw()).observe(this.chart);
+  }
+  ask;
+  root;
+  map;
+  peak;
+  chart;
+  memory = null;
+  show(memory) {
+    this.memory = memory;
+    this.map.show(memory.modules);
+    this.draw();
+  }
+  draw() {
+    if (this.memory && this.chart.clientWidth) this.drawChart(this.memory);
   }
   drawChart({ timeline, forward }) {
     this.chart.replaceChildren();
@@ -3672,45 +3753,6 @@ var MemoryMap = class {
     );
   }
 };
-function total(sizes) {
-  return Object.values(sizes).reduce((sum, size) => sum + size, 0);
-}
-function treeOf({ modules }) {
-  const grow = (name, parent) => {
-    const path = parent?.path ? `${parent.path}.${name}` : name;
-    return { name, path, parent, parts: /* @__PURE__ */ new Map(), bytes: {}, own: {} };
-  };
-  const root = grow("", null);
-  for (const [path, sizes] of modules) {
-    let branch = root;
-    for (const name of path ? path.split(".") : []) {
-      if (!branch.parts.has(name)) branch.parts.set(name, grow(name, branch));
-      branch = branch.parts.get(name);
-    }
-    branch.own = sizes;
-    for (let up = branch; up; up = up.parent) {
-      for (const [part, size] of Object.entries(sizes))
-        up.bytes[part] = (up.bytes[part] ?? 0) + size;
-    }
-  }
-  return root;
-}
-function tileOf(branch, levels) {
-  const sizes = Object.entries(levels ? branch.own : branch.bytes).filter(([, size]) => size > 0);
-  const cells = sizes.map(([part, size]) => ({ part, size }));
-  const parts = levels ? partsOf(branch).map((each) => tileOf(each, levels - 1)) : [];
-  return { branch, children: [...parts, ...cells] };
-}
-function partsOf(branch) {
-  return [...branch.parts.values()].flatMap((part) => {
-    if (!part.parts.size || total(part.bytes) < WRAPPER_SHARE * total(branch.bytes)) return [part];
-    const own = total(part.own) ? [{ ...part, parts: /* @__PURE__ */ new Map(), bytes: part.own }] : [];
-    return [
-      ...own,
-      ...partsOf(part).map((each) => ({ ...each, name: `${part.name}.${each.name}` }))
-    ];
-  });
-}
 
 // src/graph/stepper.ts
 var STEP_MS = 800;
@@ -4475,55 +4517,32 @@ var Overlay = class {
 // src/tree.ts
 var ROW = 20;
 var SPARE_ROWS = 4;
-var COLUMNS = ["mean", "std", "abs_max", "zeros", "dead", "grad_rms"];
-var FIGURES2 = {
-  std: "std",
-  mean: "mean",
-  abs_max: "abs-max",
-  zeros: "zeros",
-  dead: "dead",
-  grad_rms: "grad RMS",
-  update_ratio: "update / weight"
-};
-function reading(figure2, value) {
-  if (value === "broken") return "NaN";
-  if (value == null) return "";
-  return figure2 === "zeros" || figure2 === "dead" ? share(value) : brief(value);
-}
-function share(value) {
-  if (value > 0 && value < 0.01) return "<1%";
-  return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
-}
 var Tree = class {
-  constructor(parent, select, moved) {
+  constructor(parent, titles, select, moved = () => {
+  }) {
     this.select = select;
     this.moved = moved;
     this.scroller = add(parent, "tree");
     Object.assign(this.scroller, { role: "tree", ariaLabel: "Layers", tabIndex: 0 });
     const head = add(this.scroller, "branch");
     head.classList.add("actiscope-head");
-    this.head = add(head, "cell", "layer");
-    for (const title of ["shape", "values", ...COLUMNS.map((each) => FIGURES2[each])])
-      add(head, "cell", title);
-    this.trend = add(head, "cell");
+    this.titles = titles.map((title) => add(head, "cell", title));
     this.body = add(this.scroller, "branches");
     this.scroller.addEventListener("scroll", () => this.draw());
     this.scroller.addEventListener("keydown", (event) => this.press(event));
   }
   select;
   moved;
-  /** The taps in sight. */
+  /** The names in sight. */
   inSight = [];
   scroller;
   body;
-  head;
-  trend;
+  titles;
   branches = [];
   depths = [];
   listed = [];
   folded = /* @__PURE__ */ new Set();
   made = /* @__PURE__ */ new Map();
-  figures = /* @__PURE__ */ new Map();
   levels = /* @__PURE__ */ new Map();
   selected = null;
   search = "";
@@ -4539,20 +4558,13 @@ var Tree = class {
     this.scroller.scrollTop = 0;
     this.relist();
   }
-  showFigures(rows, figure2) {
-    this.figures = new Map(Object.entries(rows));
-    const time = Math.min(...Object.values(rows).map((row) => row.time));
-    write(this.head, Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer");
-    write(this.trend, FIGURES2[figure2] ?? "");
-    this.draw();
-  }
   showLevels(levels) {
     this.levels = levels;
     this.draw();
   }
-  showSelected(tap) {
-    if (tap === this.selected) return;
-    this.selected = tap;
+  showSelected(name) {
+    if (name === this.selected) return;
+    this.selected = name;
     this.reveal();
   }
   reveal() {
@@ -4606,31 +4618,20 @@ var Tree = class {
     const { row } = made;
     row.ariaSelected = String(name === this.selected);
     row.dataset.level = this.levels.get(name) ?? "";
-    const figures = this.figures.get(name);
-    const state = JSON.stringify(figures ?? null);
+    const state = this.stateOf(name);
     if (state === made.state) return;
     made.state = state;
     while (row.childElementCount > 1) row.lastElementChild?.remove();
-    if (!figures) return;
-    add(row, "cell", figures.shape.join("×"));
-    addSmall(row, bars(figures.histogram), "bars");
-    for (const figure2 of COLUMNS) {
-      const value = figures.figures[figure2];
-      add(row, "cell", reading(figure2, value)).classList.toggle(
-        "actiscope-alarm",
-        value === "broken"
-      );
-    }
-    addSmall(row, spark(figures.spark), "spark");
+    this.fill(row, name, at2);
   }
   addRow(at2, line) {
     const [name = "", parent = -1, kind = ""] = this.branches[at2] ?? [];
     const row = add(this.body, "branch");
-    Object.assign(row, { role: "treeitem", title: `${name} (${kind})` });
+    Object.assign(row, { role: "treeitem", title: kind ? `${name} (${kind})` : name });
     row.ariaLevel = String((this.depths[at2] ?? 0) + 1);
     row.style.top = `${ROW * line}px`;
     row.dataset.tap = name;
-    row.addEventListener("click", () => this.select(name));
+    row.addEventListener("click", () => this.select(name, at2));
     const label = add(row, "twig");
     label.style.paddingLeft = `${Math.min(8 * (this.depths[at2] ?? 0), 56)}px`;
     const fold = addElement(label, "span", "fold");
@@ -4656,14 +4657,15 @@ var Tree = class {
     event.preventDefault();
     const names = this.listed.map((at2) => this.branches[at2]?.[0] ?? "");
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const next = names[names.indexOf(this.selected ?? "") + (step ?? 0)];
+    const line = names.indexOf(this.selected ?? "") + (step ?? 0);
+    const next = names[line];
     if (next === void 0) return;
     if (!step) {
       this.fold(next, event.key === "ArrowLeft");
       return;
     }
     this.showSelected(next);
-    this.select(next);
+    this.select(next, this.listed[line]);
   }
 };
 function addSmall(row, path, name) {
@@ -4677,6 +4679,57 @@ function bars(shares) {
   );
   return shares.length ? `M0 1${steps.join("")}V1Z` : "";
 }
+
+// src/taps.ts
+var COLUMNS = ["mean", "std", "abs_max", "zeros", "dead", "grad_rms"];
+var FIGURES2 = {
+  std: "std",
+  mean: "mean",
+  abs_max: "abs-max",
+  zeros: "zeros",
+  dead: "dead",
+  grad_rms: "grad RMS",
+  update_ratio: "update / weight"
+};
+function reading(figure2, value) {
+  if (value === "broken") return "NaN";
+  if (value == null) return "";
+  return figure2 === "zeros" || figure2 === "dead" ? share(value) : brief(value);
+}
+var TapTree = class extends Tree {
+  figures = /* @__PURE__ */ new Map();
+  constructor(parent, select, moved) {
+    const titles = ["layer", "shape", "values", ...COLUMNS.map((each) => FIGURES2[each] ?? ""), ""];
+    super(parent, titles, select, moved);
+  }
+  showFigures(rows, figure2) {
+    this.figures = new Map(Object.entries(rows));
+    const time = Math.min(...Object.values(rows).map((row) => row.time));
+    write(
+      this.titles[0],
+      Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer"
+    );
+    write(this.titles.at(-1), FIGURES2[figure2] ?? "");
+    this.draw();
+  }
+  stateOf(name) {
+    return JSON.stringify(this.figures.get(name) ?? null);
+  }
+  fill(row, name) {
+    const figures = this.figures.get(name);
+    if (!figures) return;
+    add(row, "cell", figures.shape.join("×"));
+    addSmall(row, bars(figures.histogram), "bars");
+    for (const figure2 of COLUMNS) {
+      const value = figures.figures[figure2];
+      add(row, "cell", reading(figure2, value)).classList.toggle(
+        "actiscope-alarm",
+        value === "broken"
+      );
+    }
+    addSmall(row, spark(figures.spark), "spark");
+  }
+};
 function spark(values) {
   const known = values.filter((each) => typeof each === "number");
   const [low, high] = [Math.min(0, ...known), Math.max(0, ...known)];
@@ -4962,7 +5015,7 @@ var Overview = class {
     for (const each of [this.figure, this.logTime])
       each.addEventListener("change", () => this.ask());
     const halves = add(this.root, "halves");
-    this.tree = new Tree(
+    this.tree = new TapTree(
       halves,
       (tap) => send({ type: "select", tap }),
       () => this.scrolled()

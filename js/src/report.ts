@@ -1,0 +1,34 @@
+import type { Model } from "./protocol";
+import { Page } from "./report/page";
+import "./widget.css";
+import "./run.css";
+import "./graph/graph.css";
+import "./report/report.css";
+
+// An exported page has its content in it, and no kernel.
+if (document.documentElement.classList.contains("actiscope-alone")) {
+  const content = document.getElementById("actiscope-content")?.textContent ?? "";
+  new Page(document.body, JSON.parse(content), () => {});
+}
+
+export default {
+  render({ model, el }: { model: Model; el: HTMLElement }): () => void {
+    const page = new Page(el, JSON.parse(model.get("content") as string), (number, tensor) => {
+      page.tell((model.get("closed") as string) || "Opening it in the viewer…");
+      model.send({ model: number, tensor });
+    });
+    const listeners = {
+      "msg:custom": ({ notice }: { notice: string }) =>
+        page.tell(notice || (model.get("closed") as string)),
+      "change:opened": () => {
+        const [number, tensor] = model.get("opened") as number[];
+        if (number !== undefined && tensor !== undefined) page.showOpened(number, tensor);
+      },
+    };
+    for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+    listeners["change:opened"]();
+    return () => {
+      for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
+    };
+  },
+};

@@ -1,0 +1,83 @@
+/** Every layer and tensor, with its shape, size and figures. */
+
+import { add, addElement } from "../dom";
+import { brief, bytes, count, share } from "../format";
+import type { Branch } from "../protocol";
+import { addSmall, bars, Tree } from "../tree";
+import { figureOf, isBroken, isFlagged, type Network, type Open, type Tensor } from "./protocol";
+
+const FIGURES = ["mean", "std", "min", "max", "zeros"] as const;
+
+/** A layer's is the sum over all that is in it, with tied tensors counted once. */
+interface Row {
+  elements: number;
+  bytes: number;
+  tensor?: number;
+}
+
+export function addSearch(sheet: HTMLElement, hint: string): HTMLInputElement {
+  const search = addElement(add(sheet, "filters"), "input", "typed");
+  return Object.assign(search, { type: "search", placeholder: hint, ariaLabel: hint });
+}
+
+export class LayerTree extends Tree {
+  private readonly rows: Row[] = [];
+  private readonly tensors: Tensor[];
+
+  constructor(sheet: HTMLElement, { layers, tensors }: Network, open: Open) {
+    const search = addSearch(sheet, "Find a layer or tensor");
+    const titles = ["layer", "shape", "dtype", "elements", "bytes", "values", ...FIGURES];
+    super(sheet, titles, (_, at) => {
+      const tensor = this.rows[at]?.tensor;
+      if (tensor !== undefined) open(tensor);
+    });
+    this.tensors = tensors;
+    search.addEventListener("input", () => this.filter(search.value, false));
+
+    const owned = layers.map((): number[] => []);
+    for (const [number, { layer }] of tensors.entries()) owned[layer]?.push(number);
+    const branches: Branch[] = [];
+    const places: number[] = [];
+    for (const [layer, [path, parent, kind]] of layers.entries()) {
+      const here = layer ? branches.push([path, places[parent] ?? -1, kind, true]) - 1 : -1;
+      places.push(here);
+      if (layer) this.rows.push({ elements: 0, bytes: 0 });
+      for (const tensor of owned[layer] ?? []) {
+        const { name, shape, bytes, tiedTo, isBuffer, use } = tensors[tensor] as Tensor;
+        branches.push([name, here, tiedTo ? `tied to ${tiedTo}` : isBuffer ? use : "", true]);
+        const elements = shape.reduce((all, length) => all * length, 1);
+        this.rows.push({ elements, bytes, tensor });
+        for (let up = tiedTo ? -1 : here; up >= 0; up = branches[up]?.[1] ?? -1) {
+          const sum = this.rows[up] as Row;
+          [sum.elements, sum.bytes] = [sum.elements + elements, sum.bytes + bytes];
+        }
+      }
+    }
+    this.grow(branches);
+    this.showLevels(new Map(tensors.filter(isFlagged).map(({ name }) => [name, "warning"])));
+  }
+
+  mark(number: number): void {
+    this.showSelected(this.tensors[number]?.name ?? null);
+  }
+
+  protected stateOf(): string {
+    return "fixed";
+  }
+
+  protected fill(row: HTMLElement, _name: string, at: number): void {
+    const { elements, bytes: size, tensor: number = -1 } = this.rows[at] as Row;
+    const tensor = this.tensors[number];
+    const shape = tensor ? tensor.shape.join("×") || "scalar" : "";
+    add(row, "cell", shape).title = shape;
+    for (const text of [tensor?.dtype, count(elements), bytes(size)]) add(row, "cell", text);
+    if (!tensor) return;
+    if (isBroken(tensor))
+      add(row, "cell", tensor.nan ? "NaN" : "Inf").classList.add("actiscope-alarm");
+    else addSmall(row, bars(tensor.histogram), "bars");
+    for (const figure of FIGURES) {
+      const value = figureOf(tensor, figure);
+      add(row, "cell", value === null ? "" : (figure === "zeros" ? share : brief)(value));
+    }
+  }
+}

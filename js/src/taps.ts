@@ -1,0 +1,75 @@
+/** The overview's tree: a row of figures for each tap. */
+
+import { add, write } from "./dom";
+import { brief, count, share } from "./format";
+import type { Reading, TapRow } from "./protocol";
+import { addSmall, bars, Tree } from "./tree";
+
+const COLUMNS = ["mean", "std", "abs_max", "zeros", "dead", "grad_rms"];
+
+export const FIGURES: Record<string, string> = {
+  std: "std",
+  mean: "mean",
+  abs_max: "abs-max",
+  zeros: "zeros",
+  dead: "dead",
+  grad_rms: "grad RMS",
+  update_ratio: "update / weight",
+};
+
+export function reading(figure: string, value: Reading | undefined): string {
+  if (value === "broken") return "NaN";
+  if (value == null) return "";
+  return figure === "zeros" || figure === "dead" ? share(value) : brief(value);
+}
+
+export class TapTree extends Tree {
+  private figures = new Map<string, TapRow>();
+
+  constructor(parent: HTMLElement, select: (tap: string) => void, moved: () => void) {
+    const titles = ["layer", "shape", "values", ...COLUMNS.map((each) => FIGURES[each] ?? ""), ""];
+    super(parent, titles, select, moved);
+  }
+
+  showFigures(rows: Record<string, TapRow>, figure: string): void {
+    this.figures = new Map(Object.entries(rows));
+    const time = Math.min(...Object.values(rows).map((row) => row.time));
+    write(
+      this.titles[0] as Element,
+      Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer",
+    );
+    write(this.titles.at(-1) as Element, FIGURES[figure] ?? "");
+    this.draw();
+  }
+
+  protected stateOf(name: string): string {
+    return JSON.stringify(this.figures.get(name) ?? null);
+  }
+
+  protected fill(row: HTMLElement, name: string): void {
+    const figures = this.figures.get(name);
+    if (!figures) return;
+    add(row, "cell", figures.shape.join("×"));
+    addSmall(row, bars(figures.histogram), "bars");
+    for (const figure of COLUMNS) {
+      const value = figures.figures[figure];
+      add(row, "cell", reading(figure, value)).classList.toggle(
+        "actiscope-alarm",
+        value === "broken",
+      );
+    }
+    addSmall(row, spark(figures.spark), "spark");
+  }
+}
+
+function spark(values: Reading[]): string {
+  const known = values.filter((each) => typeof each === "number");
+  const [low, high] = [Math.min(0, ...known), Math.max(0, ...known)];
+  const points = values.map((value, at) => {
+    if (typeof value !== "number") return "";
+    const y = 1 - (value - low) / (high - low || 1);
+    const start = typeof values[at - 1] === "number" ? "L" : "M";
+    return `${start}${at / values.length} ${y}H${(at + 0.5) / values.length}`;
+  });
+  return points.join("");
+}
