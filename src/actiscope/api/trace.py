@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from actiscope.notebook.box import Box
 
 
-
 class Trace:
     """What `trace` returns. In a notebook it displays as a widget."""
 

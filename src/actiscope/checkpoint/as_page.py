@@ -40,7 +40,9 @@ def changes_content(changes: Changes, title: str) -> dict[str, Any]:
         *((name, "unread", "not compared", None) for name in changes.unread),
     ]
     for name, change in changes.changes.items():
-        text = ", ".join(filter(None, [change_text(change) if change else "equal", dtypes.get(name)]))
+        text = ", ".join(
+            filter(None, [change_text(change) if change else "equal", dtypes.get(name)])
+        )
         state = "broken" if math.isnan(change) else "changed" if change else "equal"
         rows.append((name, state, text, _short(change)))
     return {"title": title, "tally": tally(changes), "changes": rows}

@@ -20,10 +20,15 @@ def report_text(dossier: Dossier, *, is_whole: bool) -> str:
     architecture = summary.architecture_facts(model.architecture)
     architecture += (("Evidence", each) for each in model.architecture.evidence)
     most = None if is_whole else _MOST_ROWS
-    entries = ((key, json.dumps(each, ensure_ascii=False)) for key, each in dossier.metadata.items())
+    entries = (
+        (key, json.dumps(each, ensure_ascii=False)) for key, each in dossier.metadata.items()
+    )
     findings = [
-        (each.level, f"{f'{each.model}: ' if each.model not in (None, model.name) else ''}"
-         f"{f'{each.tensor}: ' if each.tensor else ''}{each.message}")
+        (
+            each.level,
+            f"{f'{each.model}: ' if each.model not in (None, model.name) else ''}"
+            f"{f'{each.tensor}: ' if each.tensor else ''}{each.message}",
+        )
         for each in dossier.findings
     ]
     tensors = list(_tensors(dossier.weights[model].values()))
@@ -63,7 +68,8 @@ def tally(changes: Changes) -> str:
     return (
         f"{len(changes.changes) - same:,} changed, {same:,} equal, {len(changes.added):,} added, "
         f"{len(changes.removed):,} removed, {len(changes.reshaped):,} reshaped"
-        + f", {len(changes.unread):,} not compared" * bool(changes.unread)
+        + f", {len(changes.unread):,} not compared"
+        * bool(changes.unread)
     )
 
 
@@ -108,7 +114,11 @@ class _Tree:
                 name += f".{word}"
             own = [self._entries[each] for each in part.own.values()]
             main = max(own, key=lambda each: (each.is_parameter, each.stored.size), default=None)
-            shape = shape_text(main.stored.shape) if main and (main.is_parameter or not part.parts) else ""
+            shape = (
+                shape_text(main.stored.shape)
+                if main and (main.is_parameter or not part.parts)
+                else ""
+            )
             is_tied = main and main.tied_to and not size
             yield "  " * level + name, part.kind, shape, "tied" if is_tied else f"{size:,}"
             yield from self.rows(part, level + 1)

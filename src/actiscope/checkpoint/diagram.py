@@ -51,7 +51,9 @@ def _inferred(model: Model) -> dict[str, Any]:
     return {
         "items": rows,
         "tensors": [_carried("") | {"guess": "flow"}, _carried("skip") | {"guess": "skip"}],
-        "edges": [(positions[start], positions[end], int(is_skip)) for start, end, is_skip in wires],
+        "edges": [
+            (positions[start], positions[end], int(is_skip)) for start, end, is_skip in wires
+        ],
         "caption": INFERRED,
     }
 

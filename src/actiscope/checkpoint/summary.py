@@ -61,7 +61,10 @@ def _of_sizes(model: Model) -> Iterator[Fact]:
         yield "Parameters", f"{model.parameters:,}"
         yield "Buffers", f"{model.buffers:,} values" if model.buffers else "none"
     tied = sum(each.tied_to is not None for each in model.entries.values())
-    yield "Tensors", f"{len(model.entries):,}" + f", of which {tied:,} tied and counted once" * bool(tied)
+    yield (
+        "Tensors",
+        f"{len(model.entries):,}" + f", of which {tied:,} tied and counted once" * bool(tied),
+    )
     yield "Bytes", _listed([f"{size_text(n)} {dtype}" for dtype, n in model.bytes_by_dtype.items()])
     yield "Prefix left off", ", ".join(model.prefixes)
 

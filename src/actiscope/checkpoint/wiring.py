@@ -72,7 +72,9 @@ class Wiring:
             inner[0].part.title = f"{word}.{inner[0].part.title}"
             return inner[0]._replace(word=word)
         # A bias that stands beside whole layers says nothing of where it acts.
-        inner[:0] = (self._leaf(key, "", name, [name]) for key, name in own.items() if "bias" not in key)
+        inner[:0] = (
+            self._leaf(key, "", name, [name]) for key, name in own.items() if "bias" not in key
+        )
         return self._module(layer, word, above, inner)
 
     def _leaf(self, word: str, kind: str, path: str, names: list[str]) -> _Piece:
@@ -171,7 +173,9 @@ class Wiring:
 
 def _stages(pieces: list[_Piece]) -> list[list[_Piece]]:
     def company(piece: _Piece) -> object:
-        return next((each for each in _SIDE_BY_SIDE if each.fullmatch(piece.word[:100])), piece.part)
+        return next(
+            (each for each in _SIDE_BY_SIDE if each.fullmatch(piece.word[:100])), piece.part
+        )
 
     return [list(stage) for _, stage in itertools.groupby(pieces, company)]
 

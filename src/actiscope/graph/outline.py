@@ -42,14 +42,18 @@ class Outline:
                 return top
             if call not in groups:
                 parent = f"{call.parent.module}." if call.parent else ""
-                groups[call] = Part(MODULE, call.name.removeprefix(parent), call.kind, call, label=call.kind)
+                groups[call] = Part(
+                    MODULE, call.name.removeprefix(parent), call.kind, call, label=call.kind
+                )
                 parts_of(call.parent).append(groups[call])
             return groups[call].parts
 
         for op in ops:
             shapes = tuple(each.shape for each in op.results)
             pattern = self._folder.pattern(op.title, shapes, op if op.error else None)
-            parts_of(op.call).append(Part(OPERATION, op.title, op.detail, op, pattern=pattern, label=op.title))
+            parts_of(op.call).append(
+                Part(OPERATION, op.title, op.detail, op, pattern=pattern, label=op.title)
+            )
         return top
 
     def _add(self, part: Part, parent: int) -> None:
