@@ -18,8 +18,8 @@ from tests.support import eventually, hook_count, is_gone, mlp, renderers, rings
 def test_importing_loads_nothing_heavy_and_names_little():
     code = "import sys, actiscope; print(dir(actiscope), {'torch', 'numpy'} & set(sys.modules))"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    classes = ["Breakpoint", "Finding", "Scope", "Stats", "Trace", "VisualizationHook"]
-    assert printed == f"{[*classes, 'compare', 'show', 'tap', 'trace', 'watch']} set()\n"
+    classes = ["Breakpoint", "Finding", "Report", "Scope", "Stats", "Trace", "VisualizationHook"]
+    assert printed == f"{[*classes, 'compare', 'inspect', 'show', 'tap', 'trace', 'watch']} set()\n"
 
 
 def test_a_screenshot_shows_the_selected_tap(watch, tmp_path):

@@ -37,6 +37,6 @@ export class ChangeList extends Tree {
   protected fill(row: HTMLElement, _name: string, at: number): void {
     const [, state, text, change] = this.changes[at] as Change;
     add(row, "cell", text).dataset.state = state;
-    if (change) add(add(row, "gauge"), "length").style.width = `${(100 * change) / this.most}%`;
+    if (change) add(add(row, "gauge"), "extent").style.width = `${(100 * change) / this.most}%`;
   }
 }

@@ -12,7 +12,7 @@ export function showDetail(panel: HTMLElement, tensor: Tensor): void {
   addElement(account, "b", "what", tensor.name);
   const facts = [shapeText(tensor), tensor.dtype, bytes(tensor.bytes), tensor.use];
   addElement(account, "span", "caption", ` ${facts.join(" · ")}`);
-  const readings = add(account, "readings");
+  const readings = add(account, "measures");
   const read = (label: string, text: string) => {
     const reading = add(readings, "reading");
     add(reading, "caption", label);

@@ -93,7 +93,7 @@ function addBars(parent: HTMLElement, all: Bar[], most = all.length): void {
     row.title = name;
     if (open) row.addEventListener("click", open);
     addTail(row, name);
-    add(add(row, "gauge"), "length").style.width = `${(100 * size) / (shown[0]?.[1] || 1)}%`;
+    add(add(row, "gauge"), "extent").style.width = `${(100 * size) / (shown[0]?.[1] || 1)}%`;
     add(row, "cell", bytes(size));
   }
 }

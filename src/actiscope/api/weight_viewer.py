@@ -39,11 +39,11 @@ class WeightViewer(Display):
             if name in model.entries
         ]
         old, new = exhibits[0].held, exhibits[-1].held
-        if len(exhibits) == 2 and isinstance(old, Tensor) and isinstance(new, Tensor):
-            if old.shape == new.shape:
-                python = f"({exhibits[1].python} - {exhibits[0].python})"
-                difference = _widened(new) - _widened(old)
-                exhibits.append(Exhibit("after − before", difference, exhibits[0].dims, python))
+        has_both = len(exhibits) == 2
+        if has_both and isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape:
+            python = f"({exhibits[1].python} - {exhibits[0].python})"
+            difference = _widened(new) - _widened(old)
+            exhibits.append(Exhibit("after − before", difference, exhibits[0].dims, python))
         self._show(exhibits)
 
     def _show(self, exhibits: list[Exhibit]) -> None:

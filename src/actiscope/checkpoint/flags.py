@@ -13,6 +13,7 @@ from actiscope.core.findings import NONFINITE, NOTE, WARNING
 NO_VARIANCE, MOSTLY_ZEROS = "near_zero_variance", "mostly_zeros"
 LARGE_MEAN, LARGE_STD, ABOUT_THE_FILE = "large_mean", "large_std", "file"
 _LEAST_STD, _MOST_ZEROS, _MOST_MEAN, _MOST_STD = 1e-7, 0.9, 10, 100
+_MOST_NORM_SCALE = 100  # the last of Whisper's has a mean of 11
 
 _STARTS_BLANK = re.compile(r"lora_(B|up)|mask_token|noise_strength|(^|\.)ls\d|layer_scale")
 _EXPECTED = {
@@ -66,6 +67,8 @@ def _excuse(kind: str, entry: Entry, figures: Figures) -> str | None:
         return _EXPECTED[use]
     if use == layers.STATISTIC:
         return "running statistics"
+    if use == layers.NORM_SCALE and kind == LARGE_MEAN and abs(figures.mean) <= _MOST_NORM_SCALE:
+        return "norm scales"
     if kind in (LARGE_MEAN, LARGE_STD):
         return "stored integers" if stored.dtype.startswith(("int", "uint")) else None
     if stored.explicit < stored.size:

@@ -116,8 +116,8 @@ def highlights(metadata: dict[str, Any]) -> dict[str, str]:
             score = _short(node["best_model_score"])
             found.setdefault("best", f"{score} ({node.get('monitor')})")
     # Only near the top: a config's "epochs" is how many were planned.
-    for node in (metadata, *(metadata.get(key) for key in ("meta", "safetensors", "train_state"))):
-        for key, value in node.items() if isinstance(node, dict) else ():
+    for top in (metadata, *(metadata.get(key) for key in ("meta", "safetensors", "train_state"))):
+        for key, value in top.items() if isinstance(top, dict) else ():
             for fact, pattern in _FACTS.items():
                 if pattern.fullmatch(key[:100].lower()) and isinstance(value, int | float | str):
                     named = f" ({key})" if fact == "best" and key != fact else ""

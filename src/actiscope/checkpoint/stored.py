@@ -119,7 +119,9 @@ class Dense(Stored):
 
     @property
     def identity(self) -> Hashable:
-        return (self.block, self.start, self.dtype, self._layout) if self.size else id(self)
+        if not self.size:
+            return id(self)
+        return self.block, self.start, self.dtype, self._layout
 
     @property
     def _layout(self) -> Hashable:
