@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import compiled, cost, families, sampling, trace, widget, window, zoom
+from benchmarks import checkpoint, compiled, cost, families, sampling, trace, widget, window, zoom
 from tests.browser.jupyter import Server
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
     "trace": trace.cost,
     "graph": trace.widget,
     "zoom": zoom.measure,
+    "checkpoint": checkpoint.measure,
     "families": families.measure,
 }
 

@@ -22,7 +22,9 @@ from tests.checkpoint.test_formats import LEGACY
 
 def facts(report):
     lines = str(report).split("\n\n")[0].splitlines()[1:]
-    return {name: text.strip() for name, _, text in (each.strip().partition("  ") for each in lines)}
+    return {
+        name: text.strip() for name, _, text in (each.strip().partition("  ") for each in lines)
+    }
 
 
 def trained():
@@ -46,7 +48,9 @@ def test_a_training_checkpoint(saved, key, kind):
         "optimizer": optimizer.state_dict(),
         key: kind(model.state_dict()),
         "scheduler": scheduler.state_dict(),
-        "args": argparse.Namespace(lr=0.01, data=pathlib.Path("/data/a"), device=torch.device("cuda:1")),
+        "args": argparse.Namespace(
+            lr=0.01, data=pathlib.Path("/data/a"), device=torch.device("cuda:1")
+        ),
         "rng": {"torch": torch.get_rng_state(), "numpy": np.random.RandomState(0).get_state()},
         "losses": [0.5, float("nan")],
     }
@@ -58,7 +62,7 @@ def test_a_training_checkpoint(saved, key, kind):
         "Step": "1,234",
         "Best": "0.75 (best_acc1)",
         "Optimizer": "Adam or AdamW, lr 0.005",
-        "Scheduler": "after 1 steps, lr 0.005",
+        "Scheduler": "at step 1, lr 0.005",
     }
     assert facts(report).items() >= expected.items()
     arguments = {"class": "argparse.Namespace", "lr": 0.01, "data": "/data/a", "device": "cuda:1"}
@@ -72,7 +76,8 @@ def test_a_training_checkpoint(saved, key, kind):
 def test_several_models_are_all_listed(saved, main, other):
     small, large = net(), nn.Sequential(nn.Linear(50, 50))
     path = saved({other: large.state_dict(), main: small.state_dict()})
-    assert (report := actiscope.inspect(path)).models == [main, other]
+    report = actiscope.inspect(path)
+    assert report.models == [main, other]
     check_tensors(report, small.state_dict())
     check_tensors(actiscope.inspect(path, model=other), large.state_dict())
     assert torch.equal(report.tensor("0.bias", other), large[0].bias)
@@ -80,7 +85,9 @@ def test_several_models_are_all_listed(saved, main, other):
         actiscope.inspect(path, model="nobody")
 
 
-@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module."])
+@pytest.mark.parametrize(
+    "prefix", ["module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module."]
+)
 def test_wrappers_prefixes_are_left_off(saved, prefix):
     state = net().state_dict()
     report = actiscope.inspect(saved({prefix + name: each for name, each in state.items()}))
@@ -206,7 +213,10 @@ def test_what_is_no_state_dict(saved, tmp_path, content, parameters):
 
 
 def test_safetensors_metadata_and_strict_json(tmp_path):
-    state = {"a.weight": torch.tensor([[1, float("inf")]]), "b.weight": torch.full((2, 2), torch.nan)}
+    state = {
+        "a.weight": torch.tensor([[1, float("inf")]]),
+        "b.weight": torch.full((2, 2), torch.nan),
+    }
     safetensors.torch.save_file(state, path := tmp_path / "model", {"step": "12"})
     found = json.loads(command(path, "--json").stdout, parse_constant=pytest.fail)
     assert found == actiscope.inspect(path).to_dict()

@@ -82,11 +82,15 @@ def test_what_became_of_each_key(saved):
     moved = {name: change for name, change in diff.changes.items() if change != 0}
     expected = {"4.weight": 0.5, "1.bias": math.inf, "1.running_var": math.nan}
     assert moved == pytest.approx(expected, nan_ok=True)
-    assert json.loads(command(*paths, "--json").stdout, parse_constant=pytest.fail) == diff.to_dict()
+    assert (
+        json.loads(command(*paths, "--json").stdout, parse_constant=pytest.fail) == diff.to_dict()
+    )
     assert "3 changed, 4 equal, 1 added, 1 removed, 1 reshaped" in command(*paths).stdout
 
 
-@given(st.integers(1, 400), st.floats(0, 2), st.booleans(), st.sampled_from(["float32", "bfloat16"]))
+@given(
+    st.integers(1, 400), st.floats(0, 2), st.booleans(), st.sampled_from(["float32", "bfloat16"])
+)
 def test_relative_change_equals_numpys(tmp_path_factory, rows, noise, is_transposed, dtype):
     random = torch.Generator().manual_seed(rows)
     old = torch.randn(rows, 700, generator=random)

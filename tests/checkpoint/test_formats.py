@@ -159,7 +159,8 @@ def sharded(folder, writer="safetensors"):
 def test_shards_by_index_by_folder_and_with_no_index(writer, tmp_path):
     state, index = sharded(tmp_path, writer)
     for path in (index, tmp_path):
-        assert (report := actiscope.inspect(path)).format == f"sharded {writer}"
+        report = actiscope.inspect(path)
+        assert report.format == f"sharded {writer}"
         check_tensors(report, state)
     index.write_bytes(b"\xef\xbb\xbf" + index.read_bytes().replace(b", ", b",\r\n"))
     check_tensors(actiscope.inspect(index), state)
@@ -194,7 +195,9 @@ def test_onnx(is_external, tmp_path):
 
     model, path = net().eval(), tmp_path / "model"
     ends = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}}}
-    torch.onnx.export(model, (torch.randn(1, 3, 4, 4),), path, dynamo=False, opset_version=17, **ends)
+    torch.onnx.export(
+        model, (torch.randn(1, 3, 4, 4),), path, dynamo=False, opset_version=17, **ends
+    )
     proto = onnx.load(path)
     state = {
         each.name: torch.tensor(onnx.numpy_helper.to_array(each))

@@ -84,7 +84,9 @@ def onnx_file(_state, path, **options):
 
     ports = [[helper.make_tensor_value_info(name, 1, [1, 30])] for name in "xy"]
     weight = onnx.numpy_helper.from_array(np.eye(30, dtype="f4"), "w")
-    graph = helper.make_graph([helper.make_node("MatMul", ["x", "w"], ["y"])], "g", *ports, [weight])
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])], "g", *ports, [weight]
+    )
     onnx.save(helper.make_model(graph), path, **options)
 
 

@@ -40,7 +40,12 @@ class WeightViewer(Display):
         ]
         old, new = exhibits[0].held, exhibits[-1].held
         has_both = len(exhibits) == 2
-        if has_both and isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape:
+        if (
+            has_both
+            and isinstance(old, Tensor)
+            and isinstance(new, Tensor)
+            and old.shape == new.shape
+        ):
             python = f"({exhibits[1].python} - {exhibits[0].python})"
             difference = _widened(new) - _widened(old)
             exhibits.append(Exhibit("after − before", difference, exhibits[0].dims, python))

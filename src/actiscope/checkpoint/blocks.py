@@ -9,7 +9,7 @@ import mmap
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -50,7 +50,7 @@ def _version(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-class Block(Protocol):
+class Block(Hashable, Protocol):
     @property
     def size(self) -> int: ...
 

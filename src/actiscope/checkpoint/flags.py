@@ -9,6 +9,7 @@ from actiscope.checkpoint import layers
 from actiscope.checkpoint.model import Entry
 from actiscope.core.figures import Figures
 from actiscope.core.findings import NONFINITE, NOTE, WARNING
+from actiscope.core.text import printable
 
 NO_VARIANCE, MOSTLY_ZEROS = "near_zero_variance", "mostly_zeros"
 LARGE_MEAN, LARGE_STD, ABOUT_THE_FILE = "large_mean", "large_std", "file"
@@ -35,7 +36,7 @@ class Flag:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.level}: {f'{self.tensor}: ' if self.tensor else ''}{self.message}"
+        return printable(": ".join(filter(None, (self.level, self.tensor, self.message))))
 
 
 def flags_of(entry: Entry, figures: Figures, *, is_weight: bool) -> dict[str, str | None]:

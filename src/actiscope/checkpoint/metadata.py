@@ -111,7 +111,7 @@ def highlights(metadata: dict[str, Any]) -> dict[str, str]:
             found.setdefault("optimizer", f"{node['optimizer']}" + f", lr {listed}" * bool(listed))
         elif "last_epoch" in node and {"base_lrs", "_last_lr"} & node.keys():
             rates_now = f", lr {_short(node['_last_lr'])}" if "_last_lr" in node else ""
-            found.setdefault("scheduler", f"after {_short(node['last_epoch'])} steps{rates_now}")
+            found.setdefault("scheduler", f"at step {_short(node['last_epoch'])}{rates_now}")
         elif node.get("best_model_score") is not None:  # Lightning's
             score = _short(node["best_model_score"])
             found.setdefault("best", f"{score} ({node.get('monitor')})")

@@ -334,7 +334,7 @@ var ChangeList = class extends Tree {
   fill(row, _name, at2) {
     const [, state, text, change] = this.changes[at2];
     add(row, "cell", text).dataset.state = state;
-    if (change) add(add(row, "gauge"), "length").style.width = `${100 * change / this.most}%`;
+    if (change) add(add(row, "gauge"), "extent").style.width = `${100 * change / this.most}%`;
   }
 };
 
@@ -390,7 +390,7 @@ function showDetail(panel, tensor) {
   addElement(account, "b", "what", tensor.name);
   const facts = [shapeText(tensor), tensor.dtype, bytes(tensor.bytes), tensor.use];
   addElement(account, "span", "caption", ` ${facts.join(" · ")}`);
-  const readings = add(account, "readings");
+  const readings = add(account, "measures");
   const read = (label, text) => {
     const reading = add(readings, "reading");
     add(reading, "caption", label);
@@ -3680,7 +3680,7 @@ function addBars(parent, all, most = all.length) {
     row.title = name;
     if (open) row.addEventListener("click", open);
     addTail(row, name);
-    add(add(row, "gauge"), "length").style.width = `${100 * size / (shown[0]?.[1] || 1)}%`;
+    add(add(row, "gauge"), "extent").style.width = `${100 * size / (shown[0]?.[1] || 1)}%`;
     add(row, "cell", bytes(size));
   }
 }
