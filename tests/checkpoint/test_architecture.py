@@ -15,7 +15,7 @@ from actiscope.checkpoint.architecture.rulebook import rules
 from benchmarks import corpus
 from benchmarks.families import verdict
 from tests.checkpoint.checks import net
-from tests.twins.zoo import transformers
+from tests.twins.zoo import timm, transformers
 
 SIZES = {"num_hidden_layers": 3, "hidden_size": 64, "num_attention_heads": 4, "vocab_size": 99}
 FIGURES = {"depth": 3, "width": 64, "vocabulary": 99}
@@ -123,7 +123,9 @@ def diagram(subject):
 def test_bare_weights_are_drawn_folded_and_every_edge_as_a_guess():
     drawn = diagram(llama())
     items = drawn["items"]
-    assert [each["title"] for each in items if each["kind"] == "repeat"] == ["block × 3"]
+    assert [each["title"] for each in items if each["kind"] == "repeat"] == [
+        "LlamaDecoderLayer × 3"
+    ]
     edges = [(items[a], items[b], drawn["tensors"][n]["guess"]) for a, b, n in drawn["edges"]]
     assert [end["title"] for _, end, guess in edges if guess == "skip"] == ["+"] * 6
     into = {a["name"] for a, b, _ in edges if b["name"] == "model.layers.0.self_attn.o_proj"}
@@ -134,8 +136,8 @@ def test_bare_weights_are_drawn_folded_and_every_edge_as_a_guess():
 def test_an_onnx_diagram_has_the_files_edges_and_no_other(tmp_path):
     import onnx
 
-    model = nn.TransformerEncoderLayer(8, 2, 16)
-    torch.onnx.export(model, (torch.randn(3, 1, 8),), path := tmp_path / "model", dynamo=False)
+    model = timm.create_model("resnet10t")
+    torch.onnx.export(model, (torch.randn(1, 3, 32, 32),), path := tmp_path / "model", dynamo=False)
     nodes = onnx.load(path).graph.node
     makers = {name: node.name for node in nodes for name in node.output}
     truth = {(makers[name], node.name) for node in nodes for name in node.input if name in makers}

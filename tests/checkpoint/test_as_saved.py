@@ -180,7 +180,8 @@ def test_tied_weights_count_once_and_neighbours_in_a_storage_each(saved, way):
     }[way]
     report = actiscope.inspect(subject)
     assert report.parameters == count(model) == 44
-    assert [each.tied_to for each in report.tensors] == [None, "embed.weight", None, None]
+    ties = {each.name: each.tied_to for each in report.tensors if each.tied_to}
+    assert ties == {"head.weight": "embed.weight"}
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -104,23 +104,24 @@ def test_a_file_cut_short_anywhere(tmp_path, writer):
     assert "it is truncated" in refusal(path)
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape")
 @pytest.mark.parametrize("writer", EVERY_WRITER)
 def test_damaged_bytes_give_a_report_or_one_line(tmp_path, writer):
     model = net()
     content = model.state_dict() if writer == "safetensors" else {"model": model, "a": np.ones(2)}
     EVERY_WRITER[writer](content, path := tmp_path / "model")
     whole, draw, lines = path.read_bytes(), random.Random(0), []
-    for _ in range(int(os.environ.get("DAMAGES", 100))):
+    for _ in range(200):
         damaged = bytearray(whole)
         for _ in range(draw.randint(1, 3)):
             damaged[int(len(whole) * draw.random() ** 2)] = draw.randrange(256)
         path.write_bytes(damaged)
         try:
-            report = actiscope.inspect(path)
+            found = (report := actiscope.inspect(path)).to_dict()
         except ValueError as error:
             lines.append(str(error))
         else:
-            json.dumps(report.to_dict(), allow_nan=False)
+            json.dumps(found, allow_nan=False)
             report.export(tmp_path / "page.html")
     assert lines
     assert [each for each in lines if not re.fullmatch(r"Cannot open .*: .*\.", each)] == []

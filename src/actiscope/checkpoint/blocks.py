@@ -124,4 +124,4 @@ class Deflated:
             content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, self.size or 1)
             if len(content) == self.size:
                 return InMemory(content)
-        raise CheckpointError("it is damaged: a compressed record cannot be unpacked")
+        raise CheckpointError("the file is damaged: a compressed record cannot be unpacked")

@@ -1,5 +1,6 @@
 """All that is known of one checkpoint. Values are read when they are first asked for."""
 
+import contextlib
 import functools
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -72,10 +73,8 @@ class Dossier:
 
     @classmethod
     def of_path(cls, path: Path, main: str | None, stats: bool) -> "Dossier":
-        try:
+        with _naming(path):
             return cls(open_path(path), path, main, stats)
-        except CheckpointError as error:
-            raise CheckpointError(printable(f"Cannot open {path}: {error}.")) from None
 
     def model(self, name: str | None) -> Model:
         for each in self.models:
@@ -87,7 +86,8 @@ class Dossier:
     @functools.cached_property
     def _measures(self) -> dict[Hashable, Measures]:
         entries = (each for model in self.models for each in model.distinct())
-        return measure_all(each.stored for each in entries) if self.has_stats else {}
+        with _naming(self.path):
+            return measure_all(each.stored for each in entries) if self.has_stats else {}
 
     @functools.cached_property
     def weights(self) -> dict[Model, dict[str, Weight]]:
@@ -146,3 +146,12 @@ class Dossier:
             yield f"{len(unread):,} of its tensors have no statistics, such as {first}"
         if any(name.endswith(_PACKED) for name in main.entries):
             yield "Some weights are packed several to an element. Their count is of the elements."
+
+
+@contextlib.contextmanager
+def _naming(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except CheckpointError as error:
+        message = f"Cannot open {path or 'the model'}: {str(error).removesuffix('.')}."
+        raise CheckpointError(printable(message)) from None

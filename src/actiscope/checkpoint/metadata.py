@@ -75,7 +75,7 @@ class _Trimmer:
         for number, (key, each) in enumerate(node.items()):
             if number == _MOST_ITEMS:
                 return found | {"…": f"<{len(node) - number:,} more>"}
-            found[self._text(key)] = self.trimmed(each, level + 1)
+            found[self._text(str(key))] = self.trimmed(each, level + 1)
         return found
 
 

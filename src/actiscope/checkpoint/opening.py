@@ -67,6 +67,7 @@ def _candidates(folder: Path) -> list[Path]:
         if path.is_file()
         and (
             path.name.endswith(".index.json")
+            or _USUAL.fullmatch(path.name)
             or reader_for(head := head_of(path))
             or (path.suffix in _WEIGHTS and refusal_of(head))
         )

@@ -109,7 +109,7 @@ def _words(path: tuple[str, ...]) -> set[str]:
 def _is_model(node: dict[str, Any], path: tuple[str, ...]) -> bool:
     if isinstance(node, StateDict):
         # Some add an epoch or an optimizer to a state dict, and others use one as any dict.
-        return any(isinstance(each, Stored | list) for each in node.values())
+        return any(isinstance(each, Stored | list | Thing) for each in node.values())
     tensors = [key for key, each in node.items() if isinstance(each, Stored)]
     if not (tensors or all(isinstance(each, dict) for each in node.values())):
         return False

@@ -43,6 +43,8 @@ def read_zip(file: File) -> Contents:
             if name not in records:
                 raise CheckpointError(f"it is damaged: its record {name[:80]} is missing")
             record = records[name]
+            if not 0 <= record.header_offset < file.size:
+                raise CheckpointError("it is damaged: its zip directory points outside it")
             stream.seek(record.header_offset + 26)
             start = record.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
             packed = file.block(start, record.compress_size)
@@ -106,12 +108,7 @@ def _after_magic(
     read_pickle(stream)  # the machine that saved it; storages are little-endian on any
     ids: list[Call] = []
     root = _counted_pickle(stream, ids)
-    dtypes = {}
-    for call in ids:
-        if (described := call.args[0])[0] == "module":  # a class, with its source
-            call.name = described[1].text
-        else:
-            dtypes[_key(described[2])] = storage_dtype(described[1])
+    dtypes = {_key(each.args[0][2]): storage_dtype(each.args[0][1]) for each in ids}
     blocks = {key: _sized(stream, dtypes[key], block) for key in map(_key, read_pickle(stream))}
 
     def storage_of(call: Call) -> Storage:
@@ -199,6 +196,9 @@ def _offset(elements: object, dtype: str) -> int:
 
 def _counted_pickle(stream: IO[bytes], ids: list[Call]) -> Any:
     def count(call: Call) -> None:
+        if call.args[0][0] == "module":  # in a legacy file: a class, with its source
+            call.name = call.args[0][1].text
+            return
         ids.append(call)
         check_count(len(ids))
         if len(ids) == _LOOK_AHEAD_AT:

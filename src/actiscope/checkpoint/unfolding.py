@@ -21,7 +21,7 @@ class Unfolder:
     def __init__(self, storage_of: Callable[[Call], Storage | Stored]) -> None:
         self.placeholders: set[str] = set()
         self._rebuilder = Rebuilder(storage_of)
-        self._entered: set[int] = set()
+        self._entered: dict[int, Any] = {}  # each is kept, so that its id is not used again
         self._tensors: dict[Call, Stored | None] = {}
         self._count = 0
 
@@ -55,7 +55,7 @@ class Unfolder:
 
     def _enter(self, value: Any) -> bool:
         is_new = id(value) not in self._entered
-        self._entered.add(id(value))
+        self._entered[id(value)] = value
         return is_new or _is_small(value)
 
     def _tensor(self, call: Call) -> Stored | None:
@@ -128,7 +128,9 @@ class Unfolder:
                     self._module(part, f"{prefix}{key}.", model, level + 1)
         # Such as `training`, and a bias that is None.
         if not prefix:
-            for key in [key for key, part in model.items() if not isinstance(part, Stored | list)]:
+            for key in [
+                k for k, part in model.items() if not isinstance(part, Stored | list | Thing)
+            ]:
                 del model[key]
 
 
