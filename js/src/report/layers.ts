@@ -74,6 +74,7 @@ export class LayerTree extends Tree {
     if (!tensor) return;
     if (isBroken(tensor))
       add(row, "cell", tensor.nan ? "NaN" : "Inf").classList.add("actiscope-alarm");
+    else if (tensor.histogram.length === 1) add(row, "cell", "constant");
     else addSmall(row, bars(tensor.histogram), "bars");
     for (const figure of FIGURES) {
       const value = figureOf(tensor, figure);

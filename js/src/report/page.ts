@@ -77,7 +77,8 @@ export class Page {
     const model = report.models[number] as Network;
     [this.model, this.chooser.selectedIndex, this.opened, this.markers] = [number, number, -1, []];
     for (const each of [this.tabs, this.sheets, this.detail]) each.replaceChildren();
-    write(this.subtitle, `${model.architecture[0]?.[1]} · ${model.size}`);
+    const family = model.architecture[0]?.[1];
+    write(this.subtitle, family === "Unknown" ? model.size : `${family} · ${model.size}`);
     const openNamed = (owner: string | null, name: string) => {
       const home = report.models.findIndex((each) => each.name === owner);
       if (home !== this.model) this.showModel(home);
@@ -87,7 +88,7 @@ export class Page {
       Summary: (sheet) => addSummary(sheet, report, model, openNamed),
       Layers: (sheet) => this.markers.push(new LayerTree(sheet, model, this.open)),
       Diagram: (sheet) => this.markers.push(addGraph(sheet, model.diagram, this.open)),
-      Plots: (sheet) => addPlots(sheet, model.tensors, this.open),
+      Plots: (sheet) => addPlots(sheet, model, this.open),
     };
     const turns = Object.entries(builders).map(([title, build]) => {
       const sheet = add(this.sheets, "sheet");

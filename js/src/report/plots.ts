@@ -5,13 +5,18 @@ import { bytes, count } from "../format";
 import { Treemap } from "../graph/treemap";
 import { addHistogram } from "./detail";
 import { type Numbered, Profile } from "./profile";
-import { isFlagged, type Open, type Tensor } from "./protocol";
+import { isFlagged, type Network, type Open } from "./protocol";
 import { addSection } from "./summary";
 
 const [AT_A_TIME, LARGEST] = [18, 10];
 const ALL = "all";
 
-export function addPlots(sheet: HTMLElement, tensors: Tensor[], open: Open): void {
+export function addPlots(sheet: HTMLElement, model: Network, open: Open): void {
+  // An exporter names a weight by a number, which says less than its layer does.
+  const tensors = model.tensors.map((each) => {
+    const path = model.layers[each.layer]?.[0] ?? "";
+    return each.name.startsWith(path) ? each : { ...each, name: `${path}.${each.name}` };
+  });
   const distinct = [...tensors.entries()].filter(([, { tiedTo }]) => !tiedTo);
   const measured = distinct.filter(([, each]) => each.histogram.length || each.nan || each.inf);
   if (measured.length) addValues(sheet, measured, open);

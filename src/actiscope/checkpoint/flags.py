@@ -112,7 +112,9 @@ TITLES = {
 def _message(kind: str, entry: Entry, figures: Figures) -> str:
     size = entry.stored.size
     if kind == NONFINITE:
-        return f"{figures.nan:,} NaN and {figures.inf:,} Inf among {size:,} values."
+        counts = {"NaN": figures.nan, "Inf": figures.inf}
+        listed = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        return f"{listed} among {size:,} values."
     if kind == NO_VARIANCE and figures.min == figures.max:
         return f"Every value is {figures.min:.4g}."
     if kind == MOSTLY_ZEROS:

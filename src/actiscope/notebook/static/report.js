@@ -300,6 +300,7 @@ var LayerTree = class extends Tree {
     if (!tensor) return;
     if (isBroken(tensor))
       add(row, "cell", tensor.nan ? "NaN" : "Inf").classList.add("actiscope-alarm");
+    else if (tensor.histogram.length === 1) add(row, "cell", "constant");
     else addSmall(row, bars(tensor.histogram), "bars");
     for (const figure2 of FIGURES2) {
       const value = figureOf(tensor, figure2);
@@ -3426,7 +3427,7 @@ function partsOf(branch) {
 
 // src/report/profile.ts
 var [LEFT, RIGHT, PLOT, GAP, ROW2, NARROWEST] = [62, 104, 110, 10, 15, 3];
-var HINT = "In the model's order, on log scales but for zeros. Click a row's name to plot it.";
+var HINT = "In the model's order, on log scales but for zeros; NaN and Inf are magenta. Click a row's name to plot it.";
 var sizeOf2 = (value) => value === null ? null : Math.abs(value);
 var ROWS = {
   std: (tensor) => figureOf(tensor, "std"),
@@ -3607,7 +3608,11 @@ function addEntries(parent, entries) {
 // src/report/plots.ts
 var [AT_A_TIME2, LARGEST] = [18, 10];
 var ALL = "all";
-function addPlots(sheet, tensors, open) {
+function addPlots(sheet, model, open) {
+  const tensors = model.tensors.map((each) => {
+    const path = model.layers[each.layer]?.[0] ?? "";
+    return each.name.startsWith(path) ? each : { ...each, name: `${path}.${each.name}` };
+  });
   const distinct = [...tensors.entries()].filter(([, { tiedTo }]) => !tiedTo);
   const measured = distinct.filter(([, each]) => each.histogram.length || each.nan || each.inf);
   if (measured.length) addValues(sheet, measured, open);
@@ -3744,7 +3749,8 @@ var Page = class {
     const model = report.models[number];
     [this.model, this.chooser.selectedIndex, this.opened, this.markers] = [number, number, -1, []];
     for (const each of [this.tabs, this.sheets, this.detail]) each.replaceChildren();
-    write(this.subtitle, `${model.architecture[0]?.[1]} · ${model.size}`);
+    const family = model.architecture[0]?.[1];
+    write(this.subtitle, family === "Unknown" ? model.size : `${family} · ${model.size}`);
     const openNamed = (owner, name) => {
       const home = report.models.findIndex((each) => each.name === owner);
       if (home !== this.model) this.showModel(home);
@@ -3754,7 +3760,7 @@ var Page = class {
       Summary: (sheet) => addSummary(sheet, report, model, openNamed),
       Layers: (sheet) => this.markers.push(new LayerTree(sheet, model, this.open)),
       Diagram: (sheet) => this.markers.push(addGraph(sheet, model.diagram, this.open)),
-      Plots: (sheet) => addPlots(sheet, model.tensors, this.open)
+      Plots: (sheet) => addPlots(sheet, model, this.open)
     };
     const turns = Object.entries(builders).map(([title, build]) => {
       const sheet = add(this.sheets, "sheet");
