@@ -75,6 +75,17 @@ def test_models_of_ones_own_are_unknown():
     assert (found.input, found.output) == ("784 features", "10 values")
 
 
+def test_layer_types_from_bare_weights():
+    parts = [nn.Embedding(9, 4), nn.Conv1d(4, 6, 3), nn.ConvTranspose2d(6, 4, 3, bias=False)]
+    parts += [nn.BatchNorm2d(4), nn.ConvTranspose3d(4, 2, 1), nn.GRU(4, 4), nn.LSTM(4, 4)]
+    parts += [nn.LayerNorm(4), nn.Linear(4, 2)]
+    model = nn.ModuleDict({f"part{n}" if n else "embed": each for n, each in enumerate(parts)})
+    layers = actiscope.inspect(model.state_dict())._content()["models"][0]["layers"]
+    classes = [type(each).__name__ for each in parts]
+    classes[3], classes[7] = "BatchNorm", "Norm"
+    assert [kind for _, _, kind in layers[1:]] == classes
+
+
 def llama():
     sizes = SIZES | {"intermediate_size": 16}
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes))

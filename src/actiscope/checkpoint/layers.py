@@ -93,6 +93,12 @@ def kind_of(path: str, layer: Mapping[str, Stored]) -> str:
         return "Embedding" if _EMBEDDING.search(last) and "bias" not in layer else "Linear"
     if rank not in (3, 4, 5):
         return ""
-    bias = layer.get("bias")
-    is_transposed = bias and bias.size == weight.shape[1] != weight.shape[0]
-    return f"Conv{'Transpose' if is_transposed else ''}{rank - 2}d"
+    return kind_before(f"Conv{rank - 2}d", weight, layer.get("bias"))
+
+
+def kind_before(kind: str, weight: Stored | None, channels: Stored | None) -> str:
+    """Only a bias, or the norm that follows, shows that a convolution is transposed."""
+    if not (weight and channels and re.fullmatch(r"Conv\dd", kind) and len(weight.shape) > 2):
+        return kind
+    is_transposed = channels.size == weight.shape[1] != weight.shape[0]
+    return kind.replace("Conv", "ConvTranspose") if is_transposed else kind

@@ -1,6 +1,7 @@
 """One model of a checkpoint: its tensors in order, by layer, and counted."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -111,3 +112,9 @@ class Model:
             layer.parts = {word: layer.parts[word] for word in words}
         for part in layer.parts.values():
             self._settle(part)
+        for part, following in itertools.pairwise(layer.parts.values()):
+            if part.path not in tensors.classes and "running_mean" in following.own:
+                weight = tensors.get(part.own.get("weight", ""))
+                part.kind = layers.kind_before(
+                    part.kind, weight, tensors[following.own["running_mean"]]
+                )

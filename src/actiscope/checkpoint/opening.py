@@ -9,6 +9,7 @@ from actiscope.checkpoint.formats import head_of, is_json, read_file, reader_for
 from actiscope.checkpoint.limits import CheckpointError, check_count
 from actiscope.checkpoint.neighbours import beside, config_beside, read_json
 from actiscope.checkpoint.progress import progress
+from actiscope.checkpoint.torch_files import DISTRIBUTED
 from actiscope.checkpoint.tree import Contents, StateDict
 
 _SHARD = re.compile(r"(.*)-(\d{1,6})-of-(\d{1,6})(\..*)")
@@ -39,6 +40,8 @@ def _configured(contents: Contents, path: Path) -> Contents:
 def _folder(folder: Path) -> Contents:
     if (folder / "model_index.json").is_file():
         return _pipeline(folder)
+    if (folder / ".metadata").is_file() and any(folder.glob("*.distcp")):
+        raise CheckpointError(f"it is {DISTRIBUTED}")
     paths = _candidates(folder) or _candidates(folder / "onnx")
     usual = [each for each in paths if _USUAL.fullmatch(each.name)]
     indexes = [each for each in paths if each.name.endswith(".index.json")]

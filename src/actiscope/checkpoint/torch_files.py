@@ -22,6 +22,10 @@ from actiscope.checkpoint.stored import Stored
 from actiscope.checkpoint.tree import Contents
 from actiscope.checkpoint.unfolding import Unfolder
 
+DISTRIBUTED = (
+    "a torch.distributed.checkpoint: make one file of its folder with "
+    "python -m torch.distributed.checkpoint.format_utils dcp_to_torch"
+)
 _MAGIC = 0x1950A86A20F9469CFC6C
 # The opcodes that end a storage's id. They are counted, far quicker than they could be read.
 _END_OF_ID = re.compile(rb"t(?:q.|r....|\x94)?Q", re.DOTALL)
@@ -85,6 +89,8 @@ def _records(file: File, stream: IO[bytes]) -> dict[str, zipfile.ZipInfo]:
         records = zipfile.ZipFile(stream).infolist()
     except (zipfile.BadZipFile, NotImplementedError):
         raise CheckpointError("it is truncated or damaged: its zip directory is missing") from None
+    if min((each.header_offset for each in records), default=0) > 0:  # zipfile reads only the last
+        raise CheckpointError(f"it is several archives in a row, as a part of {DISTRIBUTED}")
     check_claim(sum(each.file_size for each in records), "bytes", file.size)
     return {each.filename.partition("/")[2]: each for each in records}
 
