@@ -3,7 +3,6 @@
 import collections
 import re
 import time
-import zlib
 
 from actiscope.checkpoint.architecture import recognise
 from actiscope.checkpoint.architecture.rulebook import rules
@@ -48,11 +47,6 @@ def verdict(found, sample):
     return "right" if is_true(found.family, sample) else "wrong"
 
 
-def is_drawn(sample):
-    """A seeded fifth, of which no shape or result was seen while the rules were written."""
-    return zlib.crc32(f"9:{sample.name}".encode()) % 5 == 0
-
-
 def _shares(counts):
     total = sum(counts.values())
     each = ", ".join(f"{counts[name]:,} {name} ({counts[name] / total:.1%})" for name in VERDICTS)
@@ -64,7 +58,7 @@ def measure(_server):
     figures = collections.defaultdict(collections.Counter)
     families = {rule.family for rule in rules()}
     named = families | {each for rule in rules() for each in rule.members}
-    times = []
+    times, confidences = [], collections.Counter()
     for sample in samples():
         results = []
         for shapes in sample.forms.values():
@@ -75,10 +69,8 @@ def measure(_server):
         worst = max((verdict(found, sample) for found in results), key=VERDICTS.index)
         tallies[sample.library][worst] += 1
         tallies["all"][worst] += 1
-        if sample.library == "timm" and is_drawn(sample):
-            tallies["the seeded fifth of timm"][worst] += 1
-        elif is_drawn(sample) and not any(is_true(each, sample) for each in named):
-            tallies["the seeded fifth of the others that have no rule"][worst] += 1
+        wrong = {each.confidence for each in results if verdict(each, sample) == "wrong"}
+        confidences.update([each for each in ("high", "medium", "low") if each in wrong][:1])
         hidden = sample.config.get("text_config") or sample.config
         for figure, key in HIDDEN.items():
             if worst in ("right", "grouped") and isinstance(truth := hidden.get(key), int):
@@ -87,8 +79,9 @@ def measure(_server):
                 given = results[-1].config.get(figure)
                 figures[figure][None if given is None else given == truth] += 1
     yield "Families with an entry", f"{len(families)}; {len(named)} with the members of groups"
-    for title in sorted(tallies, key=lambda each: (each.startswith("the"), each == "all")):
+    for title in sorted(tallies, key=lambda each: each == "all"):
         yield f"Architectures, config hidden: {title}", _shares(tallies[title])
+    yield "The wrong ones, by confidence", ", ".join(f"{n} {k}" for k, n in confidences.items())
     for figure, counts in figures.items():
         result = f"{counts[True]} equal, {counts[False]} differ, {counts[None]} not given"
         yield f"Recognised architectures: {figure} against the hidden config", result

@@ -57,6 +57,7 @@ def _from_shapes(names: Names, order: list[str]) -> tuple[Architecture, Match]:
     else:
         evidence.append(f"Every weight is {rule.title}'s or in a common head.")
     if lookalikes := rule.patterns("lookalikes"):
+        confidence = "medium" if confidence == "high" else confidence
         evidence.append(f"Rarer models can have the same weights: {', '.join(lookalikes)}.")
     found = Architecture(
         *(rule.family, (), rule.title, confidence, tuple(evidence), figures),
