@@ -48,7 +48,7 @@ def check_weight(weight, tensor):
         "l2": np.linalg.norm(finite),
     }
     found = {name: getattr(weight, name) for name in expected}
-    assert found == pytest.approx(expected, rel=1e-5, abs=1e-6 * scale), weight.name
+    assert found == pytest.approx(expected, rel=1e-6, abs=1e-8 * scale), weight.name
     assert (weight.min, weight.max) == pytest.approx((finite.min(), finite.max()), rel=1e-12)
     assert weight.zeros == (values == 0).mean()
     if not weight.is_sampled:

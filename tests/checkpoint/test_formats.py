@@ -234,6 +234,19 @@ def test_statistics_equal_numpys(tmp_path_factory, size, dtype, mean, power, odd
         assert np.abs(np.cumsum(weight.histogram) - np.cumsum(truth)).max() <= max(slack, 2)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.int8])
+def test_a_tensor_that_threads_share(saved, dtype):
+    values = torch.randn(2049, 2050, generator=torch.Generator().manual_seed(0)) * 9 + 2
+    values[:100], values[1000:1200] = 0, 100 + values[1000:1200] / 9
+    if dtype.is_floating_point:
+        values[500, 0], values[-1, -1] = -torch.inf, torch.nan
+    view = values.to(dtype)[1:].T
+    [weight] = actiscope.inspect(saved({"a.weight": view})).tensors
+    check_weight(weight, view)
+    truth, _ = np.histogram(view[view.isfinite()].float().numpy(), 32)
+    assert np.abs(np.cumsum(weight.histogram) - np.cumsum(truth)).max() < 0.01 * view.numel()
+
+
 def test_a_file_that_is_saved_over_is_not_misread(saved):
     report = actiscope.inspect(path := saved(net().state_dict()))
     torch.save({"a.weight": torch.ones(3)}, path)

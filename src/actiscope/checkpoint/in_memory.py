@@ -11,13 +11,12 @@ from torch import Tensor, nn
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.tensors import dtype_name, numpy_compatible, readable
 from actiscope.checkpoint.limits import CheckpointError, check_levels
-from actiscope.checkpoint.stored import Array, Dense, Stored, numpy_dtype
+from actiscope.checkpoint.stored import CHUNK, Array, Dense, Stored, numpy_dtype
 from actiscope.checkpoint.tree import Contents, StateDict, Thing
-from actiscope.core.figures import CHUNK
 
 # Up to this a report keeps copies, and so stays true while training goes on.
 MOST_COPIED_BYTES = 10**9
-_SLAB = 64 * CHUNK
+_SLAB = 32 * CHUNK
 
 
 @dataclass(eq=False)

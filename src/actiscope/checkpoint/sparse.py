@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from actiscope.checkpoint.limits import CheckpointError
-from actiscope.checkpoint.stored import Array, Stored
-from actiscope.core.figures import CHUNK
+from actiscope.checkpoint.stored import CHUNK, Array, Stored
 
 COO = "sparse_coo"
 

@@ -3,20 +3,21 @@
 import functools
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from actiscope.checkpoint.blocks import Block, InMemory
+from actiscope.checkpoint.blocks import Block, Deflated, InMemory
 from actiscope.checkpoint.limits import MOST_AXES, MOST_WHOLE_ELEMENTS, CheckpointError
-from actiscope.core.figures import CHUNK
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+CHUNK = 1 << 17  # elements, which stay in cache
+_SLAB = 32 * CHUNK
 _SAME_BITS = {"qint8": "int8", "quint8": "uint8", "qint32": "int32", "bool": "?"}
 _PLAIN = {
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -72,6 +73,10 @@ class Stored:
         """Flat, of CHUNK elements but for the last, and each good until the next is asked for."""
         flat = self.whole().reshape(-1)
         return (flat[start : start + CHUNK] for start in range(0, flat.size, CHUNK))
+
+    def slabs(self) -> list["Stored"]:
+        """Its elements, in parts that any thread can stream. Empty if it cannot be cut so."""
+        return []
 
     def whole(self) -> Array:
         if self.unreadable:
@@ -133,6 +138,19 @@ class Dense(Stored):
             return super().chunks()
         pieces = self.block.pieces(self.start, self.nbytes, CHUNK * self._element.itemsize)
         return (self._native(np.frombuffer(piece, self._element)) for piece in pieces)
+
+    def slabs(self) -> list[Stored]:
+        if isinstance(self.block, Deflated) or not _is_packed(sorted(self._axes)):
+            return []
+        return [
+            replace(
+                self,
+                shape=(min(_SLAB, self.size - done),),
+                start=self.start + done * self._element.itemsize,
+                stride=None,
+            )
+            for done in range(0, self.size, _SLAB)
+        ]
 
     def _read(self) -> Array:
         if not self.size:
