@@ -11,7 +11,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-import actiscope
+from actiscope import inspect
 from tests.checkpoint.test_refusals import PAST_A_LIMIT
 
 ROUNDS = 3
@@ -103,7 +103,7 @@ def _refusals(folder):
         write(path := folder / "refused")
         start = time.perf_counter()
         try:
-            actiscope.inspect(path)
+            inspect(path)
         except ValueError:
             times[case] = time.perf_counter() - start
     slowest = max(times, key=times.get)

@@ -16,7 +16,7 @@ from actiscope.checkpoint.tree import Contents, StateDict, Thing
 
 # Up to this a report keeps copies, and so stays true while training goes on.
 MOST_COPIED_BYTES = 10**9
-_SLAB = 32 * CHUNK
+_SLAB = 16 * CHUNK
 
 
 @dataclass(eq=False)

@@ -16,8 +16,8 @@ from actiscope.checkpoint.limits import MOST_AXES, MOST_WHOLE_ELEMENTS, Checkpoi
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-CHUNK = 1 << 17  # elements, which stay in cache
-_SLAB = 32 * CHUNK
+CHUNK = 1 << 18  # elements, which stay in cache
+_SLAB = 16 * CHUNK
 _SAME_BITS = {"qint8": "int8", "quint8": "uint8", "qint32": "int32", "bool": "?"}
 _PLAIN = {
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
