@@ -58,7 +58,7 @@ def test_the_marker_never_appears(tmp_path, writer, way):
         (b"\n<!DOCTYPE html><title>404</title>", "HTML"),
         (b'{"error": "Access is restricted"}', "Access is restricted"),
         (b"Entry not found", "Entry not found"),
-        (gzip.compress(b"weights"), "compressed"),
+        (gzip.compress(b"weights", mtime=0), "compressed"),
         (bytes(1000), "unknown format"),
     ],
 )
