@@ -49,7 +49,8 @@ def assert_describes(stats, tensor):
     if not finite.size:
         assert np.isnan([stats.min, stats.max, stats.mean, stats.std]).all()
         return
-    slack = 1e-14 * np.abs(finite).max()
+    # A running mean's rounding grows with the root of the count.
+    slack = max(1e-14, 2.2e-16 * finite.size**0.5) * np.abs(finite).max()
     ends = (finite.min(), finite.max())
     assert (stats.min, stats.max) == (
         pytest.approx(ends, rel=1e-15) if tensor.is_complex() else ends

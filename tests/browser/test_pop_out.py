@@ -37,14 +37,15 @@ def test_popping_out_of_a_busy_cell(open_notebook, desktop):
     eventually(lambda: window.title == "flatten – actiscope")
     window.press("f")
     expect(scope.part("lamp")).to_have_text("frozen")
-    width, height = scope.image.evaluate("image => [image.naturalWidth, image.naturalHeight]")
-    window.resize(width + 220, height + 120)
     window.point(100, 300)
 
     def equal():
         theirs, ours = scope.all_pixels(), window.picture()
+        if theirs.shape != ours.shape:  # the last frames before a freeze can be smaller ones
+            window.resize(theirs.shape[1] + 220, theirs.shape[0] + 120)
+            return False
         cells = (theirs != 255).any(axis=2)  # the rest is the page, where labels are written
-        return theirs.shape == ours.shape and cells.any() and (theirs == ours)[cells].all()
+        return cells.any() and (theirs == ours)[cells].all()
 
     eventually(equal)
     window.press("f", "Escape")
