@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -131,16 +132,25 @@ def test_training_with_dropout_is_bit_for_bit_the_same(watch, reentrant):
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
-def test_an_error_inside_leaves_the_users_own_modes_in_order(watch, error):
+@pytest.mark.parametrize("is_collected_elsewhere", [False, True])
+def test_an_error_inside_leaves_the_users_own_modes_in_order(watch, error, is_collected_elsewhere):
     class Own(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
             return func(*args, **(kwargs or {}))
 
     model, x = Attention(), torch.randn(2, 5, 8)
     watch(model).select("model", "attention")
-    with pytest.raises(error), torch.device("cpu"), Own():
-        model(x, error())
-    gc.collect()  # the error, and with it the frames of the call
+    gc.disable()  # or any thread might collect the error, and with it the frames of the call
+    try:
+        with pytest.raises(error), torch.device("cpu"), Own():
+            model(x, error())
+        with ThreadPoolExecutor() as pool:
+            pool.submit(gc.collect).result() if is_collected_elsewhere else gc.collect()
+    finally:
+        gc.enable()
+    if is_collected_elsewhere:  # only its own thread can take a mode off
+        assert len(_get_current_function_mode_stack()) == 1
+        model(x)
     assert not _get_current_function_mode_stack()
     torch.set_default_device("cpu")
     with pytest.raises(error):
