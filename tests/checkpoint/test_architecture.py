@@ -108,6 +108,12 @@ def test_a_config_beside_the_file_wins_and_a_disagreement_is_said(tmp_path):
     assert "The shapes disagree: depth is 3, not 9." in found.evidence
 
 
+@pytest.mark.parametrize("content", [{"cpu": torch.get_rng_state()}, {"learning_rate": 0.1}])
+def test_a_config_says_nothing_of_a_trainers_other_files(saved, tmp_path, content):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
+    assert actiscope.inspect(saved(content)).architecture.family == "unknown"
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_lora_alone_and_on_its_model(tmp_path):
     import peft

@@ -85,6 +85,33 @@ def test_several_models_are_all_listed(saved, main, other):
         actiscope.inspect(path, model="nobody")
 
 
+def test_a_larger_table_of_data_is_not_the_model(saved):
+    model = net()
+    replay = {"observations": torch.rand(900, 8), "actions": torch.rand(900)}
+    report = actiscope.inspect(saved({"replay": replay, "q": model.state_dict()}))
+    assert (report.models, report.parameters) == (["q", "replay"], count(model))
+
+
+@pytest.mark.parametrize("kind", [dict, copy.copy])
+def test_what_a_loop_adds_to_a_state_dict_is_no_parameter(saved, kind):
+    model = net()
+    model.loss_weight = nn.Parameter(torch.randn(2))
+    rng, best = torch.get_rng_state(), torch.tensor(0.5)
+    content = kind(model.state_dict())
+    content.update(rng_state=rng, best_acc=best, val_losses=[torch.tensor(2.0), torch.tensor(1.0)])
+    report = actiscope.inspect(saved(content))
+    check_tensors(report, model.state_dict())
+    assert (report.parameters, facts(report)["Best"]) == (count(model), "0.5 (best_acc)")
+    assert report.metadata["val_losses"] == [2, 1]
+    assert torch.equal(report.tensor("rng_state", "other tensors"), rng)
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_keys_that_print_alike_are_both_kept(saved, is_saved):
+    content = {0: torch.rand(3, 3), "0": torch.rand(2, 2)}
+    assert actiscope.inspect(saved(content) if is_saved else content).parameters == 13
+
+
 @pytest.mark.parametrize(
     "prefix", ["module.", "_orig_mod.", "module._orig_mod.", "_orig_mod.module."]
 )

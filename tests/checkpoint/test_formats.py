@@ -169,6 +169,35 @@ def test_shards_by_index_by_folder_and_with_no_index(writer, tmp_path):
     assert "shard 1 of 2" in str(actiscope.inspect(min(tmp_path.iterdir())))
 
 
+def test_a_name_in_two_shards_is_read_from_the_one_that_the_index_gives(tmp_path):
+    places = {name: f"model-0000{n}-of-00002.safetensors" for n, name in enumerate("ab", 1)}
+    state = {"a": torch.tensor([1, torch.nan]), "b": torch.randn(3)}
+    stale = {name: torch.zeros_like(each) for name, each in state.items()}
+    for name, place in places.items():
+        safetensors.torch.save_file(stale | {name: state[name]}, tmp_path / place)
+    (index := tmp_path / "model.safetensors.index.json").write_text(
+        json.dumps({"weight_map": places})
+    )
+    check_tensors(actiscope.inspect(tmp_path), state)
+    index.unlink()
+    with pytest.raises(ValueError, match=r"00001-of-00002\S+ and \S+00002-of-00002\S+ both hold a"):
+        actiscope.inspect(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["epoch-3-of-10.pt", "resnet_Fold-1-of-5.pt"])
+def test_an_epoch_or_a_fold_is_no_shard(tmp_path, name):
+    torch.save(state := net().state_dict(), tmp_path / name)
+    check_tensors(report := actiscope.inspect(tmp_path), state)
+    assert "This is shard" not in str(report)
+
+
+@pytest.mark.parametrize("options", [{}, LEGACY, None])
+def test_views_that_torch_conjugates_or_negates_only_when_they_are_read(saved, options):
+    one, other = (torch.randn(3, 4, dtype=torch.complex64) for _ in range(2))
+    state = {"a": one, "b": one.conj(), "c": other.imag, "d": other.conj().imag}
+    check_tensors(actiscope.inspect(state if options is None else saved(state, **options)), state)
+
+
 def test_shards_that_are_links_as_in_a_hub_cache(tmp_path):
     for name in ("blobs", "snapshot"):
         (tmp_path / name).mkdir()

@@ -64,8 +64,8 @@ class Dossier:
         if self.files:
             distinct = {t.identity: t.explicit for s in sections for t in s.tensors.values()}
             check_claim(sum(distinct.values()), "values", self.file_bytes)
-        # A config beside the file is the likeliest model's.
-        config = contents.metadata.get("config.json")
+        # A config beside the file is the likeliest model's, if the file holds one.
+        config = contents.metadata.get("config.json") if sections[0].has_layers else None
         self.models = [Model(each, None if n else config) for n, each in enumerate(sections)]
         if main is not None:
             self.models.insert(0, self.models.pop(self.models.index(self.model(main))))

@@ -12,7 +12,7 @@ from actiscope.capture import torch_internals as internals
 from actiscope.capture.tensors import dtype_name, numpy_compatible, readable
 from actiscope.checkpoint.limits import CheckpointError, check_levels
 from actiscope.checkpoint.stored import CHUNK, Array, Dense, Stored, numpy_dtype
-from actiscope.checkpoint.tree import Contents, StateDict, Thing
+from actiscope.checkpoint.tree import Contents, StateDict, Thing, put
 
 # Up to this a report keeps copies, and so stays true while training goes on.
 MOST_COPIED_BYTES = 10**9
@@ -87,7 +87,9 @@ class _Gatherer:
         if isinstance(value, nn.Module):
             return self._module(value)
         if isinstance(value, Mapping):
-            items = {str(key): self.tree(each, level + 1) for key, each in value.items()}
+            items: dict[str, Any] = {}
+            for key, each in value.items():
+                put(items, str(key), self.tree(each, level + 1))
             return StateDict(items) if hasattr(value, "_metadata") else items
         if isinstance(value, list | tuple):
             return [self.tree(each, level + 1) for each in value]
@@ -128,7 +130,7 @@ class _Gatherer:
             return self.absent[id(tensor)]
         plain = found.tensor
         axes = tuple(sorted(zip(plain.stride(), plain.shape, strict=True)))
-        place = (plain.device, plain.data_ptr(), dtype, axes)
+        place = (plain.device, plain.data_ptr(), dtype, axes, plain.is_neg(), plain.is_conj())
         nbytes = plain.numel() * tensor.element_size()
         held = _AtHand(tuple(plain.shape), dtype, plain, place, nbytes=nbytes, note=found.note)
         return self.held.setdefault((place, plain.stride()), held)

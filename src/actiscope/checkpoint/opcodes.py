@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import IO, Any, NamedTuple, cast
 
 from actiscope.checkpoint.limits import CheckpointError, check_levels
+from actiscope.checkpoint.tree import put
 
 PERSISTENT = "persistent id"
 _LONGEST_NAME = 300
@@ -164,7 +165,7 @@ def _call(function: Any, args: Any) -> Call:
 
 def _set_items(target: dict[str, Any], pairs: list[Any]) -> None:
     for key, value in zip(pairs[::2], pairs[1::2], strict=True):
-        target[key_text(key, len(target))] = value
+        put(target, key_text(key, len(target)), value)
 
 
 def key_text(key: object, position: int) -> str:

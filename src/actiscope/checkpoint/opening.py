@@ -1,7 +1,7 @@
 """A path's contents, be it one file, an index of shards or a folder."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from actiscope.checkpoint.blocks import File
@@ -9,10 +9,11 @@ from actiscope.checkpoint.formats import head_of, is_json, read_file, reader_for
 from actiscope.checkpoint.limits import CheckpointError, check_count
 from actiscope.checkpoint.neighbours import beside, config_beside, read_json
 from actiscope.checkpoint.progress import progress
+from actiscope.checkpoint.stored import Stored
 from actiscope.checkpoint.torch_files import DISTRIBUTED
 from actiscope.checkpoint.tree import Contents, StateDict
 
-_SHARD = re.compile(r"(.*)-(\d{1,6})-of-(\d{1,6})(\..*)")
+_SHARD = re.compile(r"(?i)(.*)(?<!epoch)(?<!step)(?<!fold)-(\d{1,6})-of-(\d{1,6})(\..*)")
 _USUAL = re.compile(
     r"(adapter_|pytorch_|diffusion_pytorch_)?model\.(safetensors|bin|onnx)(\..*json)?"
 )
@@ -52,7 +53,7 @@ def _folder(folder: Path) -> Contents:
         first = 0 if (folder / f"{stem}-{0:0{len(number)}}-of-{total}{suffix}").exists() else 1
         numbers = range(first, first + int(total))
         names = [f"{stem}-{n:0{len(number)}}-of-{total}{suffix}" for n in numbers]
-        return _configured(_shards(folder / shard[0], names), folder / shard[0])
+        return _configured(_shards(folder / shard[0], names, {}), folder / shard[0])
     if len(paths) == 1:
         return _named(paths[0])
     listed = ", ".join(each.name for each in paths[:5]) + ", …" * (len(paths) > 5)
@@ -109,7 +110,7 @@ def _indexed(path: Path) -> Contents:
             + (f": it says {str(index['error'])[:200]!r}" if "error" in index else "")
         )
     check_count(len(places))
-    contents = _shards(path, sorted(set(places.values())))
+    contents = _shards(path, sorted(set(places.values())), places)
     if lost := next((name for name in places if name not in contents.tree), None):
         raise CheckpointError(f"its shard {places[lost]} lacks the tensor {lost[:200]}")
     contents.files.insert(0, File(path))
@@ -118,15 +119,26 @@ def _indexed(path: Path) -> Contents:
     return contents
 
 
-def _shards(anchor: Path, names: Sequence[str]) -> Contents:
-    paths = {beside(anchor, name, "shard").resolve(): name for name in names}
+def _shards(anchor: Path, names: Sequence[str], places: Mapping[str, str]) -> Contents:
+    """`places` gives each tensor's shard, as far as an index says."""
+    found = {name: beside(anchor, name, "shard").resolve() for name in names}
+    paths = {path: name for name, path in found.items()}
     whole = Contents("", StateDict())
+    holders: dict[str, str] = {}
     for path, name in progress(paths.items(), desc="Listing", unit="shard"):
         try:
             shard = read_file(path)
         except CheckpointError as error:
             raise CheckpointError(f"{name}: {error}") from None
-        whole.tree.update(_tensors_of(shard, name))
+        for key, each in _tensors_of(shard, name).items():
+            if key in places and found[places[key]] != path:
+                continue
+            if isinstance(each, Stored | dict) and holders.setdefault(key, name) != name:
+                raise CheckpointError(
+                    f"{holders[key]} and {name} both hold {key[:200]}, as the parts of a "
+                    "tensor-parallel model do: open one of them at a time"
+                )
+            whole.tree[key] = each
         check_count(len(whole.tree))
         whole.format = f"sharded {shard.format}"
         whole.tree.is_in_order = getattr(shard.tree, "is_in_order", True)

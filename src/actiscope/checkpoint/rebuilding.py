@@ -70,9 +70,10 @@ class Rebuilder:
         args, inner = call.args, functools.partial(self._required, levels=levels - 1)
         match function:
             case "_rebuild_tensor" | "_rebuild_tensor_v2":
-                return self._storage(args[0]).view(*args[1:4])
+                return _signed(self._storage(args[0]).view(*args[1:4]), *args[6:7])
             case "_rebuild_tensor_v3":
-                return self._storage(args[0]).view(args[1], args[2], args[3], _dtype(args[6]))
+                view = self._storage(args[0]).view(args[1], args[2], args[3], _dtype(args[6]))
+                return _signed(view, *args[7:8])
             case "_rebuild_parameter" | "_rebuild_parameter_with_state" | "Parameter":
                 return self.tensor(args[0], levels - 1) if args else None
             case "_rebuild_from_type" | "_rebuild_from_type_v2":
@@ -112,6 +113,12 @@ def _sizes(value: Any) -> tuple[int, ...]:
 
 def _dtype(name: Name) -> str:
     return name.text.removeprefix("torch.")
+
+
+def _signed(view: Dense, bits: Any = None) -> Dense:
+    if bits and view.dtype.startswith(("float", "bfloat", "complex", "int")):
+        view.is_negated, view.is_conjugated = bool(bits.get("neg")), bool(bits.get("conj"))
+    return view
 
 
 def _wrapper(call: Call, inner: Callable[[Any], Stored]) -> Stored:

@@ -13,6 +13,7 @@ MODEL, OPTIMIZER, OTHER = "model", "optimizer", "other"
 
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 _PARALLEL = "module."
+_LONGEST_WORDS = 50
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _OF_MODELS = {"model", "net", "network", "params", "weights", "dict", "sd", "module", "generator"}
 _OF_MODELS |= {"g", "gen", "student", "actor", "policy", "online"}
@@ -20,6 +21,8 @@ _SECOND = {"ema", "teacher", "target", "swa", "avg", "average", "averaged", "bes
 _LAST = {"d", "disc", "discriminator", "critic", "loss", "criterion", "mpd", "msd", "callbacks"}
 _NO_MODELS = {"rng", "random", "scheduler", "schedulers", "scaler", "loops", "history", "metrics"}
 _OF_LAYERS = re.compile(r"weight|bias|kernel|embedding|scale|[wWb]\d*")
+# What a training loop adds to the state dict itself.
+_OF_THE_LOOP = re.compile(r"(\w+_)?(rng\w*|random_states?|loss(es)?|history|epoch)|best_\w+")
 
 
 @dataclass(eq=False)
@@ -28,6 +31,12 @@ class Section:
     role: str
     tensors: StateDict
     prefixes: tuple[str, ...] = ()  # that were taken off its names
+
+    @property
+    def has_layers(self) -> bool:
+        """As data, such as a replay buffer or a generator's state, has not."""
+        is_known = bool(self.tensors.graph or self.tensors.classes)
+        return is_known or any(map(_is_of_layer, self.tensors))
 
 
 def is_optimizer(node: Any) -> bool:
@@ -85,9 +94,11 @@ class _Sorter:
         tensors, rest = StateDict(), {}
         if isinstance(node, StateDict):
             vars(tensors).update(vars(node))
+        is_exact = tensors.classes or tensors.graph
         for key, each in node.items():
             is_apart = is_optimizer(each) or (isinstance(each, StateDict) and "." not in key)
-            if not is_apart and (found := dict(_flat(each, key))):
+            is_added = not is_exact and len(key) < _LONGEST_WORDS and _OF_THE_LOOP.fullmatch(key)
+            if not (is_apart or is_added) and (found := dict(_flat(each, key))):
                 tensors.update(found)
             else:
                 rest[key] = each
@@ -115,11 +126,15 @@ def _is_model(node: dict[str, Any], path: tuple[str, ...]) -> bool:
         return False
     if isinstance(node, Thing) or _words(path) & _NO_MODELS:
         return False
-    if any("." in key or _OF_LAYERS.fullmatch(key) for key in tensors):
+    if any(map(_is_of_layer, tensors)):
         return not any(_holds_model(key, each) for key, each in node.items())
     if tensors:
         return len(tensors) == len(node) and any(node[key].size > 1 for key in tensors)
     return bool(node) and all(_is_layer(key, each) for key, each in node.items())
+
+
+def _is_of_layer(name: str) -> bool:
+    return "." in name or bool(_OF_LAYERS.fullmatch(name))
 
 
 def _holds_model(key: str, node: Any) -> bool:
@@ -172,8 +187,8 @@ def _unwrap(tensors: StateDict) -> tuple[str, ...]:
     return tuple(sorted(found))
 
 
-def _unlikeliness(section: Section) -> tuple[bool, bool, bool, int]:
+def _unlikeliness(section: Section) -> tuple[int, ...]:
     words = _words((section.name,))
     size = sum(each.size for each in section.tensors.values())
     is_named = bool(words & (_OF_MODELS | _SECOND))
-    return bool(words & _LAST), not is_named, bool(words & _SECOND), -size
+    return bool(words & _LAST), not is_named, not section.has_layers, bool(words & _SECOND), -size

@@ -97,6 +97,9 @@ class Dense(Stored):
     start: int = 0  # in bytes
     stride: Shape | None = None  # in elements; by default row by row
     is_big_endian: bool = False
+    # torch leaves these two undone in the bytes of a view.
+    is_negated: bool = False
+    is_conjugated: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,7 +129,7 @@ class Dense(Stored):
     def identity(self) -> Hashable:
         if not self.size:
             return id(self)
-        return self.block, self.start, self.dtype, self._layout
+        return self.block, self.start, self.dtype, self._layout, self.is_negated, self.is_conjugated
 
     @property
     def _layout(self) -> Hashable:
@@ -162,7 +165,9 @@ class Dense(Stored):
             return self._native(view.copy())
 
     def _native(self, values: Array) -> Array:
-        return values.byteswap() if self.is_big_endian else values
+        values = values.byteswap() if self.is_big_endian else values
+        values = np.asarray(values.conj()) if self.is_conjugated else values
+        return np.asarray(-values) if self.is_negated else values
 
 
 def _row_major(shape: Shape) -> Shape:

@@ -28,6 +28,11 @@ class StateDict(dict[str, Any]):
         self.graph: OnnxGraph | None = None
 
 
+def put(items: dict[str, Any], key: str, value: Any) -> None:
+    """Keys that differ can have the same text, as 0 and "0" do."""
+    items[f"{key} ({len(items)})" if key in items else key] = value
+
+
 @dataclass
 class Contents:
     format: str
