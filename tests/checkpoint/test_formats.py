@@ -276,6 +276,20 @@ def test_a_tensor_that_threads_share(saved, dtype):
     assert np.abs(np.cumsum(weight.histogram) - np.cumsum(truth)).max() < 0.01 * view.numel()
 
 
+def test_onnx_branches_that_use_one_name_keep_both_weights(tmp_path):
+    import onnx
+    from onnx import helper
+
+    state = {"w": torch.randn(3, 3), "w (1)": torch.randn(2, 2)}
+    first, second = (
+        helper.make_graph([], "branch", [], [], [onnx.numpy_helper.from_array(each.numpy(), "w")])
+        for each in state.values()
+    )
+    choice = helper.make_node("If", ["x"], ["y"], else_branch=first, then_branch=second)
+    onnx.save(helper.make_model(helper.make_graph([choice], "g", [], [])), tmp_path / "m.onnx")
+    check_tensors(actiscope.inspect(tmp_path), state)
+
+
 def test_a_file_that_is_saved_over_is_not_misread(saved):
     report = actiscope.inspect(path := saved(net().state_dict()))
     torch.save({"a.weight": torch.ones(3)}, path)

@@ -16,7 +16,7 @@ from actiscope.checkpoint.neighbours import beside
 from actiscope.checkpoint.onnx_graph import OnnxGraph, Operation, Port
 from actiscope.checkpoint.sparse import COO, Sparse
 from actiscope.checkpoint.stored import Dense, Stored, numpy_dtype
-from actiscope.checkpoint.tree import Contents, StateDict
+from actiscope.checkpoint.tree import Contents, StateDict, put
 
 _MOST_BYTES = 2**31  # protobuf's own limit
 _DTYPES = {"float": "float32", "double": "float64"}
@@ -39,7 +39,8 @@ def read_onnx(file: File) -> Contents:
     check_count(sum(len(each.initializer) + len(each.node) for each in graphs))
     reader, weights = _Reader(file), StateDict()
     for graph in graphs:
-        weights.update(reader.weights_of(graph))
+        for name, tensor in reader.weights_of(graph):
+            put(weights, name, tensor)  # two branches may use one name
     weights.graph = OnnxGraph(
         [_port(each) for each in model.graph.input if each.name not in weights],
         [_port(each) for each in model.graph.output],
