@@ -1,7 +1,6 @@
 """Recomputed attention, against the eager implementations' own weights."""
 
 import copy
-import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -140,14 +139,16 @@ def test_an_error_inside_leaves_the_users_own_modes_in_order(watch, error, is_co
 
     model, x = Attention(), torch.randn(2, 5, 8)
     watch(model).select("model", "attention")
-    gc.disable()  # or any thread might collect the error, and with it the frames of the call
+    # This alone holds the call's frames. gc.collect() does nothing while another thread collects.
+    held = []
     try:
-        with pytest.raises(error), torch.device("cpu"), Own():
-            model(x, error())
-        with ThreadPoolExecutor() as pool:
-            pool.submit(gc.collect).result() if is_collected_elsewhere else gc.collect()
-    finally:
-        gc.enable()
+        with torch.device("cpu"), Own():
+            model(x, error)
+    except error as caught:
+        held.append(caught)
+    assert held
+    with ThreadPoolExecutor() as pool:
+        pool.submit(held.clear).result() if is_collected_elsewhere else held.clear()
     if is_collected_elsewhere:  # only its own thread can take a mode off
         assert len(_get_current_function_mode_stack()) == 1
         model(x)
