@@ -39,9 +39,8 @@ class WeightViewer(Display):
             if name in model.entries
         ]
         old, new = exhibits[0].held, exhibits[-1].held
-        has_both = len(exhibits) == 2
         if (
-            has_both
+            len(exhibits) == 2
             and isinstance(old, Tensor)
             and isinstance(new, Tensor)
             and old.shape == new.shape

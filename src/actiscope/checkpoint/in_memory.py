@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.tensors import dtype_name, numpy_compatible, readable
 from actiscope.checkpoint.limits import CheckpointError, check_levels
-from actiscope.checkpoint.stored import CHUNK, Array, Dense, Stored, numpy_dtype
+from actiscope.checkpoint.stored import SLAB, Array, Dense, Stored, in_chunks, numpy_dtype
 from actiscope.checkpoint.tree import Contents, StateDict, Thing, put
 
 # Up to this a report keeps copies, and so stays true while training goes on.
 MOST_COPIED_BYTES = 10**9
-_SLAB = 16 * CHUNK
 
 
 @dataclass(eq=False)
@@ -36,9 +35,8 @@ class _AtHand(Stored):
         self._version = internals.changes_to(self.tensor)
 
     def chunks(self, *, in_order: bool = False) -> Iterator[Array]:
-        for slab in self._checked().reshape(-1).split(_SLAB):
-            values = _array(slab)
-            yield from (values[start : start + CHUNK] for start in range(0, values.size, CHUNK))
+        for slab in self._checked().reshape(-1).split(SLAB):
+            yield from in_chunks(_array(slab))
 
     def _read(self) -> Array:
         return _array(self._checked())

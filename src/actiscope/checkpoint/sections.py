@@ -35,8 +35,7 @@ class Section:
     @property
     def has_layers(self) -> bool:
         """As data, such as a replay buffer or a generator's state, has not."""
-        is_known = bool(self.tensors.graph or self.tensors.classes)
-        return is_known or any(map(_is_of_layer, self.tensors))
+        return self.tensors.is_described or any(map(_is_of_layer, self.tensors))
 
 
 def is_optimizer(node: Any) -> bool:
@@ -94,10 +93,9 @@ class _Sorter:
         tensors, rest = StateDict(), {}
         if isinstance(node, StateDict):
             vars(tensors).update(vars(node))
-        is_exact = tensors.classes or tensors.graph
         for key, each in node.items():
             is_apart = is_optimizer(each) or (isinstance(each, StateDict) and "." not in key)
-            is_added = not is_exact and len(key) < _LONGEST_WORDS and _OF_THE_LOOP.fullmatch(key)
+            is_added = not tensors.is_described and _is_of_the_loop(key)
             if not (is_apart or is_added) and (found := dict(_flat(each, key))):
                 tensors.update(found)
             else:
@@ -135,6 +133,10 @@ def _is_model(node: dict[str, Any], path: tuple[str, ...]) -> bool:
 
 def _is_of_layer(name: str) -> bool:
     return "." in name or bool(_OF_LAYERS.fullmatch(name))
+
+
+def _is_of_the_loop(key: str) -> bool:
+    return len(key) < _LONGEST_WORDS and bool(_OF_THE_LOOP.fullmatch(key))
 
 
 def _holds_model(key: str, node: Any) -> bool:

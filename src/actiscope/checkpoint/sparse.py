@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from actiscope.checkpoint.limits import CheckpointError
-from actiscope.checkpoint.stored import CHUNK, Array, Stored
+from actiscope.checkpoint.stored import Array, Stored, in_chunks
 
 COO = "sparse_coo"
 
@@ -34,7 +34,7 @@ class Sparse(Stored):
         places, values = self._entries()
         sums = np.zeros(self.explicit, values.dtype)
         np.add.at(sums, np.unique(places, return_inverse=True)[1], values)
-        return (sums[start : start + CHUNK] for start in range(0, sums.size, CHUNK))
+        return in_chunks(sums)
 
     def _read(self) -> Array:
         places, values = self._entries()

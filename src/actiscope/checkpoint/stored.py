@@ -17,7 +17,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 CHUNK = 1 << 18  # elements, which stay in cache
-_SLAB = 16 * CHUNK
+SLAB = 16 * CHUNK
 _SAME_BITS = {"qint8": "int8", "quint8": "uint8", "qint32": "int32", "bool": "?"}
 _PLAIN = {
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -33,6 +33,10 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
         return np.dtype(_SAME_BITS.get(name, name))
     is_float = name == "bfloat16" or name.startswith("float8_")
     return np.dtype(getattr(ml_dtypes, name)) if is_float and hasattr(ml_dtypes, name) else None
+
+
+def in_chunks(flat: Array) -> Iterator[Array]:
+    return (flat[start : start + CHUNK] for start in range(0, flat.size, CHUNK))
 
 
 def is_size(value: object) -> bool:
@@ -71,8 +75,7 @@ class Stored:
 
     def chunks(self, *, in_order: bool = False) -> Iterator[Array]:
         """Flat, of CHUNK elements but for the last, and each good until the next is asked for."""
-        flat = self.whole().reshape(-1)
-        return (flat[start : start + CHUNK] for start in range(0, flat.size, CHUNK))
+        return in_chunks(self.whole().reshape(-1))
 
     def slabs(self) -> list["Stored"]:
         """Its elements, in parts that any thread can stream. Empty if it cannot be cut so."""
@@ -148,11 +151,11 @@ class Dense(Stored):
         return [
             replace(
                 self,
-                shape=(min(_SLAB, self.size - done),),
+                shape=(min(SLAB, self.size - done),),
                 start=self.start + done * self._element.itemsize,
                 stride=None,
             )
-            for done in range(0, self.size, _SLAB)
+            for done in range(0, self.size, SLAB)
         ]
 
     def _read(self) -> Array:

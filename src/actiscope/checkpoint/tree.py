@@ -27,6 +27,11 @@ class StateDict(dict[str, Any]):
         self.is_in_order = True
         self.graph: OnnxGraph | None = None
 
+    @property
+    def is_described(self) -> bool:
+        """Its layers or its graph came with it, so names need not be guessed from."""
+        return bool(self.classes or self.graph)
+
 
 def put(items: dict[str, Any], key: str, value: Any) -> None:
     """Keys that differ can have the same text, as 0 and "0" do."""

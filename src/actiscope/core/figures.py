@@ -60,7 +60,7 @@ def merge(parts: Iterable[Part]) -> Figures:
 
 
 def summarise(chunk: NDArray[Any]) -> Part:
-    """Call it from `merge`, which silences NumPy's warnings about NaN and overflow."""
+    """The caller silences NumPy's warnings about NaN and overflow, as `merge` does."""
     if chunk.dtype.kind == "c":
         chunk = np.abs(chunk.astype(np.complex128))
     elif chunk.dtype != np.float32:
