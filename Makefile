@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-gpu gpu-kit lint bench gallery soak bundle environment
+.PHONY: demo test test-installs test-gpu gpu-kit lint bench gallery pictures soak bundle environment
 
 demo: .venv/demo.stamp
 	$(BIN)/actiscope demo $(ARGS)
 
 test: environment
 	$(BIN)/python -m pytest $(ARGS)
+
+test-installs: environment
+	$(INSTALL) uv
+	$(BIN)/python -m tests.cli.installs
 
 # Neither makes a .venv: PYTHON is one that already has torch for CUDA.
 test-gpu:
@@ -23,6 +27,9 @@ bench: environment
 
 gallery: environment
 	$(BIN)/python -m tests.browser.gallery gallery $(ARGS)
+
+pictures: environment
+	$(BIN)/python -m tests.browser.manual docs/images
 
 soak: environment
 	$(BIN)/python -m tests.faults.soak 100000 50 200

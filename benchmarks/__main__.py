@@ -4,15 +4,33 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import checkpoint, compiled, cost, families, sampling, trace, widget, window, zoom
+from benchmarks import (
+    attach,
+    checkpoint,
+    compiled,
+    cost,
+    families,
+    importing,
+    outputs,
+    sampling,
+    trace,
+    widget,
+    window,
+    zoom,
+)
 from tests.browser.jupyter import Server
 
 PARTS = {
+    "import": importing.measure,
     "cost": cost.measure,
     "every": sampling.every_step,
     "guard": sampling.guard,
     "scaling": sampling.scaling,
     "compiled": compiled.measure,
+    "histograms": outputs.histograms,
+    "outputs": outputs.cost,
+    "attach": attach.script,
+    "job": attach.job,
     "widget": widget.measure,
     "window": window.measure,
     "trace": trace.cost,

@@ -59,9 +59,14 @@ def measure(server):
 
 
 def streaming(notebook, where):
-    scope = notebook.scope().reveal()
+    scope = notebook.scope().reveal(more=False)
     notebook.page.wait_for_timeout(6000)
-    yield f"Shown by Chromium, {where}", scope.part("rate").inner_text()
+    rates = []
+    for _ in range(5):
+        rates.append(float(scope.part("rate").inner_text().split()[0]))
+        notebook.page.wait_for_timeout(2000)
+    result = f"{statistics.median(rates):g} fps median, {min(rates):g} worst of {len(rates)}"
+    yield f"Shown by Chromium, {where}", result
     times = []
     for layer in ["relu", "conv2", "flatten", "scores", "conv1"] * 4:
         times.append(1000 * scope.seconds_to_show(layer))

@@ -2,6 +2,7 @@ import contextlib
 import os
 import shutil
 import signal
+import tempfile
 
 import hypothesis
 import pytest
@@ -34,6 +35,14 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_runs():
+    """The user's own scripts are neither listed nor attached to."""
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        os.environ["ACTISCOPE_RUNS"] = folder
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _same_start():
     for name in ("ACTISCOPE_RENDERER", "DISPLAY", "WAYLAND_DISPLAY"):
@@ -56,6 +65,15 @@ def watch():
     for scope in scopes:
         assert scope._source.status().problem is None
         assert scope._viewer.problem is None
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts Python in `tmp_path`. It is killed after the test, with all that it has started."""
+    from tests.remote.launching import Launched
+
+    with contextlib.ExitStack() as stack:
+        yield lambda *words, **variables: stack.enter_context(Launched(tmp_path, words, variables))
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 /** The tensor's axes: what each is called, where it goes, and a pattern that lays them out. */
 
-import { add, addButton, addElement, whenChanged, write } from "./dom";
+import { add, addButton, addElement, addExtra, whenChanged, write } from "./dom";
 import { count } from "./format";
 import type { Axis, Frame, Request } from "./protocol";
 import { Slider } from "./slider";
@@ -10,8 +10,6 @@ const ROLES = ["rows", "columns", "tiles", "slider", "mean", "max", "abs-max", "
 type Send = (request: Request) => void;
 
 export class Axes {
-  /** For other buttons. */
-  readonly bar: HTMLElement;
   private readonly guessed: HTMLElement;
   private readonly toggle: HTMLElement;
   private readonly editor: HTMLElement;
@@ -23,11 +21,11 @@ export class Axes {
   private chips: Chip[] = [];
 
   constructor(parent: HTMLElement, send: Send) {
-    this.bar = add(parent, "axes");
-    const list = add(this.bar, "chips");
-    this.guessed = add(this.bar, "guessed", "names guessed");
-    this.toggle = addButton(this.bar, "edit", "Edit axes", () => this.open(!this.isOpen));
-    this.editor = add(parent, "editor");
+    const bar = addExtra(parent, "axes");
+    const list = add(bar, "chips");
+    this.guessed = add(bar, "guessed", "names guessed");
+    this.toggle = addButton(bar, "edit", "Edit axes", () => this.open(!this.isOpen));
+    this.editor = addExtra(parent, "editor");
     this.dims = new Field(this.editor, "Names", (text) =>
       send({ type: "type", field: "dims", text }),
     );
@@ -80,7 +78,7 @@ class Chip {
     this.root = add(parent, "chip");
     add(this.root, "axis", name);
     this.length = add(this.root, "caption");
-    const select = addElement(this.root, "select", "role");
+    const select = addElement(this.root, "select", "choose");
     select.ariaLabel = `${name} axis`;
     select.addEventListener("change", () => send({ type: "role", axis: name, role: select.value }));
     this.slider = new Slider(this.root, `${name} index`, (at) =>

@@ -1,26 +1,17 @@
 /** On one time axis: every tap by depth, the selected tap's distribution, and logged scalars. */
 
-import { add, addElement, addShape, write } from "./dom";
+import { BLANK, bytesOf, cellText, followPointer, MapKey, paint, Strip } from "./cells";
+import { add, addShape, write } from "./dom";
 import { brief, count } from "./format";
 import type { Chart, Request, Scalar } from "./protocol";
 import { FIGURES, reading } from "./taps";
 
-/** As in viewer/overview.py. */
-const [BLANK, BROKEN, ZERO, FIRST_LEVEL] = [0, 1, 2, 3];
-const LEVELS = 256 - FIRST_LEVEL;
-const [MAGENTA, BLACK, INK] = [
-  [255, 0, 255, 255],
-  [0, 0, 0, 255],
-  [91, 135, 189],
-];
-const LABEL_HEIGHT = 12;
+const INK = [91, 135, 189];
 const TICKS = 5;
 
 export class Charts {
   private readonly root: HTMLElement;
-  private readonly caption: HTMLElement;
-  private readonly ramp: HTMLCanvasElement;
-  private readonly ends: HTMLElement[];
+  private readonly key: MapKey;
   private readonly depth: Strip;
   private readonly spread: Strip;
   private readonly marks: HTMLElement;
@@ -36,11 +27,7 @@ export class Charts {
     private readonly send: (request: Request) => void,
   ) {
     this.root = add(parent, "charts");
-    const top = add(this.root, "chart-head");
-    this.caption = add(top, "readout");
-    const low = add(top, "caption");
-    this.ramp = addElement(top, "canvas", "ramp");
-    this.ends = [low, add(top, "caption")];
+    this.key = new MapKey(add(this.root, "chart-head"));
     this.depth = new Strip(this.root, "depth");
     this.marks = add(this.depth.plot, "pins");
     this.spread = new Strip(this.root, "spread");
@@ -57,27 +44,20 @@ export class Charts {
     this.chart = chart;
     this.root.hidden = !chart;
     if (!chart) return;
-    const [colours, cells, inks] = buffers.map(
-      (each) => new Uint8Array(each.buffer, each.byteOffset, each.byteLength),
-    );
+    const [colours, cells, inks] = bytesOf(buffers);
     if (!(colours && cells)) return;
     this.cells = cells;
-    const colourOf = (level: number) => colours.subarray(4 * level, 4 * level + 4);
-    paint(this.depth.canvas, cells, chart.columns, colourOf);
-    paint(
-      this.ramp,
-      Uint8Array.from({ length: LEVELS }, (_, at) => at + FIRST_LEVEL),
-      LEVELS,
-      colourOf,
-    );
-    for (const [side, end] of this.ends.entries())
-      write(end, reading(chart.figure, chart.legend[side] as number));
+    this.depth.root.dataset.figure = chart.figure;
+    paint(this.depth.canvas, cells, chart.columns, colours);
+    const [least, most] = chart.legend;
+    this.key.show(colours, [reading(chart.figure, least), reading(chart.figure, most)]);
     this.labelBands(chart);
-    for (const strip of [this.depth, this.spread]) strip.hatch(chart);
+    this.depth.hatch(chart.gaps, chart.columns);
 
     this.spread.root.hidden = !chart.spread;
     if (chart.spread && inks) {
-      const [tap, low, high, isLog] = chart.spread;
+      const [tap, low, high, isLog, gaps] = chart.spread;
+      this.spread.hatch([gaps], chart.columns);
       paint(this.spread.canvas, inks, chart.columns, (level) => [...INK, 24 + level * 0.9]);
       this.spread.label([
         [0.1, brief(high)],
@@ -98,41 +78,34 @@ export class Charts {
 
   private listen(area: HTMLElement, hasBands: boolean): void {
     const cellAt = (event: MouseEvent): [number | null, number] => {
-      const box = this.depth.plot.getBoundingClientRect();
-      const among = (share: number, all = 1) =>
-        Math.min(Math.max(Math.floor(share * all), 0), all - 1);
-      const band = among((event.clientY - box.top) / box.height, this.chart?.bands.length);
-      return [
-        hasBands ? band : null,
-        among((event.clientX - box.left) / box.width, this.chart?.columns),
-      ];
+      const [band, column] = this.depth.cellAt(
+        event,
+        this.chart?.bands.length,
+        this.chart?.columns,
+      );
+      return [hasBands ? band : null, column];
     };
-    area.addEventListener("pointermove", (event) => {
-      this.pointed = cellAt(event);
+    const point = (cell: typeof this.pointed) => {
+      this.pointed = cell;
       this.describe();
-    });
-    area.addEventListener("pointerleave", () => {
-      this.pointed = null;
-      this.describe();
-    });
-    area.addEventListener("pointerdown", (event) => {
-      const [band, column] = cellAt(event);
-      if (event.button === 0) this.send({ type: "cell", band, column });
-    });
+    };
+    followPointer(area, cellAt, point, ([band, column]) =>
+      this.send({ type: "cell", band, column }),
+    );
   }
 
   private describe(): void {
     const { chart } = this;
     if (!chart) return;
     if (!this.pointed) {
-      write(this.caption, `${FIGURES[chart.figure]} by depth and ${chart.unit}`);
+      write(this.key.caption, `${FIGURES[chart.figure]} by depth and ${chart.unit}`);
       return;
     }
     const [band, column] = this.pointed;
     const parts = [`${chart.unit} ${count(chart.times[column] ?? 0)}`];
     const [first, last, taps] = chart.bands[band ?? -1] ?? [];
     if (band !== null && first !== undefined) {
-      const isGap = chart.gaps.some(([start, stop]) => start <= column && column < stop);
+      const isGap = chart.gaps[band]?.some(([start, stop]) => start <= column && column < stop);
       const cell = this.cells[band * chart.columns + column] ?? BLANK;
       parts.push(isGap ? "not surveyed" : wordsFor(chart, cell));
       parts.push(taps === 1 ? first : `the most of ${first} to ${last}`);
@@ -140,14 +113,12 @@ export class Charts {
       for (const { name, highs } of chart.scalars)
         if (highs[column] != null) parts.push(`${name} ${brief(highs[column])}`);
     }
-    write(this.caption, parts.join(" · "));
+    write(this.key.caption, parts.join(" · "));
   }
 
   private labelBands({ bands, band, findings, columns }: Chart): void {
-    const every = Math.ceil((bands.length * LABEL_HEIGHT) / (this.depth.plot.clientHeight || 1));
     const middle = (at: number) => (at + 0.5) / bands.length;
-    const labels = bands.map(([first], at): [number, string] => [middle(at), first]);
-    this.depth.label(labels.filter((_, at) => at % every === Math.floor(every / 2)));
+    this.depth.labelRows(bands.map(([first]) => first));
     this.marks.replaceChildren();
     if (band !== null) {
       const { style } = add(this.marks, "band");
@@ -201,69 +172,16 @@ export class Charts {
     });
     addShape(svg, "path", {
       d: broken.map((at) => `M${at} 0h1v1h-1z`).join(""),
-      class: "actiscope-gap",
+      class: "actiscope-broken-steps",
     });
-    if (points.length) addShape(svg, "path", { d: `M${points.join("L")}` });
+    const kind = points.length === 2 ? "actiscope-lone-point" : "";
+    if (points.length) addShape(svg, "path", { d: `M${points.join("L")}`, class: kind });
     add(strip.plot, "range", range);
   }
 }
 
-/** A plot, with labels to its left. */
-class Strip {
-  readonly root: HTMLElement;
-  readonly plot: HTMLElement;
-  readonly canvas: HTMLCanvasElement;
-  private readonly labels: HTMLElement;
-  private readonly gaps: HTMLElement;
-
-  constructor(parent: HTMLElement, name: string) {
-    this.root = add(parent, name);
-    this.labels = add(this.root, "side");
-    this.plot = add(this.root, "plot");
-    this.canvas = addElement(this.plot, "canvas", "cells");
-    this.gaps = add(this.plot, "gaps");
-  }
-
-  hatch({ gaps, columns }: Chart): void {
-    this.gaps.replaceChildren();
-    for (const [start, stop] of gaps) {
-      const { style } = add(this.gaps, "hatch");
-      style.left = `${(100 * start) / columns}%`;
-      style.width = `${(100 * (stop - start)) / columns}%`;
-    }
-  }
-
-  label(labels: [share: number, text: string][]): void {
-    this.labels.replaceChildren();
-    for (const [share, text] of labels) {
-      const label = add(this.labels, "side-label");
-      addElement(label, "bdi", "words", text);
-      label.style.top = `${100 * share}%`;
-      label.title = text;
-    }
-  }
-}
-
-function paint(
-  canvas: HTMLCanvasElement,
-  cells: Uint8Array,
-  columns: number,
-  colourOf: (level: number) => ArrayLike<number>,
-): void {
-  const image = new ImageData(columns, cells.length / columns);
-  for (const [at, cell] of cells.entries()) {
-    if (cell === BLANK) continue;
-    image.data.set(
-      cell === BROKEN ? MAGENTA : cell === ZERO ? BLACK : colourOf(cell - FIRST_LEVEL),
-      4 * at,
-    );
-  }
-  [canvas.width, canvas.height] = [image.width, image.height];
-  canvas.getContext("2d")?.putImageData(image, 0, 0);
-}
-
 function wordsFor({ legend: [low, high, isLog], figure }: Chart, cell: number): string {
-  if (cell < FIRST_LEVEL) return ["not known", "not finite", "exactly 0"][cell] ?? "";
-  const share = (cell - FIRST_LEVEL) / (LEVELS - 1);
-  return `≈ ${reading(figure, isLog ? low * (high / low) ** share : low + share * (high - low))}`;
+  return cellText(cell, (share) =>
+    reading(figure, isLog ? low * (high / low) ** share : low + share * (high - low)),
+  );
 }

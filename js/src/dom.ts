@@ -80,3 +80,37 @@ export async function copyText(button: Element, text: string, tell: (text: strin
     tell(text);
   }
 }
+
+export function addText(
+  parent: Element,
+  name: string,
+  text: string,
+  x: number,
+  y: number,
+): SVGElement {
+  const label = addShape(parent, "text", { class: `actiscope-${name}`, x: `${x}`, y: `${y}` });
+  label.textContent = text;
+  return label;
+}
+
+export function addSearch(parent: Element, hint: string): HTMLInputElement {
+  const search = addElement(parent, "input", "typed");
+  return Object.assign(search, { type: "search", placeholder: hint, ariaLabel: hint });
+}
+
+/** Out of sight until More is pressed (notebook/controls.py). */
+export const EXTRA = "actiscope-extra";
+
+export function addExtra(parent: Element, name: string): HTMLElement {
+  const part = add(parent, name);
+  part.classList.add(EXTRA);
+  return part;
+}
+
+export function addCheckbox(parent: HTMLElement, text: string): HTMLInputElement {
+  const label = addElement(parent, "label", "choice");
+  const box = addElement(label, "input", "check");
+  box.type = "checkbox";
+  label.append(text);
+  return box;
+}

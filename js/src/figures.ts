@@ -1,11 +1,11 @@
 /** The statistics of the whole tensor. */
 
 import { add, write } from "./dom";
-import { count, figure, percent } from "./format";
+import { count, figure, percent, shapeText } from "./format";
 import type { PaneDescription } from "./protocol";
 
 const FIGURES: Record<string, (pane: PaneDescription) => string> = {
-  shape: (pane) => pane.shape.join(" × ") || "scalar",
+  shape: shapeText,
   dtype: (pane) => pane.dtype,
   device: (pane) => pane.device,
   NaN: (pane) => count(pane.nan),

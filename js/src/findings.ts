@@ -1,24 +1,13 @@
 /** The badge that says what is going wrong, and the list behind it. */
 
 import { add, addButton, addElement, whenChanged, write } from "./dom";
-import { count } from "./format";
 import type { Finding, Findings, Request } from "./protocol";
-
-const KINDS: Record<string, string> = {
-  nonfinite: "NaN or Inf",
-  dead_units: "Dead units",
-  saturated: "Saturated",
-  exploding: "Exploding",
-  vanishing_gradient: "Vanishing gradient",
-  no_gradient: "No gradient",
-  collapsed: "Collapsed",
-  outlier_channels: "Outlier channels",
-  near_overflow: "Near overflow",
-};
 
 export class FindingList {
   readonly show: (findings: Findings) => void;
   private readonly badge: HTMLElement;
+  private readonly headline: HTMLElement;
+  private readonly others: HTMLElement;
   private readonly list: HTMLElement;
 
   constructor(
@@ -26,10 +15,9 @@ export class FindingList {
     parent: HTMLElement,
     private readonly send: (request: Request) => void,
   ) {
-    this.badge = addButton(bar, "badge", "No findings", () => {
-      this.list.hidden = !this.list.hidden;
-      this.badge.ariaExpanded = String(!this.list.hidden);
-    });
+    this.badge = addButton(bar, "badge", "", () => this.toggle());
+    this.headline = addElement(this.badge, "span", "headline", "No findings");
+    this.others = addElement(this.badge, "span", "others");
     this.badge.ariaExpanded = "false";
     this.badge.ariaLive = "polite";
     this.list = add(parent, "findings");
@@ -37,14 +25,19 @@ export class FindingList {
     this.show = whenChanged((findings) => this.rebuild(findings));
   }
 
+  toggle(): void {
+    this.list.hidden = !this.list.hidden;
+    this.badge.ariaExpanded = String(!this.list.hidden);
+  }
+
   private rebuild({ list, muted }: Findings): void {
     const first = list.find((each) => each.ongoing && each.level === "warning") ?? list[0];
-    const more = list.length > 1 ? ` +${list.length - 1}` : "";
-    write(this.badge, first ? `${KINDS[first.kind]} at ${first.tap}${more}` : "No findings");
+    write(this.headline, first?.title ?? "No findings");
+    write(this.others, list.length > 1 ? ` +${list.length - 1}` : "");
     this.badge.dataset.level = first ? levelOf(first) : "";
     this.list.replaceChildren();
     for (const finding of list) this.addFinding(finding);
-    if (!list.length) add(this.list, "caption", "Nothing has been found wrong so far.");
+    if (!list.length) add(this.list, "caption", "No findings so far.");
     if (muted) addButton(this.list, "unmute", `Unmute ${muted}`, () => this.send({ type: "mute" }));
   }
 
@@ -56,14 +49,9 @@ export class FindingList {
     body.addEventListener("click", () => {
       if (!getSelection()?.toString()) this.send({ type: "finding", kind, tap });
     });
-    addElement(body, "b", "what", `${KINDS[kind]} at ${tap}`);
+    addElement(body, "b", "what", finding.title);
     const over = finding.ongoing ? "" : ", now over";
-    addElement(
-      body,
-      "span",
-      "caption",
-      ` ${finding.level}, from step ${count(finding.step)}${over}`,
-    );
+    addElement(body, "span", "caption", ` ${finding.level}, since ${finding.since}${over}`);
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", () => this.send({ type: "finding", kind, tap }));

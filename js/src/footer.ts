@@ -1,8 +1,9 @@
 /** What the marks mean, where the picture falls short, and what it costs. */
 
 import { add, whenChanged, write } from "./dom";
-import { figure, megabytes, percent } from "./format";
+import { bytes, figure, percent } from "./format";
 import type { Frame, Update } from "./protocol";
+import { isOver } from "./timeline";
 
 const RATE_WINDOW = 2000;
 
@@ -18,7 +19,10 @@ export class Footer {
   private lastPass: number | undefined;
   private arrivals: number[] = [];
 
-  constructor(parent: HTMLElement) {
+  constructor(
+    parent: HTMLElement,
+    private readonly hint = ", double-click to fit",
+  ) {
     const root = add(parent, "footer");
     const marks = add(root, "marks");
     this.notes = add(root, "notes");
@@ -38,20 +42,14 @@ export class Footer {
     });
   }
 
-  show({ update, heading, pane }: Frame): void {
+  show(frame: Frame): void {
+    const { update, heading, pane } = frame;
     const pass = heading?.moment?.pass;
     if (pass !== this.lastPass) this.arrivals.push(performance.now());
     this.lastPass = pass;
-    this.rate.hidden = Boolean(pane) && pass === undefined;
+    this.rate.hidden = (Boolean(pane) && pass === undefined) || isOver(update.run);
 
-    this.showMarks(pane?.legend.marks ?? []);
-    const notes = [
-      pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
-      ...(pane?.notes ?? []),
-      heading?.waveform === "too large" && "too little was kept for a spectrogram",
-      pane && update.squeezed && "coarser to suit the connection",
-    ];
-    write(this.notes, notes.filter(Boolean).join(" · "));
+    this.showNotes(frame, update.squeezed && "coarser to suit the connection");
     const starting = update.onCredit ? " (starting)" : "";
     write(this.cost, update.cost === null ? "" : `cost ${percent(update.cost)}${starting}`);
     this.showMemory(update.bytes);
@@ -60,13 +58,24 @@ export class Footer {
     this.warn(update.problem ?? this.notice);
   }
 
+  showNotes({ heading, pane }: Frame, coarseness: string | false): void {
+    this.showMarks(pane?.legend.marks ?? []);
+    const notes = [
+      pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×${this.hint}`,
+      ...(pane?.notes ?? []),
+      heading?.waveform === "too large" && "too little was kept for a spectrogram",
+      pane && coarseness,
+    ];
+    write(this.notes, notes.filter(Boolean).join(" · "));
+  }
+
   private showMemory({ host, ring, process }: Update["bytes"]): void {
     const gpu = ring + (process ?? 0);
-    write(this.memory, `host ${megabytes(host)}${gpu ? `, GPU ${megabytes(gpu)}` : ""}`);
+    write(this.memory, `host ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
     const parts = [
-      `Host: ${megabytes(host)} of values, kept or on their way.`,
-      ring && `GPU: ${megabytes(ring)} for the ring.`,
-      process && `GPU: about ${megabytes(process)} for the renderer's contexts and buffers.`,
+      `Host: ${steady(host)} of values, kept or on their way.`,
+      ring && `GPU: ${steady(ring)} for the ring.`,
+      process && `GPU: about ${steady(process)} for the renderer's contexts and buffers.`,
     ];
     this.memory.title = parts.filter(Boolean).join("\n");
   }
@@ -87,4 +96,9 @@ export class Footer {
     const rate = (1000 * this.arrivals.length) / RATE_WINDOW;
     write(this.rate, `${rate < 5 ? rate : Math.round(rate)} fps`);
   }
+}
+
+/** In whole megabytes, so that it does not flicker. */
+function steady(size: number): string {
+  return bytes(1e6 * Math.ceil(size / 1e6));
 }

@@ -1,15 +1,5 @@
 const COUNT = new Intl.NumberFormat("en-US");
 
-const KINDS: Record<string, string> = {
-  grad: "gradient",
-  input_grad: "input's gradient",
-  weight: "weights",
-};
-
-export function kindName(kind: string): string {
-  return KINDS[kind] ?? kind;
-}
-
 export function count(value: number): string {
   return COUNT.format(value);
 }
@@ -38,25 +28,36 @@ export function percent(share: number): string {
   return `${Number((100 * share).toFixed(1))}%`;
 }
 
-export function megabytes(bytes: number): string {
-  return `${count(Math.ceil(bytes / 1e6))} MB`;
-}
-
 /** Three significant digits. */
 export function bytes(size: number): string {
-  const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), 4);
-  return `${Number((size / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+  const rounded = Number(size.toPrecision(3));
+  const power = Math.min(Math.floor(Math.log10(Math.max(rounded, 1)) / 3), 4);
+  return `${Number((rounded / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
 export function age(seconds: number): string {
   if (seconds < 10) return `${seconds.toFixed(1)} s ago`;
   if (seconds < 120) return `${Math.round(seconds)} s ago`;
   if (seconds < 7200) return `${Math.round(seconds / 60)} min ago`;
-  return `${Math.round(seconds / 3600)} h ago`;
+  if (seconds < 172_800) return `${Math.round(seconds / 3600)} h ago`;
+  return `${Math.round(seconds / 86_400)} days ago`;
 }
 
 /** As `percent`, for a narrow column. */
 export function share(value: number): string {
   if (value > 0 && value < 0.01) return "<1%";
   return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
+}
+
+export function shapeText({ shape }: { shape: number[] }): string {
+  return shape.map(count).join(" × ") || "scalar";
+}
+
+/** As `shapeText`, for a narrow column. */
+export function briefShape({ shape }: { shape: number[] }): string {
+  return shape.join("×") || "scalar";
+}
+
+export function sizeOf({ shape }: { shape: number[] }): number {
+  return shape.reduce((size, length) => size * length, 1);
 }

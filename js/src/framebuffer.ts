@@ -22,6 +22,8 @@ interface Picture {
 export class FrameBuffer {
   readonly wrapper: HTMLElement;
   readonly image: HTMLImageElement;
+  /** Out of sight, at the end of the page. jupyter_rfb gives it the focus at a press. */
+  readonly keyCatcher: HTMLElement | null;
   readonly close: () => void;
   private feed: (message: unknown, buffers: DataView[]) => void = () => {};
   private loading: Picture | null = null;
@@ -50,6 +52,9 @@ export class FrameBuffer {
     theirs.render({ el: parent });
     this.wrapper = parent.querySelector(".renderview-wrapper") as HTMLElement;
     this.image = parent.querySelector("img") as HTMLImageElement;
+    this.keyCatcher = document.getElementById("rendercanvas-focus-element-container");
+    this.keyCatcher?.lastElementChild?.setAttribute("aria-label", "Keys for the picture");
+    this.image.alt = "The tensor on show";
     this.image.addEventListener("load", () => this.loaded());
     this.image.addEventListener("error", () => this.loaded());
   }

@@ -1,7 +1,7 @@
 /** What is on screen, and from when. */
 
-import { add, addButton, press, write } from "./dom";
-import { age, count, kindName } from "./format";
+import { add, addButton, EXTRA, press, write } from "./dom";
+import { age, count } from "./format";
 import type { Frame } from "./protocol";
 
 const LIVE_SECONDS = 2;
@@ -13,6 +13,7 @@ export interface Actions {
 }
 
 export class Header {
+  readonly buttons: HTMLElement;
   private readonly tap: HTMLElement;
   private readonly subject: HTMLElement;
   private readonly moment: HTMLElement;
@@ -29,15 +30,17 @@ export class Header {
   ) {
     const root = add(parent, "header");
     this.tap = add(root, "name");
+    if (!actions.popOut) Object.assign(this.tap, { role: "heading", ariaLevel: "1" });
     this.subject = add(root, "subject");
     this.play = addButton(root, "play", "", () => actions.press("p"));
     this.waveform = addButton(root, "waveform", "", () => actions.press("w"));
     this.moment = add(root, "moment");
     this.age = add(root, "age");
     this.lamp = add(root, "lamp");
-    this.layer = addButton(root, "layer", "Layer view", () => actions.press("a"));
+    this.buttons = add(root, "buttons");
+    this.layer = addButton(this.buttons, "layer", "Layer view", () => actions.press("a"));
     this.layer.title = "This layer's input, weight and output, above their gradients";
-    this.popOut = addButton(root, "pop-out", "Pop out", (event) =>
+    this.popOut = addButton(this.buttons, "pop-out", "Pop out", (event) =>
       actions.popOut?.(event.shiftKey),
     );
     this.popOut.title = "Show this in a window of its own. With Shift, always in a browser window";
@@ -47,7 +50,7 @@ export class Header {
     const heading = frame?.heading;
     const moment = heading?.moment;
     write(this.tap, heading?.tap ?? "");
-    const kind = heading?.tap ? kindName(heading.kind) : "";
+    const kind = heading?.tap ? heading.title : "";
     write(this.subject, `${kind} ${frame?.pane?.slice ?? ""}`.trim());
 
     const waveform = closed ? null : heading?.waveform;
@@ -55,6 +58,7 @@ export class Header {
     this.waveform.hidden = waveform !== "spectrogram" && waveform !== "values";
     this.layer.hidden = closed || !frame?.update.run;
     press(this.layer, Boolean(frame?.update.isLayer));
+    this.layer.classList.toggle(EXTRA, !frame?.update.isLayer);
     this.popOut.hidden = closed || !this.actions.popOut;
     write(this.play, playing ? "Stop" : "Play Waveform");
     write(this.waveform, waveform === "values" ? "Spectrogram" : "Values");
@@ -65,7 +69,9 @@ export class Header {
     const seconds = frame && moment ? (performance.now() - frame.takenAt) / 1000 : null;
     write(this.age, seconds === null ? "" : age(seconds));
 
-    const moving = seconds !== null && seconds < LIVE_SECONDS ? "live" : "waiting";
+    const resting = frame?.update.run?.[0] === "recorded" ? "recorded" : "waiting";
+    const recent = seconds !== null && seconds < LIVE_SECONDS ? "live" : resting;
+    const moving = frame?.update.run?.[0] === "ended" ? "ended" : recent;
     const held = frame?.update.run?.[0] === "paused" ? "paused" : frame?.update.frozen && "frozen";
     const [stops, at] = frame?.update.timeline ?? [0, 0];
     const state = closed ? "closed" : held || (at < stops ? "rewound" : moving);

@@ -11,6 +11,6 @@ export function addKeyList(parent: HTMLElement): HTMLElement {
     add(list, "key", key);
     add(list, "effect", effect);
   }
-  list.hidden = true;
+  Object.assign(list, { hidden: true, tabIndex: 0, role: "group", ariaLabel: "Keys" });
   return list;
 }

@@ -1,6 +1,6 @@
 /** The colour bar, under a histogram on the same axis, with a handle at each end. */
 
-import { add, addButton, addShape, whenChanged, write } from "./dom";
+import { add, addButton, addShape, EXTRA, whenChanged, write } from "./dom";
 import { count, figure } from "./format";
 import type { Legend as Description, Request } from "./protocol";
 
@@ -56,6 +56,7 @@ export class Legend {
       this.handles[end]?.setAttribute("aria-valuenow", String(limit));
     }
     this.lock.ariaPressed = String(locked);
+    this.lock.classList.toggle(EXTRA, !locked);
     this.lock.style.visibility = legend.unit ? "hidden" : "";
     if (!this.dragged) this.draw(legend);
   }

@@ -10,6 +10,8 @@ import type {
   Overview,
   PaneDescription,
   Picture,
+  RankMap,
+  RankNews,
   Request,
   RollCall,
   Update,
@@ -29,6 +31,7 @@ export interface Listener {
   graph(parts: Parts): void;
   file(png: DataView): void;
   overview(overview: Overview, buffers: DataView[]): void;
+  ranks(map: RankMap | null, buffers: DataView[]): void;
 }
 
 export class Link {
@@ -103,7 +106,7 @@ export class Link {
   }
 
   private readonly receive = (
-    message: Update | RollCall | Audio | Notice | Picture | Overview | GraphNews,
+    message: Update | RollCall | Audio | Notice | Picture | Overview | GraphNews | RankNews,
     buffers: DataView[],
   ): void => {
     if (message.type === "roll call") {
@@ -114,6 +117,8 @@ export class Link {
       if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
     } else if (message.type === "overview") {
       if (message.view === this.name) this.listener.overview(message, buffers);
+    } else if (message.type === "ranks") {
+      if (message.view === this.name) this.listener.ranks(message.map, buffers);
     } else if (message.type === "graph") {
       if (message.view === this.name)
         this.listener.graph(JSON.parse(new TextDecoder().decode(buffers[0])));

@@ -1,7 +1,7 @@
 /** The whole model at a glance. While it is open, it always has one request with the kernel. */
 
 import { Charts } from "./charts";
-import { add, addButton, addElement, press } from "./dom";
+import { add, addButton, addCheckbox, addElement, addSearch, press } from "./dom";
 import { levelOf } from "./findings";
 import type { Overview as Answer, Findings, Request } from "./protocol";
 import { FIGURES, TapTree } from "./taps";
@@ -13,6 +13,7 @@ const SCROLL_MS = 80;
 export class Overview {
   readonly tree: TapTree;
   private readonly root: HTMLElement;
+  private readonly button: HTMLElement;
   private readonly charts: Charts;
   private readonly figure: HTMLSelectElement;
   private readonly logTime: HTMLInputElement;
@@ -26,22 +27,12 @@ export class Overview {
     private readonly send: (request: Request) => void,
     private readonly isVisible: () => boolean,
   ) {
-    const button = addButton(bar, "open-overview", "Overview", () => {
-      this.root.hidden = !this.root.hidden;
-      press(button, !this.root.hidden);
-      this.hasTree = false;
-      this.ask();
-    });
-    press(button, false);
+    this.button = addButton(bar, "open-overview", "Overview", () => this.toggle());
+    press(this.button, false);
     this.root = add(parent, "overview");
     this.root.hidden = true;
     const controls = add(this.root, "filters");
-    const search = addElement(controls, "input", "typed");
-    Object.assign(search, {
-      type: "search",
-      placeholder: "Find a layer",
-      ariaLabel: "Find a layer",
-    });
+    const search = addSearch(controls, "Find a layer");
     const trainable = addCheckbox(controls, "trainable only");
     const filter = () => this.tree.filter(search.value, trainable.checked);
     search.addEventListener("input", filter);
@@ -49,7 +40,7 @@ export class Overview {
     this.figure = addElement(
       addElement(controls, "label", "choice", "Over time"),
       "select",
-      "role",
+      "choose",
     );
     for (const [name, title] of Object.entries(FIGURES)) this.figure.add(new Option(title, name));
     this.logTime = addCheckbox(controls, "log time");
@@ -62,6 +53,13 @@ export class Overview {
       () => this.scrolled(),
     );
     this.charts = new Charts(halves, send);
+  }
+
+  toggle(): void {
+    this.root.hidden = !this.root.hidden;
+    press(this.button, !this.root.hidden);
+    this.hasTree = false;
+    this.ask();
   }
 
   show(answer: Answer, buffers: DataView[]): void {
@@ -77,7 +75,8 @@ export class Overview {
     this.ask();
   }
 
-  showFindings({ list }: Findings): void {
+  showFindings({ list, unit }: Findings): void {
+    this.tree.unit = unit;
     this.tree.showLevels(new Map([...list].reverse().map((each) => [each.tap, levelOf(each)])));
   }
 
@@ -106,12 +105,4 @@ export class Overview {
       afresh: !this.hasTree,
     });
   }
-}
-
-function addCheckbox(parent: HTMLElement, text: string): HTMLInputElement {
-  const label = addElement(parent, "label", "choice");
-  const box = addElement(label, "input", "check");
-  box.type = "checkbox";
-  label.append(text);
-  return box;
 }

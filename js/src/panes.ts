@@ -1,7 +1,7 @@
 /** What lies over each pane: its title, its tokens, or why it has no picture. */
 
 import { add, addButton, addElement, whenChanged, write } from "./dom";
-import { count, figure, kindName } from "./format";
+import { count, figure } from "./format";
 import type { Box, Frame, PaneDescription, PaneHeading, Request, Token } from "./protocol";
 
 export class Panes {
@@ -80,7 +80,7 @@ class Pane {
     const { moment } = heading;
     const time = moment?.step == null ? "" : `step ${count(moment.step)}, `;
     const details = [
-      kindName(heading.kind),
+      heading.title,
       pane?.notes.find((note) => note.startsWith("minus ")),
       pane && `${figure(pane.legend.low)} to ${figure(pane.legend.high)} ${pane.legend.unit}`,
       isApart && moment && `${time}pass ${count(moment.pass)}`,

@@ -4,8 +4,9 @@ import type { Model } from "./protocol";
 
 const FEATURES = "popup,width=1180,height=700";
 const THEME = [
-  ...["layout-color1", "ui-font-color1", "ui-font-color2", "ui-font-family", "code-font-family"],
-  ...["brand-color1", "error-color1", "success-color1", "warn-color1"],
+  ...["jp-layout-color1", "jp-ui-font-color1", "jp-ui-font-family", "jp-code-font-family"],
+  ...["jp-brand-color1", "jp-error-color1", "jp-success-color1", "jp-warn-color1"],
+  "colab-primary-surface-color",
 ];
 
 const popups = new WeakMap<Model, Window>();
@@ -23,10 +24,11 @@ export function openPopup(model: Model, from: HTMLElement): boolean {
 
   const page = popup.document;
   page.title = "actiscope";
+  page.documentElement.lang = "en";
   page.body.className = "actiscope-alone";
   for (const name of THEME) {
-    const value = getComputedStyle(from).getPropertyValue(`--jp-${name}`);
-    page.body.style.setProperty(`--jp-${name}`, value);
+    const value = getComputedStyle(from).getPropertyValue(`--${name}`);
+    page.body.style.setProperty(`--${name}`, value);
   }
   page.head.appendChild(page.createElement("style")).textContent = model.get("_css") as string;
 

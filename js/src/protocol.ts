@@ -12,6 +12,8 @@ export type Request =
       visible: boolean;
       listsTaps: boolean;
       showsGraph: boolean;
+      /** Of the map of the ranks, while that is open. */
+      rankFigure: string | null;
       /** The roll call that this answers. */
       answers: number | null;
     }
@@ -37,6 +39,7 @@ export type Request =
   | { type: "overview"; figure: string; logTime: boolean; rows: string[]; afresh: boolean }
   /** With no band, it is of the tap that is selected. */
   | { type: "cell"; band: number | null; column: number }
+  | { type: "rank cell"; band: number; column: number }
   | ({ type: "graph" } & Command)
   | { type: "gone" };
 
@@ -44,7 +47,8 @@ export interface Finding {
   kind: string;
   level: "warning" | "note";
   tap: string;
-  step: number;
+  title: string;
+  since: string;
   message: string;
   advice: string;
   ongoing: boolean;
@@ -53,6 +57,7 @@ export interface Finding {
 export interface Findings {
   list: Finding[];
   muted: number;
+  unit: "step" | "pass";
 }
 
 /** Null where it is not known, and "broken" where a tensor was not finite. */
@@ -63,6 +68,8 @@ export type Branch = [name: string, parent: number, kind: string, isTrainable: b
 export interface TapRow {
   /** The step of its latest survey. */
   time: number;
+  /** Whether the last few surveys did not see it run. */
+  isStale: boolean;
   shape: number[];
   figures: Record<string, Reading>;
   histogram: number[];
@@ -78,6 +85,9 @@ export interface Scalar {
   broken: number[];
 }
 
+/** Runs of columns with no survey, which only repeat the one before. */
+export type Gaps = [start: number, stop: number][];
+
 /** Its buffers are the levels' colours, a byte for each cell, and those of the spread. */
 export interface Chart {
   figure: string;
@@ -86,11 +96,11 @@ export interface Chart {
   bands: [first: string, last: string, taps: number][];
   band: number | null;
   legend: [low: number, high: number, isLog: boolean];
-  /** Runs of columns with no survey, which only repeat the one before. */
-  gaps: [start: number, stop: number][];
+  /** For each band. */
+  gaps: Gaps[];
   times: number[];
   unit: string;
-  spread: [tap: string, low: number, high: number, isLog: boolean] | null;
+  spread: [tap: string, low: number, high: number, isLog: boolean, gaps: Gaps] | null;
   scalars: Scalar[];
   findings: [band: number, column: number, level: string][];
 }
@@ -104,6 +114,28 @@ export interface Overview {
   rows: Record<string, TapRow>;
   /** The column of the pass that has been gone back to. */
   cursor: number | null;
+}
+
+/** Written by viewer/rank_map.py. Ratios are in doublings, and the colours end at ± `span`. */
+export interface RankMap {
+  step: number;
+  unit: string;
+  bands: [first: string, last: string][];
+  columns: [first: number, last: number][];
+  span: number;
+  /** How many ranks have figures of that step, and how many the job has. */
+  compared: [some: number, all: number];
+  furthest: [rank: number, tap: string, doublings: number] | null;
+  /** The one on screen, and those that went non-finite first. */
+  rank: number;
+  first: number[];
+}
+
+/** Its buffers are the levels' colours, and a byte for each cell. */
+export interface RankNews {
+  type: "ranks";
+  view: string;
+  map: RankMap | null;
 }
 
 export interface RollCall {
@@ -147,7 +179,9 @@ export interface Settings {
   locked: boolean;
   isLayer: boolean;
   /** Null for a tensor at hand. */
-  run: [state: "running" | "pausing" | "paused", why: string] | null;
+  run: [state: "running" | "pausing" | "paused" | "recorded" | "ended", why: string] | null;
+  isJob: boolean;
+  isReel: boolean;
   /** One past the last stop is the latest pass. */
   timeline: [stops: number, at: number, text: string];
 }
@@ -179,6 +213,8 @@ export interface Update extends Settings {
 export interface PaneHeading {
   tap: string | null;
   kind: string;
+  /** What the kind is called on screen. */
+  title: string;
   /** How a tensor that can be a waveform is shown. */
   waveform: "spectrogram" | "values" | "too large" | null;
   /** Why there is no picture. */

@@ -6,7 +6,7 @@ import "./graph/graph.css";
 import "./report/report.css";
 
 // An exported page has its content in it, and no kernel.
-if (document.documentElement.classList.contains("actiscope-alone")) {
+if (document.documentElement.classList.contains("actiscope-page")) {
   const content = document.getElementById("actiscope-content")?.textContent ?? "";
   new Page(document.body, JSON.parse(content), () => {});
 }

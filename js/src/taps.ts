@@ -1,7 +1,7 @@
 /** The overview's tree: a row of figures for each tap. */
 
 import { add, write } from "./dom";
-import { brief, count, share } from "./format";
+import { brief, briefShape, count, shapeText, share } from "./format";
 import type { Reading, TapRow } from "./protocol";
 import { addSmall, bars, Tree } from "./tree";
 
@@ -24,6 +24,7 @@ export function reading(figure: string, value: Reading | undefined): string {
 }
 
 export class TapTree extends Tree {
+  unit = "step";
   private figures = new Map<string, TapRow>();
 
   constructor(parent: HTMLElement, select: (tap: string) => void, moved: () => void) {
@@ -33,10 +34,10 @@ export class TapTree extends Tree {
 
   showFigures(rows: Record<string, TapRow>, figure: string): void {
     this.figures = new Map(Object.entries(rows));
-    const time = Math.min(...Object.values(rows).map((row) => row.time));
+    const time = Math.min(...Object.values(rows).flatMap((row) => (row.isStale ? [] : row.time)));
     write(
       this.titles[0] as Element,
-      Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer",
+      Number.isFinite(time) ? `layer, as of ${this.unit} ${count(time)}` : "layer",
     );
     write(this.titles.at(-1) as Element, FIGURES[figure] ?? "");
     this.draw();
@@ -48,8 +49,10 @@ export class TapTree extends Tree {
 
   protected fill(row: HTMLElement, name: string): void {
     const figures = this.figures.get(name);
+    row.classList.toggle("actiscope-stale", Boolean(figures?.isStale));
     if (!figures) return;
-    add(row, "cell", figures.shape.join("×"));
+    const words = figures.isStale ? `at ${this.unit} ${count(figures.time)}` : briefShape(figures);
+    add(row, "cell", words).title = shapeText(figures);
     addSmall(row, bars(figures.histogram), "bars");
     for (const figure of COLUMNS) {
       const value = figures.figures[figure];

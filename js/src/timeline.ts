@@ -1,13 +1,25 @@
 /** Time: pausing and stepping the run, and going back over it. */
 
-import { add, addButton, press, write } from "./dom";
+import { add, addButton, addExtra, EXTRA, press, write } from "./dom";
 import type { Request, Update } from "./protocol";
 import { Slider } from "./slider";
 
-const BUTTONS = { running: "Pause", pausing: "Pausing…", paused: "Resume" };
+const BUTTONS = {
+  running: "Pause",
+  pausing: "Pausing…",
+  paused: "Resume",
+  recorded: "",
+  ended: "",
+};
+
+export function isOver(run: Update["run"]): boolean {
+  return run?.[0] === "recorded" || run?.[0] === "ended";
+}
 
 export class Timeline {
   readonly root: HTMLElement;
+  private readonly time: HTMLElement;
+  private readonly run: HTMLElement;
   private readonly pause: HTMLElement;
   private readonly slider: Slider;
   private readonly text: HTMLElement;
@@ -17,18 +29,20 @@ export class Timeline {
 
   constructor(parent: HTMLElement, send: (request: Request) => void) {
     this.root = add(parent, "timeline");
-    const run = add(this.root, "run");
+    this.time = addExtra(this.root, "time");
+    const run = add(this.time, "run");
+    this.run = run;
     this.pause = addButton(run, "pause", BUTTONS.running, () =>
       send({ type: "run", command: this.isRunning ? "pause" : "resume" }),
     );
     this.pause.title = "Stop training before its next update, or let it go on";
     addButton(run, "step", "Step", () => send({ type: "run", command: "step" })).title =
       "Run to just before the next update";
-    addButton(run, "module", "Module", () => send({ type: "run", command: "module" })).title =
-      "Run until the next module returns";
-    this.slider = new Slider(this.root, "Time", (at) => send({ type: "rewind", at }));
-    this.text = add(this.root, "when");
-    this.live = addButton(this.root, "live", "Live", () => {
+    addButton(run, "module", "Step a layer", () => send({ type: "run", command: "module" })).title =
+      "Run until the next layer returns";
+    this.slider = new Slider(this.time, "Time", (at) => send({ type: "rewind", at }));
+    this.text = add(this.time, "when");
+    this.live = addButton(this.time, "live", "Live", () => {
       this.slider.letGo();
       send({ type: "rewind", at: -1 });
     });
@@ -37,8 +51,12 @@ export class Timeline {
     this.root.hidden = true;
   }
 
-  show({ timeline: [stops, at, text], run }: Update): void {
+  show({ timeline: [stops, at, text], run, isReel }: Update): void {
     this.root.hidden = !run;
+    // A reel or a recording is there to be gone back over, and a stopped run needs a way on.
+    this.time.classList.toggle(EXTRA, run?.[0] === "running" && at >= stops && !isReel);
+    this.run.hidden = isOver(run);
+    write(this.live, this.run.hidden ? "Latest" : "Live");
     this.isRunning = run?.[0] === "running";
     write(this.pause, BUTTONS[run?.[0] ?? "running"]);
     press(this.pause, run?.[0] === "paused");

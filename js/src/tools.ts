@@ -1,6 +1,6 @@
 /** Pinning a pane, saving the picture, and copying the code for it. */
 
-import { add, addButton, copyText, download } from "./dom";
+import { addButton, addExtra, copyText, download } from "./dom";
 import type { Frame, Request } from "./protocol";
 
 const MOST_PANES = 4;
@@ -16,7 +16,7 @@ export class Tools {
     send: (request: Request) => void,
     tell: (notice: string) => void,
   ) {
-    const root = add(parent, "tools");
+    const root = addExtra(parent, "tools");
     this.pin = addButton(root, "pin", "Pin", () => send({ type: "key", key: "n" }));
     this.pin.title = "Keep this picture, and go on in a pane beside it";
     this.unpin = addButton(root, "unpin", "Close pane", () => send({ type: "key", key: "u" }));

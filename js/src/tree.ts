@@ -139,7 +139,7 @@ export abstract class Tree {
     row.dataset.tap = name;
     row.addEventListener("click", () => this.select(name, at));
     const label = add(row, "twig");
-    label.style.paddingLeft = `${Math.min(8 * (this.depths[at] ?? 0), 56)}px`;
+    label.style.paddingLeft = `${Math.min(6 * (this.depths[at] ?? 0), 60)}px`;
     const fold = addElement(label, "span", "fold");
     if (this.branches[at + 1]?.[1] === at) {
       row.ariaExpanded = String(Boolean(this.search) || !this.folded.has(name));

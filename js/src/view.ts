@@ -1,6 +1,7 @@
 /** One view of a scope. Each has its own size and theme, and so its own stream of frames. */
 
 import { Axes } from "./axes";
+import { bytesOf } from "./cells";
 import { add } from "./dom";
 import { Figures } from "./figures";
 import { FindingList } from "./findings";
@@ -10,6 +11,7 @@ import { Explorer } from "./graph/explorer";
 import { LiveGraph } from "./graph/live";
 import type { Ask } from "./graph/protocol";
 import { Header } from "./header";
+import { Keepsake } from "./keepsake";
 import { addKeyList } from "./keys";
 import { Legend } from "./legend";
 import { Link } from "./link";
@@ -19,6 +21,7 @@ import { Player } from "./player";
 import { sendClicks } from "./pointer";
 import { openPopup } from "./popup";
 import type { Frame, Model, Request } from "./protocol";
+import { Ranks } from "./ranks";
 import { Sidebar } from "./sidebar";
 import { Timeline } from "./timeline";
 import { Tools } from "./tools";
@@ -37,6 +40,7 @@ export class View {
   private readonly timeline: Timeline;
   private readonly findings: FindingList;
   private readonly overview: Overview;
+  private readonly ranks: Ranks;
   private readonly graph: Explorer | LiveGraph | null = null;
   private readonly frames: FrameBuffer;
   private readonly overlay: Overlay;
@@ -44,6 +48,7 @@ export class View {
   private readonly figures: Figures;
   private readonly footer: Footer;
   private readonly player: Player;
+  private readonly keepsake: Keepsake;
   private readonly keyList: HTMLElement;
   private readonly ending = new AbortController();
   private frame: Frame | null = null;
@@ -73,6 +78,7 @@ export class View {
       notice: (text) => this.footer.tell(text),
       file: (png) => this.tools.download(png),
       overview: (answer, buffers) => this.overview.show(answer, buffers),
+      ranks: (map, buffers) => this.ranks.show(map, bytesOf(buffers)),
     });
     this.timeline = new Timeline(this.root, send);
     this.findings = new FindingList(this.timeline.root, this.root, send);
@@ -82,6 +88,7 @@ export class View {
       send,
       () => !document.hidden && this.root.checkVisibility(),
     );
+    this.ranks = new Ranks(this.timeline.root, this.root, send, () => this.describeScreen());
     const ask: Ask = (command) => send({ type: "graph", ...command });
     if (model.get("graph") === "trace") {
       this.graph = new Explorer(this.root, ask, (text) => this.footer.tell(text));
@@ -95,13 +102,17 @@ export class View {
       ...(alone ? {} : { popOut: (inBrowser: boolean) => this.popOut(inBrowser) }),
     });
     this.axes = new Axes(this.root, send);
-    this.tools = new Tools(this.axes.bar, send, (text) => this.footer.tell(text));
+    this.tools = new Tools(this.header.buttons, send, (text) => this.footer.tell(text));
     this.frames = new FrameBuffer(
       add(this.root, "picture"),
       { get: (name) => (alone && name === "css_height" ? "100%" : model.get(name)) },
       (event) => this.handle(event),
       (frame) => this.show(frame),
     );
+    if (alone) {
+      this.root.role = "main";
+      if (this.frames.keyCatcher) this.root.append(this.frames.keyCatcher);
+    }
     this.overlay = new Overlay(this.frames.wrapper, send);
     this.keyList = addKeyList(this.overlay.root);
     this.player = new Player(this.overlay.root, send, (problem) => {
@@ -114,6 +125,7 @@ export class View {
     this.legend = new Legend(readings, send);
     this.figures = new Figures(readings);
     this.footer = new Footer(this.root);
+    this.keepsake = new Keepsake(this.root, alone ? "" : (model.get("keepsake") as string));
     this.overlay.say("Waiting for the kernel…");
     this.listen();
     this.tick();
@@ -189,6 +201,7 @@ export class View {
   /** At once, since a frame may be dropped for a newer one. */
   private showRun({ update, heading }: Frame): void {
     this.timeline.show(update);
+    this.ranks.offer(update.isJob);
     this.overview.tree.showSelected(heading?.tap ?? null);
     const graph = this.graph instanceof LiveGraph ? this.graph : null;
     graph?.showSelected(heading?.tap ?? null);
@@ -207,6 +220,8 @@ export class View {
     this.showHeader();
     this.footer.tick();
     this.overview.tick();
+    nameSliders(this.root);
+    this.keepsake.tick(this.inSight, this.frame !== null);
     this.root.classList.toggle("actiscope-closed", Boolean(closed));
     this.root.classList.toggle("actiscope-narrow", (this.root.clientWidth || NARROW) < NARROW);
     // No one event tells of a new theme or pixel density in every front end.
@@ -225,6 +240,7 @@ export class View {
       visible,
       listsTaps: this.alone,
       showsGraph: Boolean(this.graph?.isOpen),
+      rankFigure: this.ranks.figure,
     };
     const text = JSON.stringify(visible && screen);
     if (text !== this.described || answers !== null) {
@@ -240,11 +256,17 @@ export class View {
 
   private popOut(inBrowser: boolean): void {
     this.footer.tell("");
-    // A window on a remote kernel's own desktop would be of no use.
-    if (!inBrowser && this.model.get("has_display") && THIS_MACHINE.test(location.hostname)) {
+    // A window on a remote kernel's own desktop would be of no use, but VS Code allows no other.
+    const isVsCode = location.protocol === "vscode-webview:";
+    const wantsDesktop = isVsCode || (!inBrowser && THIS_MACHINE.test(location.hostname));
+    if (wantsDesktop && this.model.get("has_display")) {
       this.link.send({ type: "pop out", background: this.background() });
     } else if (!openPopup(this.model, this.root)) {
-      this.footer.tell("The browser blocked the window. Allow pop-ups for this page.");
+      this.footer.tell(
+        isVsCode
+          ? "VS Code allows no browser window, and the kernel has no display."
+          : "The browser blocked the window. Allow pop-ups for this page.",
+      );
     }
   }
 
@@ -304,5 +326,14 @@ export class View {
     this.isPointing = at !== null;
     this.overlay.point(this.model.get("closed") ? null : at);
     this.link.send({ type: "pointer", at });
+  }
+}
+
+/** ipywidgets gives its sliders' handles no name that a screen reader could say. */
+function nameSliders(view: HTMLElement): void {
+  const unnamed = view.closest(".actiscope")?.querySelectorAll(".noUi-handle:not([aria-label])");
+  for (const handle of unnamed ?? []) {
+    handle.ariaLabel =
+      handle.closest(".widget-slider")?.querySelector("label")?.textContent || null;
   }
 }

@@ -4,8 +4,13 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from actiscope import tensorboard as tensorboard
+    from actiscope.api.attachment import Attachment, attach
     from actiscope.api.compare import compare
     from actiscope.api.hook import VisualizationHook
+    from actiscope.api.printer import ModelActivationPrinter
+    from actiscope.api.recording import Recording
+    from actiscope.api.recording import open as open
     from actiscope.api.report import Report, inspect
     from actiscope.api.scope import Scope
     from actiscope.api.show import show
@@ -15,14 +20,19 @@ if _typing.TYPE_CHECKING:
     from actiscope.core.findings import Breakpoint, Finding
     from actiscope.core.stats import Stats
 
+# Without `open` and `tensorboard`, which `import *` must not put in the place of the usual ones.
 __all__ = [
+    "Attachment",
     "Breakpoint",
     "Finding",
+    "ModelActivationPrinter",
+    "Recording",
     "Report",
     "Scope",
     "Stats",
     "Trace",
     "VisualizationHook",
+    "attach",
     "compare",
     "inspect",
     "show",
@@ -33,15 +43,20 @@ __all__ = [
 
 # Loaded on first use, so that the renderer process and the command line never pay for torch.
 _HOMES = {
+    "Attachment": "api.attachment",
     "Breakpoint": "core.findings",
     "Finding": "core.findings",
+    "ModelActivationPrinter": "api.printer",
+    "Recording": "api.recording",
     "Report": "api.report",
     "Scope": "api.scope",
     "Stats": "core.stats",
     "Trace": "api.trace",
     "VisualizationHook": "api.hook",
+    "attach": "api.attachment",
     "compare": "api.compare",
     "inspect": "api.report",
+    "open": "api.recording",
     "show": "api.show",
     "tap": "capture.marks",
     "trace": "api.trace",
@@ -50,6 +65,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "tensorboard":
+        return _importlib.import_module("actiscope.tensorboard")
     if name not in _HOMES:
         raise AttributeError(f"module 'actiscope' has no attribute {name!r}")
     value = globals()[name] = getattr(_importlib.import_module(f"actiscope.{_HOMES[name]}"), name)
@@ -57,4 +74,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*_HOMES, "tensorboard"]

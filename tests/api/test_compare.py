@@ -21,7 +21,7 @@ def test_twins_agree_and_are_left_as_they_were():
     before = copy.deepcopy(a.state_dict())
     result = actiscope.compare(a, b, x)
     assert (result.first, {each.relative for each in result.ranked}) == (None, {0})
-    assert "None of 9 taps" in repr(result)
+    assert "None of 9 layers" in repr(result)
     assert all(
         map(
             torch.equal,
@@ -62,7 +62,7 @@ def test_rounding_alone_is_no_divergence_but_an_overflow_is():
 
 def test_other_shapes_mistakes_and_the_memory_limit():
     assert (
-        "[2, 3] and [2, 5]"
+        "2 × 3 and 2 × 5"
         in actiscope.compare(nn.Linear(4, 3), nn.Linear(4, 5), torch.ones(2, 4)).first.note
     )
     model = nn.Linear(4, 1000)

@@ -66,7 +66,7 @@ def test_wrong_options_leave_no_hook(options, error, message):
         (lambda s: s.stats("last", phase="trian"), KeyError, "Nearest: 'train'"),
         (lambda s: s.stats("last", "grad", phase="eval"), LookupError, "Gradients were turned off"),
         (lambda s: s.stats("last", turn=2), LookupError, "that many times"),
-        (lambda s: s.stats("act.spare"), LookupError, "It has not been called"),
+        (lambda s: s.stats("act.spare"), LookupError, "No survey has seen it run"),
         (lambda s: s.capture("lsat").__enter__(), ValueError, "Nearest: 'last'"),
     ],
 )
@@ -104,3 +104,20 @@ def test_what_is_awaited_is_named(watch):
 )
 def test_memory_as_users_write_it(text, size):
     assert parse_memory(text) == size
+
+
+def test_a_bad_trace_memory_is_called_by_its_name():
+    with pytest.raises(ValueError, match=r"^trace_memory must be a size"):
+        actiscope.trace(lambda: None, trace_memory="lots")
+
+
+def test_a_report_is_not_exported_under_the_name_of_another_format(tmp_path):
+    torch.save(mlp().state_dict(), tmp_path / "model.pt")
+    report, folder = actiscope.inspect(tmp_path / "model.pt"), tmp_path / "new" / "folder"
+    for name in ("x.png", "x.PDF", "x.json"):
+        with pytest.raises(ValueError, match=rf"'{name}' should end in \.html"):
+            report.export(folder / name)
+    assert not folder.exists()
+    for name in ("x.html", "x.htm", "step-1.5"):
+        report.export(folder / name)
+        assert (folder / name).read_text().lower().startswith("<!doctype html")

@@ -18,8 +18,17 @@ from tests.support import eventually, hook_count, is_gone, mlp, renderers, rings
 def test_importing_loads_nothing_heavy_and_names_little():
     code = "import sys, actiscope; print(dir(actiscope), {'torch', 'numpy'} & set(sys.modules))"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    classes = ["Breakpoint", "Finding", "Report", "Scope", "Stats", "Trace", "VisualizationHook"]
-    assert printed == f"{[*classes, 'compare', 'inspect', 'show', 'tap', 'trace', 'watch']} set()\n"
+    names = ["Attachment", "Breakpoint", "Finding", "ModelActivationPrinter", "Recording", "Report"]
+    names += ["Scope", "Stats", "Trace", "VisualizationHook", "attach", "compare", "inspect"]
+    names += ["open", "show", "tap", "tensorboard", "trace", "watch"]
+    assert printed == f"{names} set()\n"
+
+
+def test_importing_everything_leaves_the_builtin_open_alone():
+    namespace = {}
+    exec("from actiscope import *", namespace)
+    assert "watch" in namespace
+    assert not {"open", "tensorboard"} & namespace.keys()
 
 
 def test_a_screenshot_shows_the_selected_tap(watch, tmp_path):

@@ -38,6 +38,7 @@ def open_notebook(browser, server):
     for notebook in notebooks:
         notebook.page.close()
     server.end_kernels()
+    server.saved_theme.unlink(missing_ok=True)
     for name in ("stop", "conv2.pt"):
         (server.folder / name).unlink(missing_ok=True)
     assert not [error for each in notebooks for error in each.errors if "blob:" in error]

@@ -3,6 +3,7 @@
 It runs the notebooks as they are, with their downloads, in JupyterLab.
 """
 
+import contextlib
 import shutil
 import sys
 import tempfile
@@ -20,36 +21,55 @@ _LET_TRANSFORMERS_LOAD = (
 )
 
 
-def photograph(page, server, path, folder):
-    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    cells[0] = f"{_LET_TRANSFORMERS_LOAD}\n{cells[0]}"
-    notebook = Notebook(page, server, server.write_notebook(cells))
-    for number in range(len(cells)):
-        before = page.locator(".actiscope").count()
-        notebook.run(number)
-        eventually(lambda n=number: notebook.cells()[n]["execution_count"], timeout=600)
-        page.wait_for_timeout(2000)
-        for output in notebook.cells()[number]["outputs"]:
-            if output["output_type"] == "error":
-                raise RuntimeError("\n".join(output["traceback"]))
-        if page.locator(".actiscope").count() > before:
-            widget = notebook.scope(-1).wait_for_picture()
-            page.wait_for_timeout(2500)
-            widget.root.screenshot(path=folder / f"{path.stem}-{number}.png")
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True, exist_ok=True)
+@contextlib.contextmanager
+def opener():
+    """Opens notebooks in one folder, each in the place of the one before."""
     with tempfile.TemporaryDirectory() as home, sync_playwright() as playwright:
         server = Server(Path(home))
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=CHROMIUM_ARGUMENTS
         )
+
+        def open_notebook(path, *more):
+            for context in browser.contexts:
+                context.close()
+            server.end_kernels()
+            written = nbformat.read(path, 4).cells if path else []
+            cells = [*(each.source for each in written if each.cell_type == "code"), *more]
+            if "transformers" in cells[0]:
+                cells[0] = f"{_LET_TRANSFORMERS_LOAD}\n{cells[0]}"
+            page = browser.new_page(viewport={"width": 1420, "height": 1500})
+            return Notebook(page, server, server.write_notebook(cells))
+
         try:
-            for path in map(Path, sys.argv[2:] or sorted(NOTEBOOKS.glob("*.ipynb"))):
-                with browser.new_page(viewport={"width": 1420, "height": 1500}) as page:
-                    photograph(page, server, path, folder)
-                server.end_kernels()
+            yield open_notebook
         finally:
             server.close()
+
+
+def run_cell(notebook, number):
+    notebook.run(number)
+    eventually(lambda: notebook.cells()[number]["execution_count"], timeout=600)
+    for output in notebook.cells()[number]["outputs"]:
+        if output["output_type"] == "error":
+            raise RuntimeError("\n".join(output["traceback"]))
+
+
+def photograph(notebook, name, folder):
+    page = notebook.page
+    for number in range(len(notebook.cells())):
+        before = page.locator(".actiscope").count()
+        run_cell(notebook, number)
+        page.wait_for_timeout(2000)
+        if page.locator(".actiscope").count() > before:
+            widget = notebook.scope(-1).wait_for_picture(more=False)
+            page.wait_for_timeout(2500)
+            widget.root.screenshot(path=folder / f"{name}-{number}.png")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    with opener() as open_notebook:
+        for path in map(Path, sys.argv[2:] or sorted(NOTEBOOKS.glob("*.ipynb"))):
+            photograph(open_notebook(path), path.stem, folder)

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -67,6 +68,7 @@ class Server:
         settings = home / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / "apputils-extension"
         settings.mkdir(parents=True)
         (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+        self.saved_theme = settings / "themes.jupyterlab-settings"
         options = [
             "--no-browser",
             "--ip=127.0.0.1",
@@ -109,8 +111,14 @@ class Server:
         return name
 
     def end_kernels(self):
-        for kernel in self.api("kernels"):
-            self.api(f"kernels/{kernel['id']}", "DELETE")
+        def are_gone():
+            for kernel in self.api("kernels"):
+                # The server fails at this while it is restarting one that was killed.
+                with contextlib.suppress(urllib.error.HTTPError):
+                    self.api(f"kernels/{kernel['id']}", "DELETE")
+            return not self.api("kernels")
+
+        eventually(are_gone)
 
     def close(self):
         self._process.terminate()
@@ -159,6 +167,7 @@ class Notebook:
             output.get("text") or output.get("ename") or output["data"]["text/plain"]
             for output in self.cells()[cell]["outputs"]
             if "application/vnd.jupyter.widget-view+json" not in output.get("data", {})
+            and "actiscope-keepsake" not in "".join(output.get("data", {}).get("text/html", ""))
         )
         return "".join(map("".join, parts))
 
@@ -193,13 +202,19 @@ class Widget:
     def pick(self, label, option):
         self.dropdown(label).select_option(option)
 
-    def reveal(self):
+    def reveal(self, *, more=True):
+        """With all its controls on show, unless told otherwise."""
         self.root.wait_for(timeout=120_000)
+        if more:
+            self.part("more-controls").evaluate("b => b.matches('.mod-active') || b.click()")
         self.root.evaluate("box => box.scrollIntoView({block: 'center'})")
         return self
 
-    def wait_for_picture(self):
-        self.reveal()
+    def press(self, name):
+        self.root.get_by_role("button", name=name, exact=True).first.click()
+
+    def wait_for_picture(self, *, more=True):
+        self.reveal(more=more)
         expect(self.figure("dtype")).not_to_have_text("–", timeout=120_000)
         return self
 

@@ -3,6 +3,8 @@ from pathlib import Path
 
 from tests.browser.jupyter import Notebook, Server
 
+CALM = {"Layer", "Show", "More", "No findings", "Overview", "Graph", "Pop out"}
+
 
 def test_the_demo_opens_the_quick_start_and_it_runs(browser, tmp_path):
     server = Server(tmp_path, [Path(sys.executable).with_name("actiscope"), "demo"])
@@ -11,6 +13,9 @@ def test_the_demo_opens_the_quick_start_and_it_runs(browser, tmp_path):
             notebook = Notebook(page, server, None)
             assert "actiscope quick start" in notebook.cells()[0]["source"]
             notebook.run_all()
-            notebook.scope().wait_for_picture().wait_for_motion()
+            widget = notebook.scope().wait_for_picture(more=False)
+            widget.wait_for_motion()
+            on_show = widget.root.locator("button:visible, label:visible").all_inner_texts()
+            assert set(map(str.strip, on_show)) - {"Phase"} == CALM
     finally:
         server.close()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from playwright.sync_api import expect
 
-from tests.support import require_backend
+from tests.support import eventually, require_backend
 
 SET_UP = """
 import actiscope, digits, pytest, sys
@@ -34,9 +34,10 @@ def test_auto_moves_to_interop_and_back_while_the_cell_runs(open_notebook, stand
     scope.pick("Channel", "4")
     expect(scope.part("subject")).to_have_text("output [0, 4, :, :]")
     scope.wait_for_motion()
+    # The self-test makes seven. Frames of a burst of surveys make none, as they come from the host.
+    eventually(lambda: len((tmp_path / "gl writes").read_text().split()) > 7 + 4)
     scope.point_at(0.5, 0.5)
     number, index, value = scope.hovered()
-    assert len((tmp_path / "gl writes").read_text().split()) > 7 + 4, "past the self-test's"
 
     faults = {"faults": {"child cuGraphicsMapResources": "crash"}}
     (tmp_path / "draft").write_text(json.dumps(faults))

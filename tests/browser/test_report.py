@@ -14,10 +14,11 @@ NASTY = "<img src=x onerror=hacked=1><script>hacked=1<!--</script>"
 
 @pytest.fixture
 def state(server):
-    """Saved as before.pt, and with one weight doubled as after.pt."""
+    """Saved as before.pt, and with one weight doubled and the counters moved on as after.pt."""
     state = net().state_dict() | {f"{NASTY}.weight": torch.tensor([[math.nan, 2], [3, 4]])}
     torch.save({"model": state, "epoch": 7, NASTY: NASTY}, server.folder / "before.pt")
-    torch.save(state | {"4.weight": state["4.weight"] * 2}, server.folder / "after.pt")
+    counters = {name: state[name] + 500 for name in state if name.endswith("tracked")}
+    torch.save(state | counters | {"4.weight": state["4.weight"] * 2}, server.folder / "after.pt")
     return state
 
 
@@ -42,10 +43,10 @@ def visit_each_tab(root, state):
     root.locator('.actiscope-size-bar[title="0.weight"]').click()
     expect(root.locator(".actiscope-detail b")).to_have_text("0.weight")
 
-    press(root, "Diagram")
+    press(root, "Graph")
     expect(root.locator(".actiscope-node")).to_have_count(4)
     with root.page.expect_download() as download:
-        press(root, "SVG")
+        press(root, "Save SVG")
     drawing = ElementTree.parse(download.value.path()).getroot()
     assert not {"img", "script"} & {each.tag.rpartition("}")[2] for each in drawing.iter()}
     text = "".join(drawing.itertext())
@@ -78,9 +79,14 @@ def test_a_report_and_a_diff_open_tensors_in_the_viewer(open_notebook, state):
     notebook.run(1)
     changed = reports.nth(1).locator('.actiscope-branch[data-tap="4.weight"]')
     expect(changed.locator("[data-state=changed]")).to_have_text("1")
+    rows = reports.nth(1).locator(".actiscope-branch[data-tap]")
+    expect(rows.first).to_have_attribute("data-tap", "4.weight")
+    reports.nth(1).get_by_label("largest first").uncheck()
+    expect(rows.first).to_have_attribute("data-tap", "0.weight")
+    reports.nth(1).get_by_label("largest first").check()
     changed.click()
     titles = notebook.scope(1).wait_for_picture().root.locator(".actiscope-title-name")
-    expect(titles).to_have_text(["4.weight, before", "4.weight, after", "after − before"])
+    expect(titles).to_have_text(["before: 4.weight", "after: 4.weight", "after − before"])
 
 
 def test_the_page_needs_no_network(browser, server, state, tmp_path):

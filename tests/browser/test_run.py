@@ -73,8 +73,10 @@ def test_pausing_stepping_browsing_and_resuming_change_nothing(open_notebook, ke
 def test_a_breakpoint_its_finding_the_overview_and_an_interrupt(open_notebook):
     notebook = open_notebook(BREAKING)
     notebook.run(0)
-    scope = notebook.scope().wait_for_picture()
+    scope = notebook.scope().wait_for_picture(more=False)
     expect(scope.part("halt")).to_contain_text("Stopped at relu.1, step 29.")
+    expect(scope.root.get_by_role("button", name="Resume")).to_be_visible()
+    expect(scope.dropdown("Colours")).to_be_hidden()
     expect(scope.part("name")).to_have_text("relu.1")
     expect(scope.part("marked")).to_be_visible()
     expect(scope.part("badge")).to_have_text("NaN or Inf at relu.1")

@@ -78,7 +78,7 @@ def test_stepping_following_building_and_the_live_graph(open_notebook, server):
     expect(titles(widget).first).to_have_text("∇ first.0:conv2d")
 
     with page.expect_download() as download:
-        press(widget, "SVG")
+        press(widget, "Save SVG")
     drawing = ElementTree.parse(download.value.path()).getroot()
     assert any(NASTY in text for text in drawing.itertext())
     assert not [each for each in drawing.iter() if each.tag.endswith("img")]

@@ -32,7 +32,7 @@ def test_exploring_a_run(open_notebook):
     def button(name):
         return scope.root.get_by_role("button", name=name, exact=True)
 
-    button("Copy code").focus()
+    button("Edit axes").focus()
     page.keyboard.press("Tab")
     for slice_ in ("[:, :, :, :]", "as RGB", "principal components"):
         page.keyboard.press("v")

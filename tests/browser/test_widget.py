@@ -127,10 +127,13 @@ odd(torch.tensor([1.0, torch.nan]));
     notebook.run(1)
     scope = notebook.scope().reveal()
     (first,) = eventually(lambda: renderers(kernel))
+    scope.pick("Layer", "conv2")
+    expect(scope.part("name")).to_have_text("conv2")
     notebook.run(1)
     eventually(lambda: is_gone(first))
     expect(scope.part("message")).to_have_text("No forward pass yet.")
     expect(notebook.page.locator(".actiscope")).to_have_count(1)
+    expect(scope.dropdown("Layer")).to_have_value("conv2")
 
     notebook.run(2)
     scope.wait_for_picture().wait_for_motion()

@@ -9,7 +9,7 @@ from torch import nn
 import actiscope
 from actiscope.core.view import Screen
 from actiscope.ring import driver
-from actiscope.viewer import child, renderer, station, trials
+from actiscope.viewer import child, renderer, renderer_process, trials
 from tests.gpu.viewing import Onlooker
 from tests.standin import machine
 from tests.support import assume_verdict, eventually, hook_count, renderers
@@ -158,7 +158,7 @@ def test_a_self_test_that_hangs(gpu, watch, monkeypatch):
     ask = child.Child.ask
 
     def impatient(self, message, timeout):
-        assert timeout <= station.START_TIMEOUT
+        assert timeout <= renderer_process.START_TIMEOUT
         return ask(self, message, 2 if message[0] == "which card" else timeout)
 
     monkeypatch.setattr(child.Child, "ask", impatient)
@@ -192,8 +192,8 @@ def test_a_route_by_name_raises_with_the_reason_and_leaves_nothing(gpu, card_is_
 @pytest.mark.parametrize(
     ("free", "route", "reason"),
     [
-        (3.3e9, "gpu", "no interop route: cuda:0 had 3.30 GB free, and it needs 3.41 GB"),
-        (2.6e9, "cpu", "no gpu route: cuda:0 had 2.60 GB free, and it needs 2.70 GB"),
+        (3.3e9, "gpu", "no interop route: cuda:0 had 3.3 GB free, and it needs 3.41 GB"),
+        (2.6e9, "cpu", "no gpu route: cuda:0 had 2.6 GB free, and it needs 2.7 GB"),
     ],
 )
 def test_auto_leaves_training_its_headroom(gpu, watch, gpu_route_works, free, route, reason):
@@ -221,8 +221,8 @@ def test_auto_waits_for_a_whole_step_and_gives_memory_back(gpu, watch, monkeypat
     machine.configure(taken=card.free_bytes() - 10**9)
     eventually(lambda: session.scope.route == "cpu")  # with no pass, and nobody looking
     session.onlooker.watching = True
-    reason = session.settle(ending="it needs 2.70 GB")
-    assert reason.startswith("the interop renderer gave its memory back when cuda:0 had only 1.00")
+    reason = session.settle(ending="it needs 2.7 GB")
+    assert reason.startswith("the interop renderer gave its memory back when cuda:0 had only 1 GB")
     assert machine.notes("closed") == [str(process.pid)]
     machine.configure(taken=0)
     eventually(lambda: card.free_bytes() == free)

@@ -32,10 +32,11 @@ class Usage(NamedTuple):
 
 
 def long_run(steps, kills):
-    """Every step is surveyed while frames stream. Returns usage after a tenth, and at the end."""
+    """Every step is surveyed while frames stream. Returns usage early on, and at the end."""
     model, moments = mlp(), random.Random(0)
     twin, optimizer = copy.deepcopy(model), torch.optim.SGD(model.parameters(), lr=0.01)
-    doomed, usage = set(moments.sample(range(steps // 10, steps), kills)), []
+    early = max(steps // 10, 2600)  # the history grows until each series has 2,048 rows
+    doomed, usage = set(moments.sample(range(early, steps), kills)), []
     torch.manual_seed(0)
     with actiscope.watch(model, every=1, renderer="cpu", show=False, guard=True) as scope:
         audience, killed = Audience(scope), set()
@@ -46,7 +47,7 @@ def long_run(steps, kills):
                 (process,) = eventually(lambda: set(renderers()) - killed or poke(scope))
                 process.kill()
                 killed.add(process)
-            if step in (steps // 10 - 1, steps - 1):
+            if step in (early - 1, steps - 1):
                 eventually(lambda step=step: audience.pass_shown == step, 90)
                 usage.append(scope._viewer.worker.call(lambda: usage_beside_the_tape(scope)))
         assert scope._viewer.notice is None
@@ -80,7 +81,7 @@ def short_runs(rounds):
 
 
 def is_flat(early, late):
-    """Memory rises once by about 3 MB, in 4,000 steps as in 200,000."""
+    """Memory still rises by a megabyte or two, once."""
     return (
         late.megabytes < early.megabytes + 5
         and late.objects < early.objects + 300
@@ -96,5 +97,5 @@ if __name__ == "__main__":
         f"{scopes} scopes": short_runs(scopes),
     }
     for name, (early, late) in results.items():
-        print(f"{name}\n  after a tenth: {early}\n  at the end:    {late}")
+        print(f"{name}\n  early on:   {early}\n  at the end: {late}")
     sys.exit(not all(is_flat(*usage) for usage in results.values()))

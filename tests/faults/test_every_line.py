@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import actiscope
-from actiscope.capture.guard import Guard
+from actiscope.capture.hook_barrier import HookBarrier
 from tests.gpu.viewing import Onlooker
 from tests.support import hook_count
 from tests.twins.oracle import assert_same
@@ -72,7 +72,7 @@ def place_of(frame):
 
 def is_guarded(frame):
     while frame := frame.f_back:
-        if frame.f_code is Guard.run.__code__:
+        if frame.f_code is HookBarrier.run.__code__:
             return "work(*args)" in source_line(frame.f_code.co_filename, frame.f_lineno)
     return False
 

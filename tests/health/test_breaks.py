@@ -190,6 +190,26 @@ def test_a_predicate_is_asked_on_every_pass_and_met_when_it_becomes_true(watch, 
     assert met == [("1", 2), ("1", 5)]
 
 
+@pytest.mark.parametrize("break_on", ["nonfinite", lambda stats: stats.nan])
+def test_with_no_optimizer_a_pass_is_not_called_a_step(watch, break_on):
+    scope = watch(model := poisoned(at=2), break_on=break_on)
+    for _ in range(2):
+        model(torch.ones(3, 4))
+    with pytest.raises(actiscope.Breakpoint, match=r"bad, (at )?pass 2 \(eval"), torch.no_grad():
+        model(torch.ones(3, 4))
+    (finding,) = scope.findings
+    assert (finding.unit, finding.step) == ("pass", 2)
+    assert str(finding).startswith("warning: nonfinite at bad, pass 2 (eval).")
+
+
+def test_a_finding_outside_training_names_its_phase(watch):
+    scope = watch(model := mlp())
+    train(model, 2)
+    with torch.no_grad():
+        model.eval()(torch.full((3, 4), torch.nan))
+    assert ", step 2 (eval). " in str(scope.findings[0])
+
+
 def test_a_predicate_that_is_wrong_never_reaches_training(caplog):
     with actiscope.watch(model := mlp(), break_on=lambda stats: stats.maximum > 1):
         train(model, 3)

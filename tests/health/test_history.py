@@ -15,7 +15,7 @@ from actiscope.core.view import Screen
 from actiscope.health import charts
 from actiscope.health.history import History
 from actiscope.notebook.overviews import Overviews
-from actiscope.viewer.overview import BROKEN, FIRST_LEVEL
+from actiscope.viewer.levels import BROKEN, FIRST_LEVEL
 from tests.health.trainings import Function, named
 from tests.support import as_float64, eventually, mlp, train
 from tests.views.looking import SCREEN, Look
@@ -30,7 +30,7 @@ def test_thinning_keeps_the_extremes_the_first_nan_and_the_recent_past(seed, cou
     history.open_scalar("x")
     for step, value in enumerate(values):
         history.add_scalar("x", Moment("", step, step, True, "train", 0), value)
-    table = history.table(history.scalars["x"])
+    table = history.table(series := history.scalars["x"], series.rows())
     steps = table["step"].tolist()
     assert len(steps) <= 64
     assert steps == sorted(set(steps))
@@ -138,7 +138,71 @@ def test_the_tree_its_rows_and_the_time_that_no_survey_saw(watch):
     rows = content["rows"]
     assert (rows["body.act"]["shape"], rows["poison"]["figures"]["std"]) == ((3, 8), "broken")
     assert [(row == BROKEN).all() for row in cells] == [False, False, False, True, True]
-    assert content["chart"]["gaps"][0][1] == 50
+    assert content["chart"]["gaps"] == [[(3, 50)]] * 5
+
+
+class Sometimes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.usual, self.rare = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x, is_rare=False):
+        return self.rare(self.usual(x)) if is_rare else self.usual(x)
+
+
+def test_a_layer_that_has_stopped_running_is_not_shown_as_current(watch):
+    scope = watch(model := Sometimes())
+    for number in range(20):
+        model(torch.ones(3, 4), number in (2, 3))
+    content, _ = Page(scope).ask(rows=["usual", "rare"])
+    chart, rows = content["chart"], content["rows"]
+    gaps = {band[0]: own for band, own in zip(chart["bands"], chart["gaps"], strict=True)}
+    assert gaps == {"usual": [], "model": [], "rare": [(6, 20)]}
+    assert [(row["time"], row["isStale"]) for row in rows.values()] == [(19, False), (3, True)]
+    assert [at for at, value in enumerate(rows["rare"]["spark"]) if value] == [2, 3]
+
+
+@given(st.integers(0, 3000), st.booleans(), st.data())
+def test_what_is_carried_on_for_long_is_a_gap_and_no_surveyed_column_is(last, is_log, data):
+    axis = charts.TimeAxis.over(last, 200, is_log)
+    passes = np.array(data.draw(st.lists(st.integers(0, last), min_size=1)))
+    is_surveyed = np.bincount(axis.column_of(passes), minlength=axis.columns) > 0
+    (gaps,) = charts.gaps_of(is_surveyed[None], axis)
+    hatched = {column for gap in gaps for column in range(*gap)}
+    surveyed = np.flatnonzero(is_surveyed).tolist()
+    assert hatched.isdisjoint([*surveyed, *range(surveyed[0])])
+    for column in set(axis.column_of(np.arange(last + 1)).tolist()):
+        if column > surveyed[0] and not is_surveyed[max(column - 2, 0) : column + 1].any():
+            assert column in hatched
+
+
+def test_a_gradient_is_shown_only_while_there_is_one(watch):
+    scope = watch(model := mlp())
+    optimizer, page = torch.optim.SGD(model.parameters(), lr=0.1), Page(scope)
+
+    def figures():
+        return page.ask(rows=["first"])[0]["rows"]["first"]["figures"]
+
+    model(torch.full((3, 4), math.nan))
+    assert [figures()[each] for each in ("std", "grad_rms", "dead")] == ["broken", None, None]
+    train(model, 3, optimizer)
+    assert figures()["grad_rms"] > 0
+    (model(torch.ones(3, 4)).sum() * math.nan).backward()
+    assert (figures()["std"] > 0, figures()["grad_rms"]) == (True, "broken")
+    assert scope.history("first")["grad_rms"][-1] == math.inf
+    model.first.requires_grad_(False)
+    train(model, 3, optimizer)
+    assert figures()["grad_rms"] is None
+
+
+def test_the_dot_of_a_finding_that_is_over_says_so(watch):
+    scope, x = watch(model := mlp(), every=1), torch.ones(3, 4)
+    page, bias = Page(scope), model.first.bias.data
+    for value, level in ((math.nan, "warning"), (0.5, "over")):
+        bias[:] = value
+        for _ in range(3):
+            model(x)
+        assert [each[2] for each in page.ask()[0]["chart"]["findings"]] == [level]
 
 
 def test_recent_pictures_of_pinned_taps_can_be_gone_back_to(watch):
@@ -190,6 +254,17 @@ class Encoder(nn.Module):
 
 
 IDS = torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 8, 4, 0, 0]])
+
+
+def test_a_findings_mark_is_on_its_element_beside_token_labels(watch):
+    scope = watch(model := Encoder(), tokenizer=lambda number: f"a long word {number}")
+    model(IDS)
+    look, (found,) = Look(scope), scope.findings
+    look.request(type="finding", kind=found.kind, tap=found.tap)
+    assert any(look.shown.words)
+    left, top, right, bottom = look.do(lambda v: v.headings(v.showing(), SCREEN))[0]["mark"]
+    for x, y in ((left + 2, top + 2), (right - 2, bottom - 2)):
+        assert look.hover(x, y)["index"] == str(list(found.index))
 
 
 @pytest.mark.parametrize("way", ["keyword", "position", "scope", None])

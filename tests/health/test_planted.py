@@ -156,7 +156,7 @@ def test_a_layer_that_is_never_called(watch):
     scope = watch(model)
     fit(model, 8, text)
     assert warnings_of(scope) == [("no_gradient", "forgotten")]
-    assert "never called" in scope.findings[0].message
+    assert "no survey has seen it called" in scope.findings[0].message
 
 
 def test_rounding_lets_no_gradient_through(watch):

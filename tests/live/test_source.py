@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import nn
 from actiscope.core.form import Cut, Span
 from actiscope.core.view import Pane
 from actiscope.live.allowance import Allowance
+from actiscope.live.past.traces import Traces
 from tests.gpu.viewing import Onlooker
 from tests.support import mlp, train
 
@@ -149,3 +151,17 @@ def test_a_small_tensor_in_focus_is_true_and_is_drawn(watch):
     assert torch.equal(scope.tensor("last"), output)
     assert (scope.stats("last").pass_index, scope.stats("first").pass_index) == (1, 0)
     assert onlooker.frame()[0].std() > 0
+
+
+def test_a_scalars_trace_keeps_the_sign_of_an_infinity(watch):
+    scope, values = watch(model := nn.Identity(), every=1), [1.0, -np.inf, np.inf, -np.inf]
+    for value in values:
+        model(torch.tensor(value))
+    scope.stats("model")
+    pane = scope._source.resolve(Pane("model"))
+    assert scope._source.trace(pane) == list(enumerate(values))
+
+    # From a GPU, a sample comes with its figures.
+    sample, traces = scope._source.samples(pane)[0], Traces()
+    traces.add("loss", dataclasses.replace(sample, figures=sample.measured()))
+    assert traces.of("loss") == [(3, -np.inf)]

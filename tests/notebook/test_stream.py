@@ -3,15 +3,15 @@
 import pytest
 
 from actiscope.core.view import Screen
-from actiscope.notebook.stream import Plan, Stream, Wanted
+from actiscope.notebook.stream import Signatures, Stream, Transmission
 from actiscope.render.jobs import Image
 
 
 def offer(stream, now, picture, choice="a", text=None, size=140_000, **options):
     """The plan, if something was sent. The time stands in for the index."""
-    wanted = Wanted(choice, picture, text)
+    wanted = Signatures(choice, picture, text)
     plan = stream.plan(wanted, now, **options)
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, Transmission):
         return None
     image = Image(bytes(size), "image/png" if plan.encoding == "best" else "image/jpeg")
     stream.record(now, wanted, plan, None if plan.encoding == "none" else image, now)
@@ -35,7 +35,7 @@ def test_small_frames_do_not_pile_up_either():
 def test_a_hidden_view_is_sent_nothing():
     stream = Stream(Screen())
     stream.visible = False
-    assert stream.plan(Wanted(1, 1, 1), 0) is None
+    assert stream.plan(Signatures(1, 1, 1), 0) is None
 
 
 def test_a_still_picture_is_sent_once_more_without_loss_and_hover_sends_no_image():

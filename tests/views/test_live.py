@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+import actiscope
 from actiscope.core.events import Click, Zoom
 from tests.support import mlp, train
 from tests.views.looking import Look
@@ -189,6 +190,17 @@ def test_a_scalar_is_traced_over_steps_and_thinning_keeps_its_spike(watch):
     assert {look.hover(x + dx / 10, 100)["index"] for dx in range(-15, 15)} >= {"at 1,234"}
     assert frame.has((255, 0, 255))
     assert len(scope._source.trace(look.shown.pane)) <= 2048
+
+
+def test_a_recorded_infinity_is_never_given_the_wrong_sign(watch, tmp_path):
+    scope = watch(model := nn.Identity(), every=1)
+    for value in (-np.inf, 1.0, 2.0):
+        model(torch.tensor(value))
+    scope.save(tmp_path / "run")
+    with actiscope.open(tmp_path / "run") as recording:
+        look = Look(recording)
+        tip = look.hover(look.frame().place("0", "column")[0], 100)
+        assert (tip["index"], tip["value"]) == ("at 0", "±inf")
 
 
 @torch.no_grad()

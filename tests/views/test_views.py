@@ -316,7 +316,7 @@ def test_a_huge_tensor_is_drawn_from_peaks_until_it_is_zoomed_into(show, monkeyp
 
 
 def test_an_idle_picture_gives_its_process_back_and_still_draws(monkeypatch):
-    monkeypatch.setattr("actiscope.api.show._IDLE_SECONDS", 0.1)
+    monkeypatch.setattr("actiscope.api.show.Shown._IDLE_SECONDS", 0.1)
     with actiscope.show(np.arange(4), labels=["a", "b", "c", "d", "e"], view="grid") as shown:
         first = shown.screenshot()
         eventually(lambda: not renderers())
@@ -324,7 +324,7 @@ def test_an_idle_picture_gives_its_process_back_and_still_draws(monkeypatch):
 
 
 def test_only_the_newest_stay_open(monkeypatch):
-    monkeypatch.setattr("actiscope.api.show._MOST_OPEN", 2)
+    monkeypatch.setattr("actiscope.api.show.Shown._MOST_OPEN", 2)
     first, *rest = (actiscope.show(normal(3)) for _ in range(3))
     assert rest == actiscope.api.display.open_displays
     with pytest.raises(RuntimeError, match="closed"):

@@ -68,5 +68,5 @@ def test_keys_stop_the_sound_and_turn_the_spectrogram_off(playing, tmp_path):
 def test_no_sound_device_gives_a_message(playing, configuration):
     scope, window = playing(torch.rand(5000), configuration)
     window.press("p")
-    eventually(lambda: window.picture()[0, 300].tolist() == [255, 110, 100])
+    eventually(lambda: window.picture()[0, 300].tolist() == [245, 124, 0])
     eventually(lambda: not scope._viewer.view.frozen)

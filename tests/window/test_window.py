@@ -50,10 +50,11 @@ def expect_picture(window, scope, ratio=1):
 @pytest.fixture
 def opened(desktop, watch):
     model = cnn()
-    scope = watch(model, show="window")
+    scope = watch(model)
     model(torch.randn(3, 2, 14, 40)).sum().backward()
     with torch.no_grad():
         model(torch.randn(3, 2, 14, 40))
+    scope.pop_out()  # only now: during the first pass, the sidebar lists just what has run
     window = desktop.window()
     eventually(lambda: window.title == "0 – actiscope")
     window.point(100, 500)
@@ -106,7 +107,7 @@ def test_every_key(opened):
     height, width = window.picture().shape[:2]
     assert (np.ptp(columns) / np.ptp(rows)) == pytest.approx(38 / 12, rel=0.05)
     assert (np.ptp(columns) / width > 0.9, np.ptp(rows) / height > 0.85) == (True, True)
-    assert len(KEYS) == 27, "a new key needs a test; see test_sound.py and test_probe.py too"
+    assert len(KEYS) == 28, "a new key needs a test; see test_sound, test_probe and test_ranks"
 
 
 def test_the_keys_that_pause_and_go_to_findings(desktop, watch):
@@ -163,8 +164,9 @@ def test_the_sidebar_scrolls_and_follows_a_choice_made_elsewhere(desktop, watch)
     name = "<b>a very long name, with a\nbreak, and 日本語 " * 20
     model = nn.Sequential(*(nn.Tanh() for _ in range(200)))
     model.add_module(name, nn.Tanh())
-    scope = watch(model, show="window")
+    scope = watch(model)
     model(torch.randn(4, 9))
+    scope.pop_out()
     window = desktop.window()
     eventually(lambda: window.title == "0 – actiscope")
     window.click(60, 300, button=5, times=10)

@@ -1,28 +1,11 @@
 /** A tensor as a box to scale: its last axis across, the one before down, and the rest in depth. */
 
 import { addShape } from "../dom";
-import { count } from "../format";
 import type { TensorInfo } from "./protocol";
 
 const THINNEST = 3;
 const LARGEST_CELL = 12;
 const SHEET = 3;
-
-export function shapeText({ shape }: { shape: number[] }): string {
-  return shape.length ? shape.map(count).join(" × ") : "scalar";
-}
-
-export function addText(
-  parent: Element,
-  name: string,
-  text: string,
-  x: number,
-  y: number,
-): SVGElement {
-  const label = addShape(parent, "text", { class: `actiscope-${name}`, x: `${x}`, y: `${y}` });
-  label.textContent = text;
-  return label;
-}
 
 /** Pixels to an element, such that all of these fit. */
 export function scaleFor(tensors: TensorInfo[], room: number): number {

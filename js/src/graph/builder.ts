@@ -1,7 +1,7 @@
 /** Chaining blocks from a fixed palette onto a captured tensor. */
 
 import { add, addButton, addElement, copyText, write } from "../dom";
-import { shapeText } from "./boxes";
+import { shapeText } from "../format";
 import type { Ask, Block, Chain, Field } from "./protocol";
 
 const TYPING_MS = 120;
@@ -91,7 +91,7 @@ export class Builder {
     const label = addElement(row, "label", "field", field.name);
     const isChoice = field.choices.length > 0 && !field.is_tensor;
     const input = isChoice
-      ? addElement(label, "select", "role")
+      ? addElement(label, "select", "choose")
       : addElement(label, "input", "typed");
     const options = field.choices.map((choice) => new Option(choice));
     if (isChoice) input.append(...options);

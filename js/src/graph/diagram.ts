@@ -1,6 +1,6 @@
 /** The graph itself: folding, searching, and marking nodes. */
 
-import { add, addButton, addElement, addShape, write } from "../dom";
+import { add, addButton, addElement, addSearch, addShape, write } from "../dom";
 import { count } from "../format";
 import { Camera } from "./camera";
 import { type Drawn, draw } from "./drawing";
@@ -31,8 +31,7 @@ export class Diagram {
   constructor(parent: HTMLElement, choose: (item: number) => void, roles = ROLES) {
     this.root = add(parent, "diagram");
     const bar = add(this.root, "toolbar");
-    const search = addElement(bar, "input", "typed");
-    Object.assign(search, { type: "search", placeholder: "Find", ariaLabel: "Find in the graph" });
+    const search = addSearch(bar, "Find in the graph");
     search.addEventListener("input", () => this.search(search.value));
     search.addEventListener("keydown", ({ key, shiftKey }) => {
       const item = key === "Enter" ? this.nextMatch(shiftKey ? -1 : 1) : undefined;
@@ -47,9 +46,9 @@ export class Diagram {
       this.redraw();
       this.camera.fit(false);
     });
-    addButton(bar, "export", "SVG", () => saveSvg(this.svg, "graph.svg")).title = "Save as SVG";
+    addButton(bar, "export", "Save SVG", () => saveSvg(this.svg, "graph.svg"));
     this.port = add(this.root, "port");
-    this.port.tabIndex = 0;
+    Object.assign(this.port, { tabIndex: 0, role: "group", ariaLabel: "Graph" });
     this.svg = addShape(this.port, "svg", { class: "actiscope-drawing" });
     this.camera = new Camera(this.port, this.svg);
     this.key = add(this.root, "swatches");

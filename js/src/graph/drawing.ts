@@ -1,9 +1,10 @@
 /** What is in sight, laid out by dagre and drawn as SVG. */
 
 import dagre from "@dagrejs/dagre";
-import { addShape } from "../dom";
-import { addBox, addText, boxSize, scaleFor, shapeText } from "./boxes";
-import { type Folding, type Link, sizeOf } from "./folding";
+import { addShape, addText } from "../dom";
+import { shapeText, sizeOf } from "../format";
+import { addBox, boxSize, scaleFor } from "./boxes";
+import type { Folding, Link } from "./folding";
 import type { Item, Role, TensorInfo } from "./protocol";
 
 const LETTER = 6.6;
@@ -68,7 +69,6 @@ export function draw(svg: SVGElement, folding: Folding): Drawn {
     const placed = { x: x - width / 2, y: y - height / 2, width, height };
     const element = addShape(svg, "g", {
       "data-item": `${at}`,
-      "data-kind": folding.item(at).kind,
       transform: `translate(${placed.x} ${placed.y})`,
     });
     const { name, title, detail } = folding.item(at);

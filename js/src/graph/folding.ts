@@ -1,5 +1,6 @@
 /** Which groups are open, and so which nodes and edges there are to draw. */
 
+import { sizeOf } from "../format";
 import type { Graph, Item, TensorInfo } from "./protocol";
 
 const FIRST_NODES = 26;
@@ -18,10 +19,6 @@ export interface Sight {
   nodes: number[];
   groups: number[];
   links: Link[];
-}
-
-export function sizeOf({ shape }: TensorInfo): number {
-  return shape.reduce((size, length) => size * length, 1);
 }
 
 export class Folding {

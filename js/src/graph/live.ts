@@ -13,7 +13,7 @@ export class LiveGraph {
   private readonly status: HTMLElement;
   private readonly diagram: Diagram;
   private modules = new Map<string, number>();
-  private findings: Findings = { list: [], muted: 0 };
+  private findings: Findings = { list: [], muted: 0, unit: "step" };
   private tap: string | null = null;
 
   constructor(bar: HTMLElement, parent: HTMLElement, ask: Ask, select: (tap: string) => void) {

@@ -1,8 +1,7 @@
 /** Where the bytes are: by module as a treemap, and along the pass. */
 
-import { add, addShape, write } from "../dom";
+import { add, addShape, addText, write } from "../dom";
 import { bytes } from "../format";
-import { addText } from "./boxes";
 import type { Ask, Memory } from "./protocol";
 import { Treemap } from "./treemap";
 

@@ -43,6 +43,7 @@ export class Stepper {
     this.places.hidden = true;
     this.source = add(this.root, "source");
     this.equation = add(this.root, "equation");
+    Object.assign(this.equation, { tabIndex: 0, role: "group", ariaLabel: "Operands and results" });
     this.error = add(this.root, "raised");
     this.error.role = "alert";
   }

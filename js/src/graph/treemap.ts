@@ -1,9 +1,8 @@
 /** Bytes by module, to scale. A click goes into a module. */
 
 import { hierarchy, treemap } from "d3-hierarchy";
-import { add, addButton, addElement, addShape } from "../dom";
+import { add, addButton, addElement, addShape, addText } from "../dom";
 import { bytes } from "../format";
-import { addText } from "./boxes";
 
 const [HEADING, LETTER, LEVELS] = [15, 5.6, 2];
 const WRAPPER_SHARE = 0.85;

@@ -1,27 +1,33 @@
 /** What became of each tensor between two checkpoints. */
 
-import { add } from "../dom";
+import { add, addCheckbox, addSearch } from "../dom";
 import { brief } from "../format";
 import { Tree } from "../tree";
-import { addSearch } from "./layers";
 import type { Change, Open } from "./protocol";
+
+const GRAVE = ["added", "removed", "reshaped", "broken"];
 
 export class ChangeList extends Tree {
   private readonly most: number;
+  private order: number[] = [];
 
   constructor(
     sheet: HTMLElement,
     private readonly changes: Change[],
     open: Open,
   ) {
-    const search = addSearch(sheet, "Find a tensor");
+    const filters = add(sheet, "filters");
+    const search = addSearch(filters, "Find a tensor");
+    const largestFirst = addCheckbox(filters, "largest first");
     const most = changes.reduce((most, [, , , change]) => Math.max(most, change ?? 0), 0);
     const scale = most ? `‖after − before‖ / ‖before‖, from 0 to ${brief(most)}` : "";
-    super(sheet, ["tensor", "change", scale], (_, at) => open(at));
+    super(sheet, ["tensor", "change", scale], (_, at) => open(this.order[at] as number));
     this.most = most;
     sheet.dataset.sheet = "Changes";
     search.addEventListener("input", () => this.filter(search.value, false));
-    this.grow(changes.map(([name]) => [name, -1, "", true]));
+    largestFirst.checked = true;
+    largestFirst.addEventListener("change", () => this.sort(largestFirst.checked));
+    this.sort(true);
     const broken = changes.filter(([, state]) => state === "broken");
     this.showLevels(new Map(broken.map(([name]) => [name, "warning"])));
   }
@@ -30,12 +36,24 @@ export class ChangeList extends Tree {
     this.showSelected(this.changes[number]?.[0] ?? null);
   }
 
+  private sort(bySize: boolean): void {
+    // What was added, removed or broken comes first, and any other change with no figure last.
+    const sizes = this.changes.map(([, state, , change]) =>
+      GRAVE.includes(state)
+        ? Number.MAX_VALUE
+        : (change ?? Number(state === "changed") * Number.MIN_VALUE),
+    );
+    this.order = [...sizes.keys()];
+    if (bySize) this.order.sort((a, b) => (sizes[b] ?? 0) - (sizes[a] ?? 0));
+    this.grow(this.order.map((at) => [(this.changes[at] as Change)[0], -1, "", true]));
+  }
+
   protected stateOf(): string {
     return "fixed";
   }
 
   protected fill(row: HTMLElement, _name: string, at: number): void {
-    const [, state, text, change] = this.changes[at] as Change;
+    const [, state, text, change] = this.changes[this.order[at] as number] as Change;
     add(row, "cell", text).dataset.state = state;
     if (change) add(add(row, "gauge"), "extent").style.width = `${(100 * change) / this.most}%`;
   }

@@ -1,8 +1,7 @@
 /** All that the report knows of one tensor. */
 
 import { add, addElement } from "../dom";
-import { brief, bytes, count, figure, percent } from "../format";
-import { shapeText } from "../graph/boxes";
+import { brief, bytes, count, figure, percent, shapeText } from "../format";
 import { addSmall, bars } from "../tree";
 import { FIGURES, figureOf, isBroken, type Tensor } from "./protocol";
 

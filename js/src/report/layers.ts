@@ -1,7 +1,7 @@
 /** Every layer and tensor, with its shape, size and figures. */
 
-import { add, addElement } from "../dom";
-import { brief, bytes, count, share } from "../format";
+import { add, addSearch } from "../dom";
+import { brief, briefShape, bytes, count, share, sizeOf } from "../format";
 import type { Branch } from "../protocol";
 import { addSmall, bars, Tree } from "../tree";
 import { figureOf, isBroken, isFlagged, type Network, type Open, type Tensor } from "./protocol";
@@ -15,17 +15,12 @@ interface Row {
   tensor?: number;
 }
 
-export function addSearch(sheet: HTMLElement, hint: string): HTMLInputElement {
-  const search = addElement(add(sheet, "filters"), "input", "typed");
-  return Object.assign(search, { type: "search", placeholder: hint, ariaLabel: hint });
-}
-
 export class LayerTree extends Tree {
   private readonly rows: Row[] = [];
   private readonly tensors: Tensor[];
 
   constructor(sheet: HTMLElement, { layers, tensors }: Network, open: Open) {
-    const search = addSearch(sheet, "Find a layer or tensor");
+    const search = addSearch(add(sheet, "filters"), "Find a layer or tensor");
     const titles = ["layer", "shape", "dtype", "elements", "bytes", "values", ...FIGURES];
     super(sheet, titles, (_, at) => {
       const tensor = this.rows[at]?.tensor;
@@ -45,7 +40,7 @@ export class LayerTree extends Tree {
       for (const tensor of owned[layer] ?? []) {
         const { name, shape, bytes, tiedTo, isBuffer, use } = tensors[tensor] as Tensor;
         branches.push([name, here, tiedTo ? `tied to ${tiedTo}` : isBuffer ? use : "", true]);
-        const elements = shape.reduce((all, length) => all * length, 1);
+        const elements = sizeOf({ shape });
         this.rows.push({ elements, bytes, tensor });
         for (let up = tiedTo ? -1 : here; up >= 0; up = branches[up]?.[1] ?? -1) {
           const sum = this.rows[up] as Row;
@@ -68,7 +63,7 @@ export class LayerTree extends Tree {
   protected fill(row: HTMLElement, _name: string, at: number): void {
     const { elements, bytes: size, tensor: number = -1 } = this.rows[at] as Row;
     const tensor = this.tensors[number];
-    const shape = tensor ? tensor.shape.join("×") || "scalar" : "";
+    const shape = tensor ? briefShape(tensor) : "";
     add(row, "cell", shape).title = shape;
     for (const text of [tensor?.dtype, count(elements), bytes(size)]) add(row, "cell", text);
     if (!tensor) return;

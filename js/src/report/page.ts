@@ -32,12 +32,13 @@ export class Page {
     private readonly content: Report | Diff,
     private readonly ask: (model: number, tensor: number) => void,
   ) {
-    this.root = add(parent, "view");
+    this.root = addElement(parent, parent === document.body ? "main" : "div", "view");
     this.root.classList.add("actiscope-report");
     const header = add(this.root, "header");
-    add(header, "name", content.title);
+    const title = add(header, "name", content.title);
+    if (parent === document.body) Object.assign(title, { role: "heading", ariaLevel: "1" });
     this.subtitle = add(header, "subject");
-    this.chooser = addElement(header, "select", "typed");
+    this.chooser = addElement(header, "select", "choose");
     this.chooser.ariaLabel = "Model";
     this.chooser.addEventListener("change", () => this.showModel(this.chooser.selectedIndex));
     this.tabs = add(this.root, "tabs");
@@ -87,7 +88,7 @@ export class Page {
     const builders: Record<string, (sheet: HTMLElement) => unknown> = {
       Summary: (sheet) => addSummary(sheet, report, model, openNamed),
       Layers: (sheet) => this.markers.push(new LayerTree(sheet, model, this.open)),
-      Diagram: (sheet) => this.markers.push(addGraph(sheet, model.diagram, this.open)),
+      Graph: (sheet) => this.markers.push(addGraph(sheet, model.diagram, this.open)),
       Plots: (sheet) => addPlots(sheet, model, this.open),
     };
     const turns = Object.entries(builders).map(([title, build]) => {

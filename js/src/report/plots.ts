@@ -25,7 +25,7 @@ export function addPlots(sheet: HTMLElement, model: Network, open: Open): void {
   const sizes = add(sheet, "columns");
   const numbers = new Map(distinct.map(([number, { name }]) => [name, number]));
   const titles = { parameters: "parameters", buffers: "buffers" };
-  const map = new Treemap(addSection(sizes, "Size by module"), titles, (name) => {
+  const map = new Treemap(addSection(sizes, "Size by layer"), titles, (name) => {
     const number = numbers.get(name);
     if (number !== undefined) open(number);
     return number !== undefined;
@@ -49,7 +49,7 @@ function addValues(sheet: HTMLElement, measured: Numbered[], open: Open): void {
   const sorts = new Map<string, number>();
   for (const [, { use }] of measured) sorts.set(use, (sorts.get(use) ?? 0) + 1);
   const label = addElement(add(sheet, "filters"), "label", "choice", "Tensors");
-  const chooser = addElement(label, "select", "typed");
+  const chooser = addElement(label, "select", "choose");
   for (const [use, many] of [[ALL, measured.length] as const, ...sorts])
     chooser.add(new Option(`${use} (${count(many)})`, use));
   const hidesTrouble = measured.some(([, each]) => each.use !== "weight" && isFlagged(each));

@@ -1,8 +1,7 @@
 /** Each tensor in the model's order: one figure as points, and all of them as a heat map. */
 
-import { add, addShape, write } from "../dom";
+import { add, addShape, addText, write } from "../dom";
 import { brief, figure, percent, share } from "../format";
-import { addText } from "../graph/boxes";
 import { figureOf, isBroken, type Open, type Tensor } from "./protocol";
 
 export type Numbered = [number: number, tensor: Tensor];

@@ -19,7 +19,7 @@ export function addSummary(
   for (const line of model.evidence) add(architecture, "advice", line);
 
   const found = addSection(sheet, "Findings");
-  if (!findings.length) add(found, "caption", "Nothing was flagged.");
+  if (!findings.length) add(found, "caption", "No findings.");
   addSome(add(found, "listing"), findings, (list, { level, model: owner, tensor, text }) => {
     const row = add(list, "finding");
     row.dataset.level = level;
@@ -39,7 +39,7 @@ export function addSection(parent: HTMLElement, title: string): HTMLElement {
   return section;
 }
 
-export function addFacts(parent: HTMLElement, facts: Fact[]): void {
+function addFacts(parent: HTMLElement, facts: Fact[]): void {
   const table = add(parent, "facts");
   for (const [label, text] of facts) {
     add(table, "caption", label);

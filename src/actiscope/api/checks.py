@@ -10,21 +10,24 @@ from collections.abc import Iterable, Sequence
 from actiscope.capture.catalogue import name_matches
 from actiscope.core.names import ACTIVATION_KINDS, MAX_TURNS, nearest
 from actiscope.core.sound import RATE_RANGE
+from actiscope.live.checks.break_predicate import Predicate
 from actiscope.live.source import LiveSource
-from actiscope.live.tripwire import Predicate
+from actiscope.record.replica import Replica
 from actiscope.viewer.choosing import check_choice
+
+RunSource = LiveSource | Replica
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 _LEAST, _MOST = 10**6, 10**12
 
 
-def parse_memory(memory: str | int) -> int:
+def parse_memory(memory: str | int, name: str = "memory") -> int:
     match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg]i?)b?|b?)", str(memory).strip().lower())
     if match is None:
-        raise ValueError(f"memory must be a size such as '256MB' or '1GB', not {memory!r}.")
+        raise ValueError(f"{name} must be a size such as '256MB' or '1GB', not {memory!r}.")
     size = int(float(match[1]) * _UNITS[match[2] or ""])
     if not _LEAST <= size <= _MOST:
-        raise ValueError(f"memory must be from 1MB to 1000GB; {memory!r} is {size:,} bytes.")
+        raise ValueError(f"{name} must be from 1MB to 1000GB; {memory!r} is {size:,} bytes.")
     return size
 
 
@@ -65,36 +68,30 @@ def as_predicate(given: object) -> Predicate:
     )
 
 
-def check_address(source: LiveSource, name: str, kind: str, turn: int | None) -> None:
+def check_address(source: RunSource, name: str, kind: str, turn: int | None) -> None:
     if not isinstance(name, str):
         raise TypeError(f"A tap is named by a string, not by a {type(name).__name__}.")
-    if name not in (names := source.names()):
-        source.watcher.review()
-        names = source.names()
-    if name not in names:
-        if name in source.catalogue.names:
-            raise KeyError(f"{name!r} was left out by include= or exclude=.")
-        later = "" if source.taps_run() else " Other taps are known after the first pass."
-        raise KeyError(f"There is no tap named {name!r}. {nearest(name, names)}{later}")
+    if reason := source.lacks(name):
+        raise KeyError(reason)
     check_kind(source, [name], kind)
     if turn is not None and turn not in range(MAX_TURNS):
         raise ValueError(f"turn must be from 0 to {MAX_TURNS - 1}, not {turn!r}.")
 
 
-def check_kind(source: LiveSource, names: Sequence[str], kind: str) -> None:
+def check_kind(source: RunSource, names: Sequence[str], kind: str) -> None:
     kinds = list(dict.fromkeys(each for name in names for each in source.kinds(name)))
     if kind not in (*kinds, *ACTIVATION_KINDS):
         owner = f"{names[0]!r} has" if len(names) == 1 else "This model has"
         raise KeyError(f"{owner} no kind {kind!r}, only {', '.join(map(repr, kinds))}.")
 
 
-def check_phase(source: LiveSource, phase: str | None) -> None:
+def check_phase(source: RunSource, phase: str | None) -> None:
     if phase is not None and source.phases() and phase not in source.phases():
         hint = nearest(str(phase), source.phases())
         raise KeyError(f"No pass has run in a phase named {phase!r}. {hint}")
 
 
-def check_globs(source: LiveSource, globs: Iterable[str]) -> None:
+def check_globs(source: RunSource, globs: Iterable[str]) -> None:
     names = source.names()
     for glob in globs:
         if not any(name_matches(name, glob) for name in names):

@@ -1,33 +1,22 @@
 """Where two models part ways."""
 
 import contextlib
-import copy
 import html
-import math
 import numbers
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from actiscope.api.checks import parse_memory
+from actiscope.api.divergence import Difference, difference_of, tolerance_for
+from actiscope.api.input_copies import copy_for, differ_in_dtype
 from actiscope.capture.aside import aside
 from actiscope.capture.outputs import read_outputs
 from actiscope.capture.watcher import watchers
 
-# By the coarser of the two dtypes: above what rounding does to a sound model.
-_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-5, torch.float16: 1e-2, torch.bfloat16: 5e-2}
-_CHUNK = 1 << 20
 _ROWS_SHOWN = 12
-
-
-class Difference(NamedTuple):
-    tap: str
-    relative: float  # ‖b − a‖ / ‖a‖; infinite if the shapes, or the places of NaN and Inf, differ
-    largest: float  # of |b − a|
-    note: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,15 +45,15 @@ class Comparison:
 
     def _verdict(self) -> str:
         if not self.ranked:
-            return "Nothing was compared: no tap with values has the same name in both."
+            return "Nothing was compared: no layer with values has the same name in both."
         if (first := self.first) is None:
-            return f"None of {len(self.ranked):,} taps differs by more than {self.tolerance:g}."
+            return f"None of {len(self.ranked):,} layers differs by more than {self.tolerance:g}."
         how = first.note or f"relative error {first.relative:.3g}, over {self.tolerance:g}"
         return f"The first to diverge is {first.tap}: {how}."
 
     def _table(self) -> list[tuple[str, str, str, str]]:
         rows = [(d.tap, f"{d.relative:.3g}", f"{d.largest:.3g}", d.note) for d in self.ranked]
-        return [("tap", "relative error", "largest difference", ""), *rows[:_ROWS_SHOWN]]
+        return [("layer", "relative error", "largest difference", ""), *rows[:_ROWS_SHOWN]]
 
     def _remarks(self) -> list[str]:
         more = len(self.ranked) - _ROWS_SHOWN
@@ -116,20 +105,19 @@ def compare(
     def check(name: str, tensor: Tensor) -> None:
         if name in kept:
             dtypes.update((kept[name].dtype, tensor.dtype))
-            found[name] = _difference(name, kept[name], tensor.cpu())
+            found[name] = difference_of(name, kept[name], tensor.cpu())
         else:
             only_in_b.append(name)
 
-    is_mixed = len({getattr(_weight_of(model), "dtype", None) for model in (a, b)}) > 1
+    is_mixed = differ_in_dtype(a, b)
     for model, take in ((a, keep), (b, check)):
         with aside([model]), contextlib.ExitStack() as phases:
             for watcher in tuple(watchers):  # or these passes would take the place of its own
                 phases.enter_context(watcher.phase("compare"))
-            with _Converting(_weight_of(model), is_mixed):
-                args, kwargs = copy.deepcopy((inputs, keywords))
+            args, kwargs = copy_for(model, (inputs, keywords), cast=is_mixed)
             read_outputs(model, lambda: model(*args, **kwargs), take)  # noqa: B023
     if tolerance is None:
-        tolerance = max((_TOLERANCES.get(each.to_real(), 0) for each in dtypes), default=0)
+        tolerance = tolerance_for(dtypes)
     in_order = [found[name] for name in kept if name in found]
     return Comparison(
         next((each for each in in_order if each.relative > tolerance), None),
@@ -138,41 +126,3 @@ def compare(
         [name for name in kept if name not in found],
         only_in_b,
     )
-
-
-def _weight_of(model: nn.Module) -> Tensor | None:
-    return next((each for each in model.parameters() if each.is_floating_point()), None)
-
-
-class _Converting(TorchFunctionMode):
-    """Under it, deepcopy gives each tensor to a model, whatever container the tensor is in."""
-
-    def __init__(self, like: Tensor | None, cast: bool) -> None:
-        super().__init__()
-        self._like, self._cast = like, cast
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not Tensor.__deepcopy__:
-            return func(*args, **(kwargs or {}))
-        tensor, like = args[0], args[0] if self._like is None else self._like
-        dtype = like.dtype if self._cast and tensor.is_floating_point() else None
-        return tensor.to(like.device, dtype, copy=True)
-
-
-def _difference(name: str, a: Tensor, b: Tensor) -> Difference:
-    if a.shape != b.shape:
-        return Difference(name, math.inf, math.inf, f"shapes {list(a.shape)} and {list(b.shape)}")
-    dtype = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
-    error = size = largest = 0.0
-    odd = 0
-    for parts in zip(a.reshape(-1).split(_CHUNK), b.reshape(-1).split(_CHUNK), strict=True):
-        x, y = (part.to(dtype) for part in parts)
-        finite = x.isfinite() & y.isfinite()
-        odd += int((~finite & (x != y) & ~(x.isnan() & y.isnan())).sum())
-        gaps = torch.where(finite, (y - x).abs(), 0)
-        error = math.hypot(error, float(gaps.norm()))
-        size = math.hypot(size, float(torch.where(finite, x.abs(), 0).norm()))
-        largest = max(largest, float(gaps.max()))
-    if odd:
-        return Difference(name, math.inf, math.inf, f"NaN or Inf differs in {odd:,} places")
-    return Difference(name, error / size if size else math.inf if error else 0.0, largest, "")

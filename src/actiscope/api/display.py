@@ -3,6 +3,8 @@
 import atexit
 import contextlib
 import io
+import math
+import multiprocessing.util
 import os
 import threading
 from pathlib import Path
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     from actiscope.notebook.host import NotebookHost
 
 _DRAWING_TIMEOUT = 5.0
-_IDLE_SECONDS = 60.0
-_MOST_OPEN = 8
 
 # Each lives until it is closed, whether or not the user kept it.
 open_displays: list["Display"] = []
@@ -35,6 +35,9 @@ open_displays: list["Display"] = []
 
 class Display:
     _CLOSED = "This picture is closed."
+    _IDLE_SECONDS = 60.0  # after which a resting viewer's renderer ends
+    _MOST_OPEN, _MOST_KEPT = 8, math.inf  # of one class: how many, and the older ones' bytes
+    _kept_bytes = 0
     _parts: contextlib.ExitStack
 
     def _start_viewer(
@@ -54,14 +57,25 @@ class Display:
         parts.callback(self._pop_out.close)
 
     def _start_resting_viewer(
-        self, source: Source, rings: Rings, parts: contextlib.ExitStack, guide: Guide | None = None
+        self,
+        source: Source,
+        rings: Rings,
+        parts: contextlib.ExitStack,
+        guide: Guide | None = None,
+        monitor: Monitor | None = None,
     ) -> None:
         """For tensors that do not change: its renderer ends while it is not in use."""
         parts.callback(rings.host.close)
-        self._start_viewer(source, rings, "cpu", parts, guide=guide)
-        self._viewer.renderer.idle_limit = _IDLE_SECONDS
+        # A graphics context for each of a notebook's pictures would cost more than it saves.
+        self._start_viewer(source, rings, "cpu", parts, monitor, guide)
+        self._viewer.renderer.idle_limit = self._IDLE_SECONDS
 
     def _opened(self, parts: contextlib.ExitStack) -> None:
+        if (shell := kernel_shell()) is not None:
+            shell.events.register("post_run_cell", self._cell_ended)
+            parts.callback(shell.events.unregister, "post_run_cell", self._cell_ended)
+        if multiprocessing.parent_process() is not None:  # a forked worker runs no atexit function
+            multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
         self._parts = parts.pop_all()
         open_displays.append(self)
 
@@ -121,6 +135,11 @@ class Display:
     def _settle(self) -> None:
         pass
 
+    def _cell_ended(self, _result: object) -> None:
+        if self._host is not None:
+            self._settle()
+            self._host.cell_ended()
+
     def _close(self, reason: str) -> None:
         # A forked worker has a copy of this, but the renderer is the parent's.
         if self in open_displays and self._process == os.getpid():
@@ -147,10 +166,19 @@ class Display:
 
     def _close_older(self, replaced: str, too_many: str) -> None:
         """Each holds tensors, so those of one kind must not pile up in a loop."""
-        others = [each for each in open_displays if type(each) is type(self)][:-1]
+        others = [each for each in open_displays if type(each) is type(self) and each is not self]
+        kept = 0
         for number, old in enumerate(reversed(others), 1):
-            if not old._close_if_rerun_by(self, replaced) and number >= _MOST_OPEN:
-                old._close(too_many)
+            if not old._close_if_rerun_by(self, replaced):
+                kept += old._kept_bytes
+                if number >= self._MOST_OPEN or kept > self._MOST_KEPT:
+                    old._close(too_many)
+
+    def _present(self, replaced: str, too_many: str) -> None:
+        """The arguments are what the older ones say, if they are closed for this one."""
+        self._close_older(replaced, too_many)
+        if kernel_shell() is not None:
+            self.widget.show_now()
 
     def _require_open(self) -> None:
         if self not in open_displays:

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from actiscope.api import unwatched
 from actiscope.api.checks import check_sample_rate
+from actiscope.capture.hook_module import HookModule
 from actiscope.capture.marks import is_watched, mark
-from actiscope.capture.probe import Probe
 from actiscope.capture.torch_internals import is_replay, never_compiled
 
 
-class VisualizationHook(Probe):
+class VisualizationHook(HookModule):
     """A module that returns its input, and shows it under `name`.
 
     Inside a watched model it is one more tap. Otherwise a viewer opens after a few passes: the

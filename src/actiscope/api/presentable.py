@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from actiscope.notebook.cells import kernel_shell
-from actiscope.notebook.report_page import page_of
+from actiscope.notebook.standalone import page_of
 
 if TYPE_CHECKING:
     from actiscope.api.weight_viewer import WeightViewer
     from actiscope.notebook.box import Box
     from actiscope.notebook.report_widget import ReportWidget
+
+_OTHER_FORMATS = (".png", ".gif", ".webp", ".json", ".pdf", ".svg")
 
 
 class Presentable(abc.ABC):
@@ -25,8 +27,15 @@ class Presentable(abc.ABC):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page that needs no other file and no network."""
-        page = page_of(self._content(), str(self))
-        Path(path).expanduser().write_text(page, encoding="utf-8")
+        file = Path(path).expanduser()
+        if (suffix := file.suffix.lower()) in _OTHER_FORMATS:
+            hint = " For JSON, use to_dict() or --json." if suffix == ".json" else ""
+            raise ValueError(
+                f"A report is exported as HTML, so {file.name!r} should end in .html.{hint}"
+            )
+        page = page_of(self._content(), str(self), "report")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(page, encoding="utf-8")
 
     @property
     def widget(self) -> "Box":

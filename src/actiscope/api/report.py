@@ -137,7 +137,7 @@ class Diff(Presentable):
 
     @functools.cached_property
     def _listed(self) -> dict[str, Any]:
-        return as_page.changes_content(self._found, self._title)
+        return as_page.changes_content(self._found, self._title, self._models[1])
 
     def _content(self) -> dict[str, Any]:
         return self._listed

@@ -6,22 +6,18 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from actiscope.api.checks import check_sample_rate
 from actiscope.api.choices import Dims, apply_checked, pane_fields
-from actiscope.api.display import Display, open_displays
+from actiscope.api.conversion import as_tensor
+from actiscope.api.display import Display
+from actiscope.api.guessing import SHORTEST_SOUND, could_be_ids, guess_axes
 from actiscope.capture.at_hand import AtHand
 from actiscope.capture.keeping import whole_bytes
-from actiscope.capture.tensors import dtype_name, readable
 from actiscope.core import axes as axis_names
 from actiscope.core.form import form_of
-from actiscope.core.names import STILL
 from actiscope.core.sample import Sample
-from actiscope.core.sound import sound_of
-from actiscope.core.stats import Identity
 from actiscope.core.view import BOXES, GRID, LINE
 from actiscope.core.words import Vocabulary
 from actiscope.live.still import StillSource
@@ -31,27 +27,23 @@ from actiscope.ring.rings import Rings
 from actiscope.ring.slots import ALIGNMENT, HEADER_BYTES, SLOTS
 from actiscope.window.host import why_no_display
 
-_MOST_AXES, _MOST_BYTES = 8, 8 * 10**9
 _DRAWN_WHOLE = 1 << 27  # bytes; a larger one is drawn from peaks until it is zoomed into
-_MOST_OPEN, _MOST_KEPT = 32, 2 * 10**9
 _MOST_BOXED = 2048  # tiles
-_SHORTEST_SOUND = 8000  # with no sample rate, a shorter array is more likely some other vector
-_IDLE_SECONDS = 20.0
 
 
 class Shown(Display):
     """What `show` returns."""
 
+    _IDLE_SECONDS = 20.0
+    _MOST_OPEN, _MOST_KEPT = 32, 2 * 10**9
+
     def __init__(self, source: StillSource, size: int, name: str) -> None:
-        self._size, self._name = size, name
+        self._kept_bytes, self._name = size, name
         with contextlib.ExitStack() as parts:
             slot = min(size, _DRAWN_WHOLE) + 4 * ALIGNMENT
             rings = Rings(HostRing(HEADER_BYTES + SLOTS * slot))
-            parts.callback(rings.host.close)
             parts.callback(source.close)
-            # A graphics context for each of a notebook's pictures would cost more than it saves.
-            self._start_viewer(source, rings, "cpu", parts)
-            self._viewer.renderer.idle_limit = _IDLE_SECONDS
+            self._start_resting_viewer(source, rings, parts)
             self._opened(parts)
 
     def __repr__(self) -> str:
@@ -78,16 +70,11 @@ def show(
     The arguments are those of `Scope.select` and `watch`. For integers, `labels` that are as long
     as no axis name the values.
     """
-    tensor, identity = _as_tensor(x)
+    tensor, identity = as_tensor(x)
     shape, is_integer = identity.shape, "int" in identity.dtype
     fields = pane_fields(shape, view, dims, pattern, sizes, axes, order, scale, labels)
     names_values = is_integer and len(fields["labels"]) not in shape
-    if (
-        is_integer
-        and not names_values
-        and not dims
-        and _could_be_ids(tensor, len(fields["labels"]))
-    ):
+    if is_integer and not names_values and not dims and could_be_ids(tensor, len(fields["labels"])):
         raise ValueError(
             "These labels could name the values, or the positions. For the values, pass "
             "tokenizer=labels.__getitem__ instead; for the positions, name the axes with dims=."
@@ -95,7 +82,7 @@ def show(
     vocabulary = Vocabulary(tokenizer, fields.pop("labels") or None if names_values else None)
     fields.setdefault("labels", ())
     rate = check_sample_rate(sample_rate)
-    guess = _guess(identity, rate, bool(vocabulary), len(fields["labels"]))
+    guess = guess_axes(identity, rate, bool(vocabulary), len(fields["labels"]))
     is_batched = axis_names.find(fields["dims"] or guess, axis_names.BATCH) == 0
     form = form_of(shape, is_batched)
     blank = Sample(identity, None, form, 0, False, perf_counter(), None)
@@ -111,10 +98,11 @@ def show(
         on_failure.callback(shown.close)
         shown._viewer.worker.call(functools.partial(_choose, shown, fields))
         on_failure.pop_all()
-    _make_way_for(shown)
-    if kernel_shell() is not None:
-        shown.widget.show_now()
-    elif why_no_display() is None:
+    shown._present(
+        "This picture was replaced.",
+        "This picture was closed to free memory. Run its cell again to explore it.",
+    )
+    if kernel_shell() is None and why_no_display() is None:
         shown._pop_out.open()
     return shown
 
@@ -126,7 +114,7 @@ def _choose(shown: Shown, fields: dict[str, Any]) -> None:
         return
     first = viewer.showing()[0]
     if (sound := first.sound) is not None:
-        if sound.given_rate is None and sound.length < _SHORTEST_SOUND:
+        if sound.given_rate is None and sound.length < SHORTEST_SOUND:
             viewer.choose(view=LINE if sound.form.whole.tiles.length == 1 else GRID)
     elif first.view == GRID and BOXES in first.views and not any(first.words):
         assert first.form is not None
@@ -135,74 +123,3 @@ def _choose(shown: Shown, fields: dict[str, Any]) -> None:
             and first.form.samples * first.form.whole.tiles.length <= _MOST_BOXED
         ):
             viewer.choose(view=BOXES)
-
-
-def _as_tensor(x: Any) -> tuple[Tensor, Identity]:
-    if not isinstance(x, Tensor):
-        if isinstance(x, np.ma.MaskedArray):
-            x = np.ma.filled(x.astype(np.result_type(x, np.float32)), np.nan)
-        if isinstance(x, list | tuple) and x and all(isinstance(each, Tensor) for each in x):
-            raise TypeError("show() takes one tensor, not several. torch.stack makes one of them.")
-        if (array := np.asarray(x)).dtype.kind not in "biufc":
-            what = f"an array of {array.dtype}" if isinstance(x, np.ndarray) else type(x).__name__
-            raise TypeError(f"show() needs a tensor or an array of numbers, not {what}.")
-        _check_size(array.shape, array.nbytes)
-        # torch takes no other byte order, negative stride, long double or read-only memory.
-        widest = {"f": 8, "c": 16}.get(array.dtype.kind, 8)
-        dtype = f"{array.dtype.kind}{min(array.dtype.itemsize, widest)}"
-        x = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
-    if isinstance(found := readable(x), str):
-        raise ValueError(f"This tensor cannot be shown. {found}")
-    tensor = found.tensor
-    _check_size(tensor.shape, whole_bytes(tensor))
-    about = (tuple(tensor.shape), dtype_name(x.dtype), str(tensor.device))
-    return tensor, Identity(*about, 0, 0, STILL, found.note)
-
-
-def _could_be_ids(tensor: Tensor, labels: int) -> bool:
-    """A square one is a confusion matrix, and ids in order read the same either way."""
-    if tensor.shape[-2:] == (labels, labels):
-        return False
-    values = tensor.cpu().long()
-    in_order = values.shape[-1] == labels and bool(
-        (values == torch.arange(labels, device="cpu")).all()
-    )
-    return not in_order and 0 <= int(values.min()) <= int(values.max()) < labels
-
-
-def _check_size(shape: tuple[int, ...], size: int) -> None:
-    if len(shape) > _MOST_AXES:
-        raise ValueError(f"show() takes up to {_MOST_AXES} axes, and this has {len(shape)}.")
-    if size > _MOST_BYTES:
-        raise ValueError(f"show() copies up to 8 GB, and this is {size / 1e9:,.0f} GB. Index it.")
-
-
-def _guess(identity: Identity, rate: int | None, has_words: bool, labels: int) -> axis_names.Names:
-    shape = identity.shape
-    if "int" in identity.dtype and (has_words or labels) and len(shape) in (1, 2):
-        return ("batch", "token")[-len(shape) :]
-    if len(shape) in (2, 3, 4) and shape[-2:] == (labels, labels):
-        return ("batch", "head", "query", "key")[-len(shape) :]
-    sound = sound_of(form_of(shape, batched=True), identity.dtype, rate)
-    if (
-        sound
-        and sound.is_likely
-        and len(shape) <= 3
-        and not sound.time_first
-        and (rate or sound.length >= _SHORTEST_SOUND)
-    ):
-        return ("batch", "channel", "time")[-len(shape) :]
-    return axis_names.guess_by_shape(shape, batched=False)
-
-
-def _make_way_for(new: Shown) -> None:
-    """Each keeps a copy, so a loop of them must not pile up. The last pictures stay."""
-    kept = 0
-    others = [each for each in open_displays if isinstance(each, Shown) and each is not new]
-    for number, old in enumerate(reversed(others), 1):
-        if not old._close_if_rerun_by(new, "This picture was replaced."):
-            kept += old._size
-            if number >= _MOST_OPEN or kept > _MOST_KEPT:
-                old._close(
-                    "This picture was closed to free memory. Run its cell again to explore it."
-                )

@@ -206,4 +206,5 @@ def trace(
             f"trace() needs a model or a function to call, not a {type(fn_or_model).__name__}. "
             "For an expression, write trace(lambda: W @ x)."
         )
-    return Trace(tracing.run(fn_or_model, args, kwargs, parse_memory(trace_memory)))
+    memory = parse_memory(trace_memory, "trace_memory")
+    return Trace(tracing.run(fn_or_model, args, kwargs, memory))

@@ -10,14 +10,15 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Future
 
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 from torch.utils.data import get_worker_info
 
 from actiscope.api.checks import chosen_route, parse_memory
 from actiscope.api.scope import Scope
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
-from actiscope.capture.probe import Probe
+from actiscope.capture.hook_module import HookModule
+from actiscope.capture.job import own_rank
 from actiscope.core.names import free_name
 from actiscope.live.sampler import Options
 from actiscope.notebook.cells import Execution, current_execution, kernel_shell
@@ -57,7 +58,9 @@ class Unwatched:
     def hand_over(self, modules: Iterable[nn.Module | None]) -> None:
         """These are watched from now on. With no hook left to show, the viewer closes."""
         with self._joining:
-            leaving = [self._doubles.pop(each, None) for each in modules if isinstance(each, Probe)]
+            leaving = [
+                self._doubles.pop(each, None) for each in modules if isinstance(each, HookModule)
+            ]
             if any(leaving) and not self._doubles:
                 scope = self.scope
                 self._reset()
@@ -65,7 +68,7 @@ class Unwatched:
                 if scope is not None:
                     scope._close("These hooks are now shown by watch().")
 
-    def show(self, hook: Probe, x: Tensor) -> None:
+    def show(self, hook: HookModule, x: Tensor) -> None:
         if self.is_off:
             return
         try:
@@ -78,12 +81,14 @@ class Unwatched:
     def _reset(self) -> None:
         self.is_off = False
         self.scope: Scope | None = None
-        self._doubles: weakref.WeakKeyDictionary[Probe, Probe] = weakref.WeakKeyDictionary()
-        self._by_name: dict[str, Probe] = {}
+        self._doubles: weakref.WeakKeyDictionary[HookModule, HookModule] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._by_name: dict[str, HookModule] = {}
         self._calls: Counter[str] = Counter()
         self._shown_by = Execution(None, None)
 
-    def _join(self, hook: Probe) -> Probe | None:
+    def _join(self, hook: HookModule) -> HookModule | None:
         """A hook that has gone leaves its name free, as when one is made anew in each forward."""
         with self._joining:
             name = free_name(hook.name, {each.name for each in self._doubles.values()})
@@ -92,7 +97,7 @@ class Unwatched:
                 if len(self._by_name) >= _MOST_HOOKS:
                     _warn(f"actiscope shows only {_MOST_HOOKS:,} hooks.")
                     return None
-                double = self._by_name[name] = Probe(name, hook.gamma, hook.sample_rate)
+                double = self._by_name[name] = HookModule(name, hook.gamma, hook.sample_rate)
             double.gamma, double.sample_rate = hook.gamma, hook.sample_rate
             if self.scope is not None:
                 self.scope._source.add(double)
@@ -102,7 +107,7 @@ class Unwatched:
             self._doubles[hook] = double
             return double
 
-    def _is_open_for(self, double: Probe) -> bool:
+    def _is_open_for(self, double: HookModule) -> bool:
         if self.scope is None:
             with self._joining:
                 self._calls[double.name] += 1
@@ -113,7 +118,7 @@ class Unwatched:
         return self.scope is not None
 
     def _open(self) -> None:
-        if get_worker_info() is not None or not _is_first_rank():
+        if get_worker_info() is not None or own_rank():
             self._turn_off()  # one viewer is enough
             return
         if kernel_shell() is None and (reason := why_no_display()):
@@ -160,12 +165,6 @@ class Unwatched:
         if (scope := self.scope) is not None:
             self.scope = None
             scope.close()
-
-
-def _is_first_rank() -> bool:
-    if distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank() == 0
-    return os.environ.get("RANK", "0") == "0"
 
 
 def _succeed(viewer: Viewer, family: str, name: str) -> None:

@@ -1,8 +1,11 @@
 """The one line."""
 
 import contextlib
+import multiprocessing
 import numbers
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from actiscope.api import unwatched
@@ -16,11 +19,14 @@ from actiscope.api.checks import (
 from actiscope.api.scope import Scope, make_way_for
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Models, Selectors
+from actiscope.capture.job import job_size, own_rank
 from actiscope.core.findings import NONFINITE
 from actiscope.core.words import Vocabulary
 from actiscope.health.thresholds import parse_thresholds
 from actiscope.live.sampler import Options
 from actiscope.notebook.cells import kernel_shell
+from actiscope.outputs.writers import checked_writer
+from actiscope.record.file import PathLike, resolved
 
 
 def watch(
@@ -41,10 +47,15 @@ def watch(
     guard: bool = False,
     break_on: Literal["nonfinite"] | Callable[..., object] | None = None,
     thresholds: Mapping[str, float] | None = None,
+    writer: Any = None,
+    record: PathLike | None = None,
+    record_limit: str | int = "1GB",
 ) -> Scope:
     """Watch a model's activations, gradients and weights while your own loop trains it.
 
-    It replaces any scope on the same model, and any from an earlier run of the same cell.
+    It replaces any scope on the same model, and any from an earlier run of the same cell. In a
+    script, `actiscope.attach()` then shows it from a notebook. In a distributed job, call it on
+    every rank that is to be seen.
 
     Args:
         model: A module, or a dict of them by name, such as `{"G": generator, "D": critic}`.
@@ -59,7 +70,7 @@ def watch(
         renderer: "auto", "interop", "gpu" or "cpu". Under "auto", ACTISCOPE_RENDERER has the same
             effect.
         show: "notebook" displays the widget now, "window" opens a desktop window, and False does
-            neither. "auto" displays the widget in a notebook.
+            neither. "auto" displays the widget in a notebook. Only rank 0 opens a window.
         sample_rate: In hertz, for waveforms. It makes any activation's last axis playable.
         compiled: Whether to capture inside torch.compile too. Code is then compiled anew, runs
             more slowly, and may round differently.
@@ -72,6 +83,10 @@ def watch(
             when a function of an output's `Stats`, or of its name and those, becomes true. With no
             viewer there to resume, `Breakpoint` is raised.
         thresholds: Where findings begin, by kind, such as `{"dead_units": 0.8}`.
+        writer: A TensorBoard SummaryWriter, to which statistics and findings are copied.
+        record: A new file, to which they are written as the run goes, with the pictures of what is
+            on screen. `actiscope.open` shows it. Rank 1 of a job adds ".rank1" to its stem.
+        record_limit: The size that it stays under. Older pictures and statistics are thinned.
     """
     if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not 0 < budget <= 1:
         raise ValueError(f"budget is a share of the time, above 0 and up to 1, not {budget!r}.")
@@ -82,6 +97,12 @@ def watch(
         raise ValueError(f"show must be 'auto', 'notebook', 'window' or False, not {show!r}.")
     if show == "notebook" and kernel_shell() is None:
         raise RuntimeError("show='notebook' needs a Jupyter kernel, and this is not one.")
+    if writer is not None:
+        checked_writer(writer, "add_scalar", "add_text", "flush")
+    limit = parse_memory(record_limit, "record_limit")
+    if not isinstance(record, str | os.PathLike | None):
+        raise TypeError(f"record is the path of a new file, not {record!r}.")
+    recording = None if record is None else (_path_for_rank(resolved(record)), limit)
 
     options = Options(
         bool(gradients),
@@ -95,9 +116,15 @@ def watch(
     )
 
     catalogue = Catalogue(model, include, exclude)
-    scope = Scope(catalogue, Budget(budget, every), parse_memory(memory), route, options)
-    if show == "window":
+    size = parse_memory(memory)
+    has_door = kernel_shell() is None or job_size() > 1
+    scope = Scope(
+        catalogue, Budget(budget, every), size, route, options, writer, recording, has_door
+    )
+    if show == "window" and not own_rank():
         with contextlib.ExitStack() as on_failure:
+            if recording is not None:
+                on_failure.callback(recording[0].unlink, missing_ok=True)
             on_failure.callback(scope.close)
             scope.pop_out()
             on_failure.pop_all()
@@ -107,3 +134,15 @@ def watch(
     if show in ("auto", "notebook") and kernel_shell() is not None:
         scope.widget.show_now()
     return scope
+
+
+def _path_for_rank(path: Path) -> Path:
+    """Every rank is usually given the same."""
+    if rank := own_rank():
+        return path.with_stem(f"{path.stem}.rank{rank}")
+    if multiprocessing.parent_process() is not None and job_size() == 1 and path.is_file():
+        raise FileExistsError(
+            f"{path} exists, and is not overwritten. If this worker is to be a rank, call watch() "
+            "after init_process_group(), so that each rank records to a file of its own."
+        )
+    return path

@@ -34,7 +34,7 @@ class WeightViewer(Display):
     def show_change(self, before: Model, after: Model, name: str) -> None:
         sides = {"before": before, "after": after}
         exhibits = [
-            _exhibit(model, name, f"{name}, {side}", f"{side}.tensor({name!r})")
+            _exhibit(model, name, f"{side}: {name}", f"{side}.tensor({name!r})")
             for side, model in sides.items()
             if name in model.entries
         ]

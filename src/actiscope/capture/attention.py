@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,36 @@ from actiscope.capture.torch_internals import parameters_of
 
 _MULTIHEAD = inspect.signature(nn.MultiheadAttention.forward)
 _NOT_PLAIN = "Its query, key or mask is not a plain tensor."
+
+
+class FusedCall(NamedTuple):
+    """Calling it binds the arguments of scaled_dot_product_attention."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    attn_mask: Tensor | None = None
+    dropout_p: float = 0.0
+    is_causal: bool = False
+    scale: float | None = None
+    enable_gqa: bool = False
+
+    @property
+    def masks(self) -> list[Tensor]:
+        return [] if self.attn_mask is None else [self.attn_mask]
+
+
+def scale_for(query: Tensor, scale: float | None) -> float:
+    return 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+
+
+def apply_masks(scores: Tensor, masks: Iterable[Tensor], *, is_causal: bool) -> None:
+    """In place. A hidden key's score becomes -Inf."""
+    for mask in masks:
+        scores.masked_fill_(~mask, -math.inf) if mask.dtype == torch.bool else scores.add_(mask)
+    if is_causal:
+        later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu_(1)
+        scores.masked_fill_(later, -math.inf)
 
 
 class Scores(NamedTuple):
@@ -46,33 +76,21 @@ class Scores(NamedTuple):
             key = key.repeat_interleave(shape[-3] // key.shape[-3], dim=-3)
         key = key.expand(*shape[:-2], -1, -1)[part]
         scores = query.to(precision) @ key.to(precision).mT
-        scores *= 1 / math.sqrt(query.shape[-1]) if self.scale is None else self.scale
-        for mask in (each.expand(shape)[part] for each in self.masks):
-            scores.masked_fill_(~mask, -math.inf) if mask.dtype == torch.bool else scores.add_(mask)
-        if self.is_causal:
-            later = torch.ones(shape[-2:], dtype=torch.bool, device=scores.device).triu_(1)
-            scores.masked_fill_(later, -math.inf)
+        scores *= scale_for(query, self.scale)
+        masks = (each.expand(shape)[part] for each in self.masks)
+        apply_masks(scores, masks, is_causal=self.is_causal)
         # The fused kernels give a query that may see no key zeros, where softmax gives NaN.
         is_blind = scores.amax(-1, keepdim=True) == -math.inf
         return scores.softmax(-1).masked_fill_(is_blind, 0)
 
 
-def fused_scores(
-    query: Tensor,
-    key: Tensor,
-    value: object,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Scores | str:
+def fused_scores(*args: Any, **kwargs: Any) -> Scores | str:
     """It takes what scaled_dot_product_attention does."""
-    plain = _plain([query, key, *([] if attn_mask is None else [attn_mask])])
-    if plain is None:
+    call = FusedCall(*args, **kwargs)
+    if (plain := _plain([call.query, call.key, *call.masks])) is None:
         return _NOT_PLAIN
-    return Scores(plain[0], plain[1], tuple(plain[2:]), is_causal, scale, dropout_p > 0)
+    query, key, *masks = plain
+    return Scores(query, key, tuple(masks), call.is_causal, call.scale, call.dropout_p > 0)
 
 
 def multihead_scores(

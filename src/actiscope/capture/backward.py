@@ -8,7 +8,7 @@ from torch import Tensor
 from actiscope.capture import scalers
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.gradients import GradientHooks, Wanted
-from actiscope.capture.guard import Guard
+from actiscope.capture.hook_barrier import HookBarrier
 from actiscope.capture.reruns import FirstRuns
 from actiscope.capture.sink import Sink, Tap
 from actiscope.capture.weights import WeightGradients
@@ -22,8 +22,8 @@ class Backward:
     the model. Neither replaces a gradient that the loss has given.
     """
 
-    def __init__(self, sink: Sink, guard: Guard, *, has_optimizer: bool) -> None:
-        self.sink, self._guard, self._has_optimizer = sink, guard, has_optimizer
+    def __init__(self, sink: Sink, barrier: HookBarrier, *, has_optimizer: bool) -> None:
+        self.sink, self._barrier, self._has_optimizer = sink, barrier, has_optimizer
         self.weights, self.first_runs = WeightGradients(sink), FirstRuns()
         self.tickets: dict[int, list[Tap]] = {}  # of the outputs inside compiled graphs
         self._hooks = GradientHooks()
@@ -59,7 +59,7 @@ class Backward:
 
     @internals.never_compiled
     def deliver(self, wanted: Wanted, gradient: Tensor, shape: torch.Size | None) -> None:
-        self._guard.run(self._take, wanted, gradient, shape)
+        self._barrier.run(self._take, wanted, gradient, shape)
 
     @internals.never_compiled
     def _deliver_to_leaf(self, wanted: Wanted, gradient: Tensor, shape: torch.Size | None) -> None:
@@ -94,7 +94,7 @@ class Backward:
 
     @internals.never_compiled
     def _ended(self) -> None:
-        self._guard.run(self._finish)
+        self._barrier.run(self._finish)
 
     def _finish(self) -> Sink:
         self._end_is_awaited = False

@@ -39,6 +39,8 @@ class _Account:
     burst: int = 0  # rounds to come
     burst_credit: float = _BURST_CREDIT
     in_burst: bool = False
+    surveyed_at: int = 0  # in a job: these two are steps, or else passes
+    due_at: int | None = None
 
 
 class Budget:
@@ -53,6 +55,7 @@ class Budget:
         self._spent, self._elapsed = [0.0, 0.0], [0.0, 0.0]
         self._resting = False
         self.epoch = 0  # a lull ends when this changes
+        self.ranks = 1  # of the job, all of which wait for whichever is surveying
 
     def lull_until(self, moment: Moment, now: float, *, focusing: bool) -> float:
         """After a pass that was not sampled: the time before which no more of its kind will be."""
@@ -89,7 +92,7 @@ class Budget:
                 account.burst = 0
             account.in_burst = account.burst > 0
             account.burst -= account.in_burst
-            if account.credit <= 0 and not account.in_burst:
+            if not (account.in_burst or self._can_afford(account, moment)):
                 if not account.ran_dry and moment.phase == TRAIN:
                     # What the start cost says nothing about the rest of the run.
                     self._spent, self._elapsed = [0.0, 0.0], [0.0, 0.0]
@@ -148,7 +151,7 @@ class Budget:
 
     def charge_survey(self, phase: str, seconds: float) -> None:
         if (account := self._accounts[phase]).in_burst:
-            account.burst_credit -= seconds
+            account.burst_credit -= seconds * self.ranks
         else:
             account.credit -= seconds
 
@@ -168,6 +171,24 @@ class Budget:
     def on_credit(self) -> bool:
         account = self._accounts.get(TRAIN, self._running)
         return self._every is None and account is not None and not account.ran_dry
+
+    def _can_afford(self, account: _Account, moment: Moment) -> bool:
+        """Ranks keep to multiples of a power of two, so their surveys fall on the same steps."""
+        if self.ranks == 1:
+            return account.credit > 0
+        time = moment.time if moment.phase == TRAIN else moment.pass_index
+        if account.credit <= 0:
+            account.due_at = None
+            return False
+        if account.ran_dry:
+            stride = 1 << max(time - account.surveyed_at - 1, 0).bit_length()
+            if account.due_at is None or account.due_at > time + stride:
+                account.due_at = -(-time // stride) * stride
+            if time < account.due_at:
+                return False
+            account.credit = 0  # what was saved up while waiting would buy a survey out of step
+        account.surveyed_at, account.due_at = time, None
+        return True
 
     def _advance(self, now: float) -> None:
         gap, self._last_pass = now - self._last_pass, now

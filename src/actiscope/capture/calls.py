@@ -15,9 +15,9 @@ from torch import nn
 from actiscope.capture import torch_cuda
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.budget import Budget
-from actiscope.capture.guard import Payer
+from actiscope.capture.finite_only_recording import FiniteOnlyRecording
+from actiscope.capture.hook_barrier import Payer
 from actiscope.capture.passes import IN_GRAPH, Forwards, Pass, mark_frame
-from actiscope.capture.vigil import Vigil
 from actiscope.core.findings import Breakpoint
 from actiscope.core.moment import Moment
 from actiscope.core.names import MAX_TURNS, TRAIN
@@ -33,7 +33,8 @@ class Calls:
         self, watcher: "Watcher", budget: Budget, lull_until: Callable[[Moment, float], float]
     ) -> None:
         self._watcher, self._budget, self._lull_until = watcher, budget, lull_until
-        self._thread, self._guard, self._entries = watcher.thread, watcher.guard, watcher.entries
+        self._thread, self._entries = watcher.thread, watcher.entries
+        self._barrier = watcher.barrier
         self._forwards = Forwards()
 
     def modules_changed(self) -> None:
@@ -58,7 +59,7 @@ class Calls:
             lull.call = id(sys._getframe(2))
             thread.current, thread.only = lull, self._entries
         elif (current := thread.current) is None or not self._is_inner(current, module):
-            self._guard.run(self._enter, module, args, sys._getframe(2))
+            self._barrier.run(self._enter, module, args, sys._getframe(2))
 
     @internals.never_compiled
     def after(self, module: nn.Module, args: tuple[object, ...], output: object) -> None:
@@ -66,39 +67,42 @@ class Calls:
         if (current := thread.current) is not None and current.lull_until and current.call == call:
             thread.only = thread.current = None
             if current.moment.phase == TRAIN and current.moment.turn < MAX_TURNS - 1:
-                self._guard.run(self._watcher.sentinel.look, current.moment, output)
+                self._barrier.run(self._watcher.output_check.look, current.moment, output)
         elif current is not None and self._is_inner(current, module):
-            self._guard.run(self._returned, current.vigil, module, args, output, sys._getframe(2))
+            self._barrier.run(
+                self._returned, current.finite_only, module, args, output, sys._getframe(2)
+            )
         else:
-            self._guard.run(self._leave, module, args, output, call)
+            self._barrier.run(self._leave, module, args, output, call)
 
     @internals.never_compiled
     def last(self, module: nn.Module, _args: tuple[object, ...], output: object) -> None:
         """The user's own hooks on the entry are part of its pass."""
         current = self._thread.current
         if current and current.call == id(sys._getframe(2)) and current.entry.module() is module:
-            self._guard.run(self._watcher.finish, current, output)
+            self._barrier.run(self._watcher.finish, current, output)
 
     @internals.never_compiled
     def _forward_returned(self, marker: weakref.ref[Any]) -> object:
         try:
             if (current := self._thread.current) is not None and current.marker is marker:
-                self._guard.run(self._watcher.finish, current, None)
+                self._barrier.run(self._watcher.finish, current, None)
         except KeyboardInterrupt:
             return _Interrupt()
         except Breakpoint as met:  # it would be swallowed here, so the next hook raises it
-            self._guard.afterwards(functools.partial(_raise, met))
+            self._barrier.afterwards(functools.partial(_raise, met))
         return None
 
     def _is_inner(self, current: Pass, module: nn.Module) -> bool:
-        """Of a vigil. A module that has ever begun a pass may be ending one that was cut short."""
+        """Of a finite-only pass. A module that ever began a pass may be ending one cut short."""
         return (
-            current.vigil is not None and self._watcher.catalogue.find(module) not in self._entries
+            current.finite_only is not None
+            and self._watcher.catalogue.find(module) not in self._entries
         )
 
     def _returned(
         self,
-        vigil: Vigil,
+        finite_only: FiniteOnlyRecording,
         module: nn.Module,
         args: tuple[object, ...],
         output: object,
@@ -108,7 +112,7 @@ class Calls:
             return None
         if internals.is_replay():
             return self._watcher.rerun(node.name, output, None if node.children else args)
-        vigil.returned(node, module, args, output, call)
+        finite_only.returned(node, module, args, output, call)
         return None
 
     def _enter(self, module: nn.Module, args: tuple[object, ...], call: FrameType) -> Payer | None:

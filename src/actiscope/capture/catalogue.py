@@ -1,6 +1,5 @@
 """The modules of a watched model: their names, and which of them were asked for."""
 
-import re
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,9 +8,10 @@ from fnmatch import fnmatchcase
 from torch import nn
 
 from actiscope.capture.families import Family, family_of, may_attend, response_of
-from actiscope.capture.probe import Probe
+from actiscope.capture.hook_module import HookModule
 from actiscope.capture.torch_internals import children_of
-from actiscope.core.names import free_name, nearest
+from actiscope.capture.wrappers import plainly_named, unwrapped
+from actiscope.core.names import free_name, is_under, module_in, nearest
 from actiscope.core.signs import Response
 from actiscope.core.source import Preset
 
@@ -25,6 +25,7 @@ _Held = str | type[nn.Module] | weakref.ref[nn.Module]
 class Node:
     name: str
     module: weakref.ref[nn.Module]
+    alias: str = ""  # with its wrappers' prefixes
     tapped: bool = True
     preset: Preset | None = None
     family: Family = Family.OTHER
@@ -50,7 +51,12 @@ class Catalogue:
 
     def __init__(self, models: Models, include: Selectors, exclude: Selectors) -> None:
         self._prefixed = not isinstance(models, nn.Module)
-        self._roots = {name: weakref.ref(root) for name, root in _roots(models).items()}
+        roots = _roots(models)
+        self._roots = {name: weakref.ref(unwrapped(root)) for name, root in roots.items()}
+        self._wrapping = {name: _prefix_of(root) for name, root in roots.items()}
+        kinds = (type(unwrapped(root, wholly=True)).__name__ for root in roots.values())
+        self.title = ", ".join(self._roots if self._prefixed else kinds)
+        self.aliases: dict[str, str] = {}
         self._nodes: dict[int, Node] = {}
         self.names: dict[str, Node] = {}
         wanted = None if include is None else as_list(include, "include")
@@ -80,19 +86,19 @@ class Catalogue:
 
     def split(self, tap: str) -> tuple[str, str]:
         """Into the name of a root, and the rest as if that prefixed it."""
-        roots = (name for name in self._roots if re.match(rf"{re.escape(name)}($|[.#[])", tap))
+        roots = (name for name in self._roots if is_under(tap, name))
         root = max(roots, key=len, default=None)
         if root is None or (not self._prefixed and tap in self.names and tap != root):
             return next(iter(self._roots)), f".{tap}"
         return root, tap.removeprefix(root)
 
     def join(self, root: str, rest: str) -> str:
-        is_bare = not self._prefixed and rest[1:].partition("#")[0].partition("[")[0] in self.names
+        is_bare = not self._prefixed and module_in(rest[1:]) in self.names
         return rest[1:] if is_bare and rest.startswith(".") else root + rest
 
-    def add(self, probe: Probe) -> None:
+    def add(self, hook: HookModule) -> None:
         """As one more root. It takes a `refresh`."""
-        self._roots = {**self._roots, probe.name: weakref.ref(probe)}
+        self._roots = {**self._roots, hook.name: weakref.ref(hook)}
 
     def is_stale(self) -> bool:
         """Whether a module has been added, replaced or removed."""
@@ -110,10 +116,14 @@ class Catalogue:
         nodes: dict[int, Node] = {}
         for root_name, reference in self._roots.items():
             root, prefix = reference(), root_name if self._prefixed else ""
-            for name, module in () if root is None else root.named_modules(prefix=prefix):
+            wrapping, last = self._wrapping.get(root_name, ""), None
+            for name, path, module in () if root is None else plainly_named(root, prefix):
+                is_wrapped, last = name == last, name
                 if id(module) not in nodes:
                     node = nodes[id(module)] = self.find(module) or Node("", weakref.ref(module))
-                    node.name, node.parent, node.inside = name or root_name, None, None
+                    node.name = (name or root_name) + " (wrapped)" * is_wrapped
+                    node.alias = ".".join(filter(None, (prefix, wrapping, path)))
+                    node.parent = node.inside = None
                     node.children = _child_ids(module)
                     node.family, node.attends = family_of(module), may_attend(module)
                     node.response = response_of(module)
@@ -123,12 +133,15 @@ class Catalogue:
         for reference in self._roots.values():
             if root_node := nodes.get(id(reference())):
                 root_node.parent = None
-        names = {node.name: node for node in nodes.values() if not isinstance(node.module(), Probe)}
+        names = {
+            node.name: node for node in nodes.values() if not isinstance(node.module(), HookModule)
+        }
         for node in nodes.values():
-            if isinstance(probe := node.module(), Probe):
-                node.name, node.preset = free_name(probe.name, names), probe.preset()
+            if isinstance(hook := node.module(), HookModule):
+                node.name, node.preset = free_name(hook.name, names), hook.preset()
                 names[node.name] = node
         self._nodes, self.names = nodes, names
+        self.aliases = {n.alias: n.name for n in nodes.values() if n.alias and n.alias not in names}
 
         chosen = set(self) if self._include is None else self._matching_any(self._include)
         chosen -= self._matching_any(self._exclude)
@@ -158,7 +171,8 @@ class Catalogue:
 
     def matching(self, selector: Selector) -> set[Node]:
         if isinstance(selector, str):
-            return {node for node in self if name_matches(node.name, selector)}
+            found = {node for node in self if name_matches(node.name, selector)}
+            return found or {n for n in self if n.alias and name_matches(n.alias, selector)}
         if isinstance(selector, type):
             return {node for node in self if isinstance(node.module(), selector)}
         return set(self.within(selector))
@@ -188,7 +202,12 @@ def _held_weakly(selectors: Iterable[Selector]) -> list[_Held]:
 
 
 def _child_ids(module: nn.Module) -> tuple[int, ...]:
-    return tuple(map(id, children_of(module).values()))
+    return tuple(id(unwrapped(each)) for each in children_of(module).values() if each is not None)
+
+
+def _prefix_of(root: nn.Module) -> str:
+    inner = unwrapped(root)
+    return next(str(name) for name, each in root.named_modules() if each is inner)
 
 
 def name_matches(name: str, glob: str) -> bool:
@@ -210,7 +229,7 @@ def as_list(selectors: Selectors, argument: str) -> list[Selector]:
 
 def _roots(models: Models) -> dict[str, nn.Module]:
     if isinstance(models, nn.Module):
-        taken = any(name == "model" for name, _ in models.named_children())
+        taken = any(name == "model" for name, _ in unwrapped(models, wholly=True).named_children())
         return {"model (root)" if taken else "model": models}
     if not isinstance(models, Mapping):
         raise TypeError(f"watch() needs a torch.nn.Module or a dict of them, not {_what(models)}")

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.attention import Scores, fused_scores
 from actiscope.capture.compiler_internals import is_compiled
-from actiscope.capture.guard import Guard, Payer
+from actiscope.capture.hook_barrier import HookBarrier, Payer
 from actiscope.capture.passes import mark_frame
 
 Heard = Callable[[Scores | Tensor | str], None]
@@ -26,9 +26,9 @@ _SILENCE = "It called neither scaled_dot_product_attention nor a softmax over it
 class Eavesdropper(TorchFunctionMode):
     """A function mode that is in place only while a module that is listened to runs."""
 
-    def __init__(self, guard: Guard, payer: Payer) -> None:
+    def __init__(self, barrier: HookBarrier, payer: Payer) -> None:
         super().__init__()
-        self._guard, self._payer, self._thread = guard, payer, threading.get_ident()
+        self._barrier, self._payer, self._thread = barrier, payer, threading.get_ident()
         self._waiting: dict[str, Heard] = {}  # by call; one may be inside another
         self._open: set[str] = set()
         self._marker: object = None
@@ -59,7 +59,7 @@ class Eavesdropper(TorchFunctionMode):
     @internals.never_compiled
     def _call_gone(self, _marker: object) -> None:
         """An exception has left the call, and has been dealt with."""
-        self._guard.run(self.close)
+        self._barrier.run(self.close)
 
     @internals.never_compiled
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -67,7 +67,7 @@ class Eavesdropper(TorchFunctionMode):
         if torch.compiler.is_compiling():
             return result
         if self._waiting and (func is _FUSED or any(func is each for each in _SOFTMAXES)):
-            self._guard.run(self._hear, func, args, kwargs or {}, result)
+            self._barrier.run(self._hear, func, args, kwargs or {}, result)
         return result
 
     def _hear(self, func: Any, args: Any, kwargs: Any, result: Tensor) -> Payer | None:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from actiscope.capture.tensors import dtype_name, in_memory_order, numpy_compatible
-from actiscope.core.form import Cut, Form, plan_cut, spread_stride
+from actiscope.core.form import Cut, Form, plan_cut, spread_stride, unravel
 from actiscope.core.plan import plan_for
 from actiscope.core.sample import Block, Kept
 from actiscope.core.view import SPECTROGRAM, Pane
@@ -94,10 +94,7 @@ def _spread(tensor: Tensor, count: int) -> Tensor:
     stride = spread_stride(size, count)
     if tensor.dim() == 1:
         return tensor[::stride]
-    # Made on the device, since sending indices to it, as torch.unravel_index does, is a sync.
-    flat = torch.arange(0, size, stride, device=tensor.device)
-    shape = tensor.shape
-    index = tuple(flat // shape[axis + 1 :].numel() % n for axis, n in enumerate(shape))
+    index = unravel(torch.arange(0, size, stride, device=tensor.device), tensor.shape)
     if tensor.is_complex():
         return tensor[index]
     # CUDA cannot index every dtype, but it can index the same bits as signed integers.

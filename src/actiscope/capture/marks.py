@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from actiscope.capture import traced
-from actiscope.capture.probe import Probe
+from actiscope.capture.hook_module import HookModule
 from actiscope.capture.torch_internals import never_compiled
 from actiscope.capture.watcher import watchers
 
@@ -24,11 +24,11 @@ def tap(x: Tensor, name: str) -> Tensor:
 
 
 @never_compiled
-def mark(x: Tensor, name: str, probe: Probe | None = None) -> None:
+def mark(x: Tensor, name: str, hook: HookModule | None = None) -> None:
     if not torch.compiler.is_compiling():
         for watcher in tuple(watchers):
-            watcher.guard.run(watcher.mark, x, name, probe)
-    elif probe is None:
+            watcher.barrier.run(watcher.mark, x, name, hook)
+    elif hook is None:
         traced.mark(x, name)
 
 

@@ -14,12 +14,12 @@ from torch import nn
 
 from actiscope.capture.catalogue import Node
 from actiscope.capture.compiler_internals import is_under_compile
-from actiscope.capture.torch_internals import MODULE_CALL
+from actiscope.capture.torch_internals import MODULE_CALL, module_of
 from actiscope.core.moment import Moment
 
 if TYPE_CHECKING:
+    from actiscope.capture.finite_only_recording import FiniteOnlyRecording
     from actiscope.capture.recording import Recording
-    from actiscope.capture.vigil import Vigil
 
 IN_GRAPH = 0  # in place of a frame, for a pass that began inside a compiled graph
 
@@ -31,7 +31,7 @@ class Pass:
     call: int  # the id of its frame
     marker: weakref.ref["_Marker"] | None = None  # if that is the frame of a forward()
     recording: "Recording | None" = None
-    vigil: "Vigil | None" = None  # the same, if it is one
+    finite_only: "FiniteOnlyRecording | None" = None  # the same, if it is one
     # During a lull, it stands for each later pass of the entry that is made in the same state.
     lull_until: float = 0.0
     state: object = None
@@ -43,7 +43,7 @@ class Pass:
             if id(frame) == call:
                 if self.marker is not None:
                     return frame.f_trace is not None and frame.f_trace is self.marker()
-                return frame.f_code is MODULE_CALL and frame.f_locals["self"] is self.entry.module()
+                return frame.f_code is MODULE_CALL and module_of(frame) is self.entry.module()
             frame = frame.f_back
         return False
 

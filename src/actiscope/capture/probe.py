@@ -1,17 +1,46 @@
-"""A module that only passes its input on, and is tapped under a name of its own."""
+"""scope.probe(): the user's own function, after every nth update."""
 
-from torch import Tensor, nn
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from actiscope.core.source import Preset
+from actiscope.capture.aside import Randomness, aside
+from actiscope.capture.catalogue import Catalogue
+from actiscope.capture.compiler_internals import uncompiled
+from actiscope.capture.steps import Counter
+
+_MOST_BY_OTHERS = 32  # updates in a row, after which its own optimizer is taken to have retired
 
 
-class Probe(nn.Module):
-    def __init__(self, name: str, gamma: float, sample_rate: int | None) -> None:
-        super().__init__()
-        self.name, self.gamma, self.sample_rate = name, gamma, sample_rate
+@dataclass(eq=False, slots=True)
+class Probe:
+    """It keeps time with one optimizer, since a GAN's two may run at different rates."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x
+    name: str
+    function: Callable[[], object]
+    every: int
+    ended: Callable[[], None]
+    _clock: Counter | None = None
+    _by_others: int = 0
+    _randomness: Randomness | None = None
 
-    def preset(self) -> Preset:
-        return Preset(self.gamma, self.sample_rate)
+    def is_due(self, counter: Counter) -> bool:
+        if (clock := self._clock) is not None and clock is not counter:
+            self._by_others += 1
+            is_apart = (clock.parameters or set()).isdisjoint(counter.parameters or ())
+            if is_apart and self._by_others <= _MOST_BY_OTHERS:
+                return False
+        self._clock, self._by_others = counter, 0
+        return counter.updates % self.every == 0
+
+    def run(self, catalogue: Catalogue, phase: contextlib.AbstractContextManager[None]) -> None:
+        models = [model for root in catalogue.roots if (model := root()) is not None]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(uncompiled())
+            stack.enter_context(stack.enter_context(aside(models)).adding_all_used())
+            stack.enter_context(phase)
+            # The same noise and dropout each time, so that only learning changes the picture.
+            self._randomness = self._randomness or Randomness(models)
+            self._randomness.restore()
+            self.function()
+        self.ended()

@@ -12,11 +12,11 @@ from actiscope.capture.backward import Backward
 from actiscope.capture.catalogue import Catalogue, Node
 from actiscope.capture.eavesdropper import Eavesdropper, why_not_inside
 from actiscope.capture.gradients import NOT_TRACKED
-from actiscope.capture.guard import Guard
+from actiscope.capture.hook_barrier import HookBarrier
 from actiscope.capture.sink import Sink, Tap
 from actiscope.capture.tensors import Found, tensors_in
 from actiscope.capture.weights import own_parameters
-from actiscope.core.names import ATTENTION, GRAD, INPUT, INPUT_GRAD, OUTPUT
+from actiscope.core.names import ATTENTION, GRAD, INPUT, INPUT_GRAD, OUTPUT, call_name
 from actiscope.core.source import Preset
 
 MAX_CALLS = 16  # of one module in one pass; a recurrent cell can be called thousands of times
@@ -30,13 +30,13 @@ class Recording:
         catalogue: Catalogue,
         sink: Sink,
         backward: Backward | None,
-        guard: Guard,
+        barrier: HookBarrier,
         *,
         trains: bool,
     ) -> None:
         """`backward` is None if no gradient is wanted."""
         self._catalogue, self.sink, self.backward = catalogue, sink, backward
-        self._guard, self._trains = guard, trains
+        self._barrier, self._trains = barrier, trains
         self._counts: dict[str, int] = {}
         # The names of each module's calls that have not returned; None for one that is not wanted.
         self.called: dict[Node, list[str | None]] = {}
@@ -128,7 +128,7 @@ class Recording:
         elif reason := why_not_inside(module):
             heard(reason)
         else:
-            self._eavesdropper = self._eavesdropper or Eavesdropper(self._guard, self.sink)
+            self._eavesdropper = self._eavesdropper or Eavesdropper(self._barrier, self.sink)
             self._eavesdropper.start(call.name, heard, frame)
 
     def _covers(self, origin: str) -> bool:
@@ -138,7 +138,7 @@ class Recording:
         if not self._covers(origin):
             return None
         count = self._counts[origin] = self._counts.get(origin, 0) + 1
-        return origin if count == 1 else f"{origin}#{count}" if count <= MAX_CALLS else None
+        return call_name(origin, count) if count <= MAX_CALLS else None
 
     def _read_outputs(
         self, call: Tap, output: object, inputs: Sequence[object] | None

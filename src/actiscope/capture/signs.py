@@ -12,8 +12,8 @@ from torch import Tensor
 from actiscope.capture.parcel import Parcel
 from actiscope.capture.tensors import dtype_name
 from actiscope.core.figures import Figures
-from actiscope.core.form import spread_stride
-from actiscope.core.signs import Channels, Flaw, Index, Signs
+from actiscope.core.form import spread_stride, unravel
+from actiscope.core.signs import Channels, Flaw, Signs
 
 _SKETCH_VALUES, _SKETCH_SAMPLES = 512, 16
 _MOST_CHANNELS = 16_384  # more are a vocabulary
@@ -56,10 +56,7 @@ def _sketch(tensor: Tensor) -> Tensor:
     if tensor.is_contiguous():
         return samples.flatten(1)[:, ::stride].clone()
     flat = torch.arange(0, samples[0].numel(), stride, device=tensor.device)
-    shape = tensor.shape
-    index = [flat // shape[axis + 1 :].numel() % shape[axis] for axis in range(1, len(shape))]
-    every: tuple[slice | Tensor, ...] = (slice(None), *index)
-    return samples[every]
+    return samples[(slice(None), *unravel(flat, tensor.shape[1:]))]
 
 
 def _channels(
@@ -86,7 +83,7 @@ def _channels(
     found, shape = parcel.fetch(torch.cat([channel, place])), tuple(line.shape)
 
     def channels() -> Channels:
-        index = [int(each) for each in np.unravel_index(found()[1], shape)]
+        index = list(unravel(int(found()[1]), shape))
         index[axis] = int(found()[0])
         return Channels(axis, high(), low(), tuple(index))
 
@@ -122,15 +119,13 @@ def count_flaws(tensor: Tensor, sample_axis: int) -> Tensor:
     return torch.cat([tensor.max().to(dtype).view(1), *counts])
 
 
-def flaw_of(
-    counted: NDArray[Any], size: int, dtype: torch.dtype, first: Index | None = None
-) -> Flaw | None:
+def flaw_of(counted: NDArray[Any], size: int, dtype: torch.dtype) -> Flaw | None:
     most, counts = counted[0], counted[1:]
     if not counts.any():
         return None
     worst = "NaN" if math.isnan(most) else "Inf" if most == math.inf else "-Inf"
     elements, sample = int(counts.sum(dtype=np.float64)), int(counts.nonzero()[0][0])
-    return Flaw(elements, size, dtype_name(dtype), worst, sample, first)
+    return Flaw(elements, size, dtype_name(dtype), worst, sample, None)
 
 
 def flaw_on_host(tensor: Tensor, sample_axis: int) -> Flaw | None:
@@ -139,6 +134,6 @@ def flaw_on_host(tensor: Tensor, sample_axis: int) -> Flaw | None:
         return flaw
     sample = tensor.select(sample_axis, flaw.sample)
     place = int((~sample.isfinite()).reshape(-1).byte().argmax())
-    index = [int(each) for each in np.unravel_index(place, sample.shape)]
+    index = list(unravel(place, sample.shape))
     index.insert(sample_axis, flaw.sample)
     return flaw._replace(first=tuple(index))

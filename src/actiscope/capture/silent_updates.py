@@ -11,7 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.catalogue import Catalogue, Node
-from actiscope.capture.guard import Guard, Payer
+from actiscope.capture.hook_barrier import HookBarrier, Payer
 from actiscope.capture.steps import Counter, Steps
 
 
@@ -23,11 +23,11 @@ class SilentUpdates:
         catalogue: Catalogue,
         root: Node,
         steps: Steps,
-        guard: Guard,
+        barrier: HookBarrier,
         read: Callable[[Counter], Payer | None],
     ) -> None:
         """`read` takes the weights and gradients that no pass has covered."""
-        self._steps, self._guard, self._read = steps, guard, read
+        self._steps, self._barrier, self._read = steps, barrier, read
         self._counter = Counter.inferred(root, catalogue.inside(root))
         trainable = [
             (node, name)
@@ -62,7 +62,7 @@ class SilentUpdates:
 
     @internals.never_compiled
     def _accumulated(self, _parameter: Tensor) -> None:
-        self._guard.run(self._await_end)
+        self._barrier.run(self._await_end)
 
     def _await_end(self) -> None:
         if self._awaited_backward != (running := internals.running_backward()):
@@ -71,7 +71,7 @@ class SilentUpdates:
 
     @internals.never_compiled
     def _ended(self) -> None:
-        self._guard.run(self._finish)
+        self._barrier.run(self._finish)
 
     def _finish(self) -> Payer | None:
         self.look()

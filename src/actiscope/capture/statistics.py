@@ -19,8 +19,8 @@ _NATIVE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 def measure(tensor: Tensor) -> Figures:
     """On the host. Not every other device has float64, so their values come here."""
     tensor = _plain(tensor)
-    pieces = [tensor] if tensor.is_cpu else map(Tensor.cpu, _chunks(tensor, _DEVICE_CHUNK))
-    chunks = (chunk for piece in pieces for chunk in _chunks(piece, CHUNK))
+    pieces = [tensor] if tensor.is_cpu else map(Tensor.cpu, chunks_of(tensor, _DEVICE_CHUNK))
+    chunks = (chunk for piece in pieces for chunk in chunks_of(piece, CHUNK))
     # A copy, since numpy() forbids a storage ever to be resized, as FSDP does.
     dtype = numpy_compatible(tensor.dtype)
     return merge(summarise(chunk.to(dtype, copy=True).numpy()) for chunk in chunks)
@@ -31,7 +31,7 @@ def tally(tensor: Tensor) -> tuple[Tensor, list[int]]:
     moments: list[Tensor] = []
     counts: list[Tensor] = []
     sizes = []
-    for chunk in _chunks(_plain(tensor), _DEVICE_CHUNK):
+    for chunk in chunks_of(_plain(tensor), _DEVICE_CHUNK):
         _tally_chunk(chunk, moments, counts)
         sizes.append(len(chunk))
     groups = (torch.stack(each).view(len(sizes), -1) for each in (moments, counts))
@@ -84,11 +84,11 @@ def _plain(tensor: Tensor) -> Tensor:
     return in_memory_order(tensor.resolve_conj().resolve_neg())
 
 
-def _chunks(tensor: Tensor, size: int) -> Iterator[Tensor]:
+def chunks_of(tensor: Tensor, size: int) -> Iterator[Tensor]:
     if tensor.numel() <= size:
         yield tensor if tensor.dim() == 1 else tensor.reshape(-1)
     elif len(tensor) == 1:
-        yield from _chunks(tensor[0], size)
+        yield from chunks_of(tensor[0], size)
     else:
         for part in tensor.split(max(size * len(tensor) // tensor.numel(), 1)):
-            yield from _chunks(part, size)
+            yield from chunks_of(part, size)

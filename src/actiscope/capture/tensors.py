@@ -5,13 +5,14 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from actiscope.capture import torch_cuda
 from actiscope.capture import torch_internals as internals
+from actiscope.core.text import shape_text
 
 MAX_TENSORS = 16  # of one output
 MAX_DEPTH, _MAX_ITEMS = 4, 64
@@ -36,21 +37,21 @@ class Found(NamedTuple):
     ticket: int  # which those will bring
 
 
-def tensors_in(value: object) -> list[tuple[str, Tensor]]:
+def tensors_in(value: object, most: int = MAX_TENSORS) -> list[tuple[str, Tensor]]:
     """Each with its path, such as "[1]" or ".logits"."""
     if isinstance(value, Tensor):
         return [("", value)]
     if isinstance(value, Found):
         return value.tensors
-    return list(itertools.islice(_walk(value, "", MAX_DEPTH), MAX_TENSORS))
+    return list(itertools.islice(_walk(value, "", MAX_DEPTH, max(most, _MAX_ITEMS)), most))
 
 
-def _walk(value: object, path: str, depth: int) -> Iterator[tuple[str, Tensor]]:
+def _walk(value: object, path: str, depth: int, items: int) -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
         yield path, value
     elif depth:
-        for step, part in itertools.islice(_parts(value), _MAX_ITEMS):
-            yield from _walk(part, path + step, depth - 1)
+        for step, part in itertools.islice(_parts(value), items):
+            yield from _walk(part, path + step, depth - 1, items)
 
 
 def _parts(value: object) -> Iterator[tuple[str, object]]:
@@ -87,7 +88,7 @@ def readable(tensor: Tensor) -> Readable | str:
     if internals.has_own_dispatch(tensor):
         if (shard := internals.local_shard(tensor)) is None:
             return f"It is a {type(tensor).__name__}, which cannot be read safely."
-        return _noted(shard, "this rank's part")
+        return _noted(shard, _what_part(tensor))
     if reason := _why_no_values(tensor):
         return reason
     tensor = tensor.detach()
@@ -119,7 +120,22 @@ def readable_weight(tensor: Tensor) -> Readable | str:
     return readable(tensor)
 
 
-def _noted(tensor: Tensor, note: str) -> Readable | str:
+def _what_part(tensor: Any) -> str | None:
+    """Of a DTensor; None if every rank has all of it."""
+    placements, notes = getattr(tensor, "placements", None), []
+    if placements is None:
+        return "this rank's part"
+    if axes := sorted({each.dim for each in placements if hasattr(each, "dim")}):
+        along = f"{'axes' if axes[1:] else 'axis'} {' and '.join(map(str, axes))}"
+        notes.append(f"a shard of {shape_text(tuple(tensor.shape))}, along {along}")
+    if terms := [each.reduce_op for each in placements if each.is_partial()]:
+        notes.append(
+            f"this rank's term of a {'mean' if terms[0] == 'avg' else terms[0]} over the ranks"
+        )
+    return "; ".join(notes) or None
+
+
+def _noted(tensor: Tensor, note: str | None) -> Readable | str:
     found = readable(tensor)
     return found if isinstance(found, str) else Readable(found.tensor, note)
 

@@ -1,6 +1,6 @@
 """Every private torch name that capture relies on, so that a new release breaks one file.
 
-Those of the compiler are in compiler_internals.py.
+Those of the compiler are in compiler_internals.py, and of tracing in graph/torch_internals.py.
 """
 
 import contextlib
@@ -223,9 +223,35 @@ def scale_of(scaler: GradScaler) -> Tensor | None:
     return scaler._scale
 
 
+@never_compiled
+def unscales_itself(optimizer: Optimizer) -> bool:
+    """GradScaler leaves that to a fused optimizer."""
+    return getattr(optimizer, "grad_scale", None) is not None
+
+
+def module_of(call: FrameType) -> Any:
+    """`call` runs MODULE_CALL."""
+    return call.f_locals["self"]
+
+
 def keywords_of(call: FrameType) -> dict[str, object]:
     keywords: dict[str, object] = call.f_locals["kwargs"]
     return keywords
+
+
+def is_built(module: nn.Module) -> bool:
+    """Whether nn.Module's own __init__ has run."""
+    return "_modules" in vars(module)
+
+
+def is_state_dict(mapping: object) -> bool:
+    """As `state_dict()` returned it."""
+    return hasattr(mapping, "_metadata")
+
+
+def has_packed_weights(module: nn.Module) -> bool:
+    """A quantized layer's are no parameters: its `weight()` and `bias()` unpack them."""
+    return isinstance(module, torch.ao.nn.quantized.modules.utils.WeightedQuantizedModule)
 
 
 def children_of(module: nn.Module) -> Any:
@@ -259,6 +285,22 @@ def is_being_traced(tensor: Tensor) -> bool:
 def local_shard(tensor: Tensor) -> Tensor | None:
     """Of a DTensor. Anything else done to one may wait for the other ranks."""
     return vars(tensor).get("_local_tensor", getattr(tensor, "_local_tensor", None))
+
+
+def default_store() -> Any:
+    """Raises ValueError or KeyError if there is no process group."""
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def wrapped_in(module: nn.Module) -> tuple[str, bool] | None:
+    """Of one of torch's wrappers: its child's name, and whether that child's calls can be seen."""
+    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return "module", not isinstance(module, nn.DataParallel)
+    name = next((each for each in _WRAPPED if each in module._modules), None)
+    return None if name is None else (name, _WRAPPED[name])
+
+
+_WRAPPED = {"_checkpoint_wrapped_module": True, "_fsdp_wrapped_module": True, "_orig_mod": False}
 
 
 def packed_values(tensor: Any) -> Tensor | None:

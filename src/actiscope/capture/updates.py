@@ -10,9 +10,9 @@ from torch.optim import Optimizer
 from actiscope.capture import scalers
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.catalogue import Catalogue, Node
-from actiscope.capture.fixed_input import FixedInput
-from actiscope.capture.guard import Guard, Payer
+from actiscope.capture.hook_barrier import HookBarrier, Payer
 from actiscope.capture.hook_tables import GlobalHooks
+from actiscope.capture.probe import Probe
 from actiscope.capture.silent_updates import SilentUpdates
 from actiscope.capture.sink import Sink
 from actiscope.capture.steps import Counter, Steps, parameter_ids
@@ -27,7 +27,7 @@ class Passes(Protocol):
     catalogue: Catalogue
     tick: Callable[[], None] | None
 
-    fixed_inputs: dict[str, FixedInput]
+    probes: dict[str, Probe]
 
     def review(self) -> None: ...
 
@@ -43,9 +43,9 @@ class Updates:
     """
 
     def __init__(
-        self, steps: Steps, guard: Guard, passes: Passes, before_update: Callable[..., None]
+        self, steps: Steps, barrier: HookBarrier, passes: Passes, before_update: Callable[..., None]
     ) -> None:
-        self._steps, self._guard, self._passes = steps, guard, passes
+        self._steps, self._barrier, self._passes = steps, barrier, passes
         self._before_update = before_update
         # The latest survey and the latest focus of each entry.
         self._waiting: dict[tuple[Node | str, bool], WeightGradients] = {}
@@ -55,7 +55,7 @@ class Updates:
     def start(self) -> None:
         catalogue = self._passes.catalogue
         self._silent = {
-            root: SilentUpdates(catalogue, root, self._steps, self._guard, self._read_silent)
+            root: SilentUpdates(catalogue, root, self._steps, self._barrier, self._read_silent)
             for root in catalogue
             if root.parent is None
         }
@@ -84,7 +84,7 @@ class Updates:
         replacement: list[object] = []
         counted: list[Counter] = []
         try:
-            self._guard.run(self._begin, optimizer, args, kwargs, replacement, counted)
+            self._barrier.run(self._begin, optimizer, args, kwargs, replacement, counted)
         except BaseException:  # such as a breakpoint: there will be no update
             for counter in counted:
                 counter.updates -= 1
@@ -93,12 +93,12 @@ class Updates:
 
     @internals.never_compiled
     def _after(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if _has_closure(args, kwargs) or _unscales(optimizer):
-            self._guard.run(self._end, optimizer)
+        if _has_closure(args, kwargs) or internals.unscales_itself(optimizer):
+            self._barrier.run(self._end, optimizer)
         if self._changing:
-            self._guard.run(self._measure, optimizer)
-        if self._passes.fixed_inputs:
-            self._guard.run(self._report, optimizer)
+            self._barrier.run(self._measure, optimizer)
+        if self._passes.probes:
+            self._barrier.run(self._report, optimizer)
 
     def _measure(self, optimizer: Optimizer) -> Payer | None:
         counter = self._steps.counter_of(optimizer)
@@ -113,7 +113,8 @@ class Updates:
         if surveys and counter not in self._changing:  # a closure may be called many times
             updated = parameter_ids(optimizer)
             self._changing[counter] = [each.sink for each in surveys if each.announce(updated)]
-        self._before_update(counter.parameters or (), is_scaled=_unscales(optimizer))
+        is_scaled = internals.unscales_itself(optimizer)
+        self._before_update(counter.parameters or (), is_scaled=is_scaled)
 
     def _closure_returned(self, optimizer: Optimizer, counter: Counter) -> Payer | None:
         self._prepare(optimizer, counter)
@@ -143,14 +144,14 @@ class Updates:
         if (counter.updates or not has_closure) and (unseen := self._steps.begin_update(counter)):
             payer = self._passes.read_uncalled(unseen[0], counter, unseen[1])
         if has_closure:
-            read = functools.partial(self._guard.run, self._closure_returned, optimizer, counter)
+            read = functools.partial(self._barrier.run, self._closure_returned, optimizer, counter)
             if len(args) > 1:
                 replacement += (args[0], _Closure(args[1], read), *args[2:]), kwargs
             else:
                 replacement += args, kwargs | {"closure": _Closure(kwargs["closure"], read)}
             return payer
         self._prepare(optimizer, counter)
-        if _unscales(optimizer):
+        if internals.unscales_itself(optimizer):
             return payer
         counted.append(counter)
         return self._finish(optimizer, counter) or payer
@@ -221,9 +222,3 @@ def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """`args` begins with the optimizer."""
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
     return callable(closure) and not isinstance(closure, nn.Module)
-
-
-@internals.never_compiled
-def _unscales(optimizer: Optimizer) -> bool:
-    """GradScaler leaves that to a fused optimizer."""
-    return getattr(optimizer, "grad_scale", None) is not None

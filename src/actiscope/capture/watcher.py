@@ -22,20 +22,20 @@ from actiscope.capture.backward import Backward
 from actiscope.capture.budget import Budget
 from actiscope.capture.calls import Calls
 from actiscope.capture.catalogue import Catalogue, Node
+from actiscope.capture.compiled_passes import CompiledPasses
 from actiscope.capture.courier import Courier
-from actiscope.capture.fixed_input import FixedInput
-from actiscope.capture.graphs import Graphs
-from actiscope.capture.guard import Guard, Payer
+from actiscope.capture.finite_only_recording import FiniteOnlyRecording
+from actiscope.capture.hook_barrier import HookBarrier, Payer
+from actiscope.capture.hook_module import HookModule
 from actiscope.capture.hook_tables import Gate
+from actiscope.capture.output_check import OutputCheck
 from actiscope.capture.passes import Pass
 from actiscope.capture.probe import Probe
 from actiscope.capture.recording import Recording, name_outputs
-from actiscope.capture.sentinel import Sentinel
 from actiscope.capture.sink import Sink
 from actiscope.capture.steps import Counter, Steps
 from actiscope.capture.tensors import Found
 from actiscope.capture.updates import Updates
-from actiscope.capture.vigil import Vigil
 from actiscope.capture.wiring import Wiring
 from actiscope.core.moment import Moment
 from actiscope.core.names import EVAL, GRAD, TRAIN
@@ -99,8 +99,8 @@ class Watcher:
         self.catalogue, self._budget, self._listener = catalogue, budget, listener
         # A host that can only hear its user when the training thread lets it sets this.
         self.tick: Callable[[], None] | None = None
-        self.guard, self.steps = Guard(budget, listener.failed), Steps(catalogue)
-        self.updates = Updates(self.steps, self.guard, self, listener.before_update)
+        self.barrier, self.steps = HookBarrier(budget, listener.failed), Steps(catalogue)
+        self.updates = Updates(self.steps, self.barrier, self, listener.before_update)
         self.thread = _Thread()
         self.entries: set[Node] = set()  # the modules that have begun a pass
         self._calls = calls = Calls(self, budget, listener.lull_until)
@@ -108,31 +108,31 @@ class Watcher:
         self.wiring = Wiring(
             catalogue, self.thread, hooks, self._modules_changed, compiled=compiled
         )
-        self._graphs = Graphs(self) if compiled else None
-        self.sentinel = Sentinel(courier, listener.output_changed, budget.quicken)
+        self._compiled_passes = CompiledPasses(self) if compiled else None
+        self.output_check = OutputCheck(courier, listener.output_changed, budget.quicken)
         self._unreviewed = 0  # surveys
-        self.fixed_inputs: dict[str, FixedInput] = {}
+        self.probes: dict[str, Probe] = {}
         self.awaiting: collections.deque[Backward] = collections.deque(maxlen=_MOST_AWAITING)
 
     def start(self) -> None:
-        if self._graphs:
-            self._graphs.start()
+        if self._compiled_passes:
+            self._compiled_passes.start()
         watchers.append(self)
         self.wiring.review()
         self.updates.start()
 
     def close(self) -> None:
-        self.guard.closed, self.tick = True, None
+        self.barrier.closed, self.tick = True, None
         self._budget.end_lulls()
         if self in watchers:
             watchers.remove(self)
-        if self._graphs:
-            self._graphs.close()
+        if self._compiled_passes:
+            self._compiled_passes.close()
         self.updates.close()
         self.wiring.close()
         self.end()
         self.awaiting.clear()
-        self.fixed_inputs = {}
+        self.probes = {}
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -145,11 +145,11 @@ class Watcher:
     def rest(self) -> None:
         """The calling thread's program has ended, perhaps by Ctrl-C in the middle of a pass."""
         self._budget.rest()
-        self.guard.run(self.review)
+        self.barrier.run(self.review)
 
     def review(self) -> None:
         self.running(sys._getframe())
-        if not self.guard.closed and self.wiring.review():
+        if not self.barrier.closed and self.wiring.review():
             self._budget.survey_next()
 
     def running(self, frame: FrameType | None) -> Pass | None:
@@ -160,11 +160,11 @@ class Watcher:
         self.end()
         return None
 
-    def mark(self, value: object, name: str, probe: Probe | None) -> Payer | None:
-        """A probe that is part of the model is read as any module is, and needs no mark."""
+    def mark(self, value: object, name: str, hook: HookModule | None) -> Payer | None:
+        """A hook that is part of the model is read as any module is, and needs no mark."""
         current = self.running(sys._getframe())
         recording = current.recording if current else None
-        if not (recording or self.awaiting) or (probe and self.catalogue.find(probe)):
+        if not (recording or self.awaiting) or (hook and self.catalogue.find(hook)):
             return None
         if not isinstance(name, str):
             raise TypeError(f"tap(x, name) needs a string for name, not a {type(name).__name__}")
@@ -173,7 +173,7 @@ class Watcher:
             return self.rerun(origin, value, None)
         if recording is None or self.catalogue.excludes_mark(name):
             return None
-        recording.mark(value, origin, probe.preset() if probe else None)
+        recording.mark(value, origin, hook.preset() if hook else None)
         return recording.sink
 
     def read_uncalled(self, moment: Moment, counter: Counter, since: int) -> Payer | None:
@@ -185,14 +185,14 @@ class Watcher:
         return recording.sink if recording else None
 
     def updated(self, counter: Counter) -> None:
-        if self.thread.phase in self.fixed_inputs or torch_cuda.is_capturing():
+        if self.thread.phase in self.probes or torch_cuda.is_capturing():
             return
-        for each in list(self.fixed_inputs.values()):
+        for each in list(self.probes.values()):
             try:
                 if each.is_due(counter):
                     each.run(self.catalogue, self.phase(each.name))
             except Exception as error:
-                self.fixed_inputs.pop(each.name, None)
+                self.probes.pop(each.name, None)
                 self.running(sys._getframe())
                 self._listener.failed(error, f"the probe {each.name!r} was stopped by")
 
@@ -221,7 +221,7 @@ class Watcher:
         thread.only = self.entries
         if (recording := self._record(moment, entry, trains=trains)) is not None:
             current.recording = recording
-            current.vigil = recording if isinstance(recording, Vigil) else None
+            current.finite_only = recording if isinstance(recording, FiniteOnlyRecording) else None
             thread.only = self._gate_for(recording.sink.origins)
         return current
 
@@ -237,7 +237,7 @@ class Watcher:
         self.end()
         if recording is None:
             self._calls.begin_lull(current)
-        self.sentinel.look(current.moment, output)
+        self.output_check.look(current.moment, output)
         if self.tick is not None:
             self.tick()
         return recording.sink if recording else None
@@ -246,7 +246,7 @@ class Watcher:
         thread = self.thread
         thread.only = None
         if (current := thread.current) is not None and (recording := current.recording):
-            current.recording = current.vigil = None
+            current.recording = current.finite_only = None
             self._close(current.entry, recording)
         thread.current = None
 
@@ -278,12 +278,12 @@ class Watcher:
         backward = None
         if sink.gradients:
             has_optimizer = entry is None or self.steps.has_optimizer(entry)
-            backward = Backward(sink, self.guard, has_optimizer=has_optimizer)
-        kind = Vigil if sink.wants_only_flaws else Recording
-        return kind(self.catalogue, sink, backward, self.guard, trains=trains)
+            backward = Backward(sink, self.barrier, has_optimizer=has_optimizer)
+        kind = FiniteOnlyRecording if sink.wants_only_flaws else Recording
+        return kind(self.catalogue, sink, backward, self.barrier, trains=trains)
 
     def _pass_by(self, recording: Recording, uncalled: hidden.Uncalled) -> None:
-        seen_through = (hidden.COMPILED, hidden.UNSEEN) if self._graphs else ()
+        seen_through = (hidden.COMPILED, hidden.UNSEEN) if self._compiled_passes else ()
         recording.pass_by(
             (node, hidden.OUT_OF_REACH if why in seen_through else why) for node, why in uncalled
         )

@@ -13,7 +13,7 @@ _HOLDERS = (nn.ParameterList, nn.ParameterDict)
 UNREACHED = "Its .grad was None: backward did not reach it."
 
 
-def _holders_in(module: nn.Module) -> dict[str, nn.Module]:
+def holders_in(module: nn.Module) -> dict[str, nn.Module]:
     """The children that are there only to hold parameters, and are never called."""
     return {
         name: child
@@ -31,7 +31,7 @@ def own_parameters(module: nn.Module) -> dict[str, Tensor]:
         if value is not None:
             found[f"{name} (parameter)" if name in ACTIVATION_KINDS else name] = value
     if children_of(module):
-        for name, holder in _holders_in(module).items():
+        for name, holder in holders_in(module).items():
             found.update(holder.named_parameters(prefix=name))
     return found
 

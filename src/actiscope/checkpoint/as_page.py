@@ -27,7 +27,7 @@ def report_content(dossier: Dossier) -> dict[str, Any]:
     }
 
 
-def changes_content(changes: Changes, title: str) -> dict[str, Any]:
+def changes_content(changes: Changes, title: str, after: Model) -> dict[str, Any]:
     """Each row is a name, what became of it, the same in words, and any relative change."""
     dtypes = {name: f"{old} → {new}" for name, (old, new) in changes.retyped.items()}
     rows: list[tuple[str, str, str, float | None]] = [
@@ -44,7 +44,9 @@ def changes_content(changes: Changes, title: str) -> dict[str, Any]:
             filter(None, [change_text(change) if change else "equal", dtypes.get(name)])
         )
         state = "broken" if math.isnan(change) else "changed" if change else "equal"
-        rows.append((name, state, text, _short(change)))
+        # A counter may grow a hundredfold, and would dwarf every weight.
+        is_counter = "int" in (stored := after.entries[name].stored).dtype and stored.size == 1
+        rows.append((name, state, text, None if is_counter else _short(change)))
     return {"title": title, "tally": tally(changes), "changes": rows}
 
 

@@ -88,7 +88,7 @@ class _Gatherer:
             items: dict[str, Any] = {}
             for key, each in value.items():
                 put(items, str(key), self.tree(each, level + 1))
-            return StateDict(items) if hasattr(value, "_metadata") else items
+            return StateDict(items) if internals.is_state_dict(value) else items
         if isinstance(value, list | tuple):
             return [self.tree(each, level + 1) for each in value]
         if isinstance(value, np.ndarray | np.generic) and numpy_dtype(value.dtype.name) is not None:
@@ -109,7 +109,7 @@ class _Gatherer:
             for name, tensor in (*each.named_parameters(**own), *buffers.items()):
                 model[prefix + name] = self._tensor(tensor)
             model.buffers.update(prefix + name for name in buffers)
-            if isinstance(each, torch.ao.nn.quantized.modules.utils.WeightedQuantizedModule):
+            if internals.has_packed_weights(each):
                 for name in ("weight", "bias"):
                     if isinstance(packed := getattr(each, name, lambda: None)(), Tensor):
                         model[prefix + name] = self._tensor(packed)

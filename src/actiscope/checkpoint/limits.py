@@ -9,6 +9,8 @@ MOST_WHOLE_ELEMENTS = 2 * 10**9  # of one tensor, where it must be in memory at 
 # Broadcast views and compressed records stand for more than they take.
 _FREE_CLAIM, _CLAIM_PER_BYTE = 1 << 28, 20
 
+TOO_DEEP = f"it is nested deeper than the limit of {MOST_LEVELS} levels"
+
 
 class CheckpointError(ValueError):
     """Its message is one line that names the cause."""
@@ -21,7 +23,7 @@ def check_count(tensors: int) -> None:
 
 def check_levels(levels: int) -> None:
     if levels > MOST_LEVELS:
-        raise CheckpointError(f"it is nested deeper than the limit of {MOST_LEVELS} levels")
+        raise CheckpointError(TOO_DEEP)
 
 
 def check_claim(claimed: int, unit: str, file_bytes: int) -> None:

@@ -13,6 +13,7 @@ from actiscope.checkpoint.progress import progress
 from actiscope.checkpoint.scanning import Scan, scan
 from actiscope.checkpoint.stored import CHUNK, Array, Stored
 from actiscope.core.figures import Figures, Part, merge
+from actiscope.core.form import spread_stride
 
 BINS = 32
 MOST_BINNED = 1 << 16  # of a larger tensor, so many elements stand for all in its histogram
@@ -47,7 +48,7 @@ def measure_all(tensors: Iterable[Stored]) -> dict[Hashable, Measures]:
 
 def _scans(tensor: Stored, pool: ThreadPoolExecutor) -> Iterator[Scan]:
     """A large tensor's begin at once, and any other's when it is asked for."""
-    every = itertools.repeat(_stride(tensor))
+    every = itertools.repeat(spread_stride(tensor.explicit, MOST_BINNED))
     if tensor.size < CHUNK or not (slabs := tensor.slabs()):
         return map(scan, [tensor], every)
     return pool.map(scan, slabs, every, itertools.accumulate((e.size for e in slabs), initial=0))
@@ -73,16 +74,8 @@ def _histogram(tensor: Stored, sample: Array, figures: Figures) -> tuple[int, ..
         places = (values.astype(np.float64) - figures.min) / (figures.max - figures.min) * BINS
         return np.minimum(places.astype(np.intp), BINS - 1)
 
-    counts = np.bincount(bins(sample), minlength=BINS) * _stride(tensor)
+    counts = np.bincount(bins(sample), minlength=BINS) * spread_stride(tensor.explicit, MOST_BINNED)
     if implied := tensor.size - tensor.explicit:
         counts[bins(np.zeros(1))] += implied
     counts[[0, -1]] = np.maximum(counts[[0, -1]], 1)  # the extremes are known to be there
     return tuple(counts.tolist())
-
-
-def _stride(tensor: Stored) -> int:
-    """It shares no factor with a row's length, or it would take only some of the columns."""
-    every = max(-(-tensor.explicit // MOST_BINNED), 1)
-    while math.gcd(every, tensor.explicit) > 1:
-        every += 1
-    return every

@@ -4,7 +4,7 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from actiscope.checkpoint.limits import MOST_JSON_BYTES, CheckpointError, check_levels
+from actiscope.checkpoint.limits import MOST_JSON_BYTES, TOO_DEEP, CheckpointError
 
 _CONFIGS = ("config.json", "adapter_config.json")
 
@@ -31,7 +31,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except RecursionError:
-        check_levels(10**6)
+        raise CheckpointError(TOO_DEEP) from None
     except ValueError as error:
         raise CheckpointError(f"it is truncated, or not valid JSON: {error}") from None
 

@@ -13,14 +13,15 @@ from actiscope.cli import remedies
 from actiscope.cli.kernel_check import check_kernel
 from actiscope.core.form import form_of
 from actiscope.core.stats import Identity
+from actiscope.core.text import size_text
 from actiscope.core.view import Pane, Screen
 from actiscope.render.jobs import Failure, Inventory, Job, PaneJob
-from actiscope.render.pattern import pattern
+from actiscope.render.known_values import known_values
 from actiscope.ring import driver
 from actiscope.ring.driver import Card, CudaError
 from actiscope.ring.host import HostRing
 from actiscope.viewer.child import ChildError
-from actiscope.viewer.station import START_TIMEOUT, Route, Station
+from actiscope.viewer.renderer_process import START_TIMEOUT, RendererProcess, Route
 from actiscope.viewer.trials import RouteError, Trials
 
 _PACKAGES = (
@@ -63,7 +64,7 @@ def examine() -> dict[str, Any]:
 def as_text(report: dict[str, Any]) -> str:
     versions = (f"{name} {value or 'missing'}" for name, value in report["versions"].items())
     devices = [
-        f"cuda:{each['index']} {each['name']}, {each['bytes'] / 1e9:.0f} GB, {each['uuid']}"
+        f"cuda:{each['index']} {each['name']}, {size_text(each['bytes'])}, {each['uuid']}"
         for each in report["devices"]
     ]
     adapters = [f"{a['backend']}: {a['name']} ({a['type']})" for a in report["adapters"]]
@@ -122,8 +123,8 @@ def _try_interop(
     if not cards:
         return _result(False, no_cards, setting.for_interop())
     try:
-        with contextlib.closing(trials.interop(cards)) as station:
-            return _result(True, station.route.reason)
+        with contextlib.closing(trials.interop(cards)) as process:
+            return _result(True, process.route.reason)
     except RouteError as error:
         return _result(False, str(error), setting.for_interop())
 
@@ -141,7 +142,7 @@ def _try_gpu(trials: Trials, cards: list[Card], setting: remedies.Setting) -> di
 
 
 def _try_cpu(ring: HostRing) -> dict[str, Any]:
-    values, lease = pattern(0, (20, 30)), ring.claim()
+    values, lease = known_values(0, (20, 30)), ring.claim()
     assert lease is not None
     form = form_of(values.shape, batched=False)
     block = lease.allocate(form.whole.shape, values.dtype)
@@ -150,8 +151,8 @@ def _try_cpu(ring: HostRing) -> dict[str, Any]:
     identity = Identity(values.shape, "float32", "cpu", 0, 0, "train")
     pane = PaneJob(Pane(), identity, None, form, form.whole, block.place, None)
     try:
-        with contextlib.closing(Station(Route("cpu", ""), ring.handle)) as station:
-            answer = station.ask(Job((pane,), Screen(), "fast"), START_TIMEOUT)
+        with contextlib.closing(RendererProcess(Route("cpu", ""), ring.handle)) as process:
+            answer = process.ask(Job((pane,), Screen(), "fast"), START_TIMEOUT)
     except (ChildError, OSError) as error:
         answer = Failure(f"the renderer {error}")
     if isinstance(answer, Failure):

@@ -45,6 +45,39 @@ def demo(
 
 
 @app.command()
+def attach(
+    pid: Annotated[int | None, typer.Argument(min=1, help="Needed if there are several.")] = None,
+    rank: Annotated[int | None, typer.Option(min=0, help="Which rank of a job.")] = None,
+    as_list: Annotated[bool, typer.Option("--list", help="List the runs.")] = False,
+    as_table: Annotated[bool, typer.Option("--table", help="Even if there is a display.")] = False,
+) -> None:
+    """Show a script that is running: in a window, or with no display as a table."""
+    from actiscope.cli import attaching
+
+    try:
+        if as_list:
+            typer.echo(attaching.listing(pid))
+        else:
+            attaching.attach(pid, rank, as_table=as_table)
+    except (LookupError, PermissionError, TimeoutError, ValueError) as error:
+        lines = f"actiscope attach: {error}".splitlines()
+        typer.echo("\n".join(map(printable, lines)), err=True)
+        raise typer.Exit(1) from None
+
+
+@app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+def run(
+    words: Annotated[
+        list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="As they would follow `python`.")
+    ],
+) -> None:
+    """Run a script, and watch the model that it trains. `actiscope attach` then shows it."""
+    from actiscope.cli.startup import become_python
+
+    become_python(words)
+
+
+@app.command()
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:

@@ -20,6 +20,7 @@ CLASS = "class"
 Names = tuple[str, ...]
 
 _LONGEST_NAME = 40
+_NUMBERED = re.compile(r"axis[0-9]+")
 _SPACE = {1: ("time",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 _IMAGE_CHANNELS = (1, 3, 4)
 
@@ -42,7 +43,7 @@ def numbered(rank: int) -> Names:
 
 def is_numbered(name: str) -> bool:
     """Such a name says nothing, and is not worth writing."""
-    return name.startswith("axis")
+    return _NUMBERED.fullmatch(name) is not None
 
 
 def spatial(lead: Names, rank: int) -> Names | None:

@@ -2,8 +2,9 @@
 
 from actiscope.core.axes import COLOUR, REDUCTIONS, SLIDER
 from actiscope.core.form import Cut, Span
+from actiscope.core.names import OUTPUT
 from actiscope.core.plan import Plan
-from actiscope.core.view import PARTS
+from actiscope.core.view import PARTS, Pane
 
 _METHODS = {
     "mean": ".mean({}, keepdim=True)",
@@ -57,3 +58,12 @@ def _index(plan: Plan, sample: int, opened: tuple[int, ...], sight: Cut | None) 
             if inner is not None and span != Span(0, plan.lengths[inner]):
                 index[inner] = f"{span.start}:{span.stop}"
     return index
+
+
+def tensor_call(owner: str, pane: Pane, has_phases: bool, pass_index: int | None) -> str:
+    """The call of `tensor` that gives a pane's whole tensor."""
+    arguments = [repr(pane.tap), *([repr(pane.kind)] if pane.kind != OUTPUT else [])]
+    extras = {"turn": pane.turn, "pass_index": pass_index}
+    arguments += [f"phase={pane.phase!r}"] if has_phases else []
+    arguments += [f"{name}={value}" for name, value in extras.items() if value is not None]
+    return f"{owner}.tensor({', '.join(arguments)})"

@@ -37,6 +37,17 @@ class Part(NamedTuple):
     zeros: int
 
 
+def only_value(mean: float, nan: float, inf: float) -> float:
+    """Of a tensor with one element, from its figures. Inf may be of either sign."""
+    return math.nan if nan else math.inf if inf else mean
+
+
+def exact_value(array: NDArray[Any]) -> float:
+    """Of an array with one element. A complex one gives its magnitude, as its figures do."""
+    value = array.item()
+    return float(abs(value) if isinstance(value, complex) else value)
+
+
 def measure_array(array: NDArray[Any]) -> Figures:
     flat = array.reshape(-1)
     return merge(summarise(flat[start : start + CHUNK]) for start in range(0, flat.size, CHUNK))

@@ -4,14 +4,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from actiscope.core.names import in_phase
+
 NONFINITE, EXPLODING, NEAR_OVERFLOW = "nonfinite", "exploding", "near_overflow"
 DEAD_UNITS, SATURATED, COLLAPSED = "dead_units", "saturated", "collapsed"
 VANISHING, NO_GRADIENT, OUTLIERS = "vanishing_gradient", "no_gradient", "outlier_channels"
-KINDS = (
-    *(NONFINITE, DEAD_UNITS, SATURATED, EXPLODING, VANISHING),
-    *(NO_GRADIENT, COLLAPSED, OUTLIERS, NEAR_OVERFLOW),
-)
+EVAL_MODE = "eval_mode"
 NOTE, WARNING = "note", "warning"
+# What every screen calls each kind.
+TITLES = {
+    NONFINITE: "NaN or Inf",
+    DEAD_UNITS: "Dead units",
+    SATURATED: "Saturated",
+    EXPLODING: "Exploding",
+    VANISHING: "Vanishing gradient",
+    NO_GRADIENT: "No gradient",
+    COLLAPSED: "Collapsed",
+    OUTLIERS: "Outlier channels",
+    NEAR_OVERFLOW: "Near overflow",
+    EVAL_MODE: "Eval mode",
+}
+KINDS = tuple(TITLES)
+
+
+def headline(kind: str, tap: str) -> str:
+    """A newer release's recording may have a kind that has no title here."""
+    return f"{TITLES.get(kind, kind)} at {tap}"
 
 
 class Batch(NamedTuple):
@@ -26,14 +44,16 @@ class Finding:
     """One cause, at the tap where it begins.
 
     `level` is "warning", or "note" for what is true but may be harmless. `step` is the first at
-    which it was seen, and `ongoing` says whether it still is. `tensor` is the tap's kind that shows
-    it, and `index` an element of that, if it is about particular ones.
+    which it was seen, and `ongoing` says whether it still is. `unit` is what `step` counts: "step",
+    or "pass" in a run with no optimizer. `tensor` is the tap's kind that shows it, and `index` an
+    element of that, if it is about particular ones.
     """
 
     kind: str
     level: str
     tap: str
     step: int
+    unit: str
     phase: str
     message: str
     advice: str
@@ -45,7 +65,11 @@ class Finding:
     batch: Batch | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
-        return f"{self.level}: {self.kind} at {self.tap}, step {self.step:,}. {self.message}"
+        return f"{self.level}: {self.kind} at {self.tap}, {since(self)}. {self.message}"
+
+
+def since(finding: Finding) -> str:
+    return in_phase(f"{finding.unit} {finding.step:,}", finding.phase)
 
 
 class Breakpoint(Exception):  # noqa: N818

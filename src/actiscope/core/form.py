@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Which way a tile axis runs. Tiles wrap, to fill the screen.
 ROWS, COLUMNS, TILES = "rows", "columns", "tiles"
@@ -105,24 +105,21 @@ class Form:
         return Cut(Span(sample, sample + 1).within(self.whole.samples), tiles, rows, columns)
 
     def tile_index(self, tile: int) -> tuple[int, ...]:
-        return _unravel(tile, self.tile_axes)
+        return unravel(int(tile), self.tile_axes)
 
     def index(self, sample: int, tile: int, row: int, column: int) -> tuple[int, ...]:
         """The element's index in the tensor itself."""
         return (
-            *_unravel(sample, self.sample_axes),
+            *unravel(int(sample), self.sample_axes),
             *self.tile_index(tile),
-            *_unravel(row, self.row_axes),
-            *_unravel(column, self.column_axes),
+            *unravel(int(row), self.row_axes),
+            *unravel(int(column), self.column_axes),
         )
 
 
-def _unravel(position: int, axes: tuple[int, ...]) -> tuple[int, ...]:
-    index = []
-    for length in reversed(axes):
-        position, at = divmod(int(position), length)
-        index.append(at)
-    return tuple(reversed(index))
+def unravel(position: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """Of an int, or of a tensor of them: torch.unravel_index would wait for its GPU."""
+    return tuple(position // math.prod(shape[axis + 1 :]) % n for axis, n in enumerate(shape))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from actiscope.core import mosaic
-from actiscope.core.axis import Axis
 from actiscope.core.form import Form
 from actiscope.core.layout import Layout
+from actiscope.core.pixel_axis import Axis
 
 # In CSS pixels.
 _ROW_SPACING, _COLUMN_SPACING, _LINE_HEIGHT, _DIGIT_WIDTH = 22, 44, 13, 7

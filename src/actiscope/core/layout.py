@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actiscope.core import mosaic
-from actiscope.core.axis import Axis
 from actiscope.core.form import TILES, Cut, Form, Span
 from actiscope.core.mosaic import Level, Levels, Order, Spacing
+from actiscope.core.pixel_axis import Axis
 from actiscope.core.view import Pane, Screen
 
 # All in CSS pixels.

@@ -2,7 +2,8 @@
 
 import difflib
 import itertools
-from collections.abc import Container, Iterable
+import re
+from collections.abc import Container, Iterable, Sequence
 
 OUTPUT = "output"
 INPUT = "input"
@@ -28,6 +29,29 @@ def gradient_of(parameter: str) -> str:
     return parameter + _OF_PARAMETER
 
 
+def call_name(module: str, number: int) -> str:
+    """A module's second call in a pass is `name#2`."""
+    return module if number == 1 else f"{module}#{number}"
+
+
+def call_number(tap: str) -> int:
+    return int(found[1]) if (found := re.search(r"#(\d+)", tap)) else 1
+
+
+def without_number(call: str) -> str:
+    return re.sub(r"#\d+$", "", call)
+
+
+def module_in(tap: str) -> str:
+    """`lstm`, of `lstm#2[1]`."""
+    return re.split(r"[#[]", tap, maxsplit=1)[0]
+
+
+def is_under(tap: str, module: str) -> bool:
+    """Whether it is of that module, or of one inside it."""
+    return tap == module or tap.startswith((f"{module}.", f"{module}#", f"{module}["))
+
+
 def title_of(kind: str) -> str:
     return {GRAD: "gradient", INPUT_GRAD: "input's gradient", WEIGHT: "weights"}.get(kind, kind)
 
@@ -38,6 +62,26 @@ def is_weight_gradient(kind: str) -> bool:
 
 def is_gradient(kind: str) -> bool:
     return kind in (GRAD, INPUT_GRAD) or kind.endswith(_OF_PARAMETER)
+
+
+def kind_among(kind: str, parameters: Sequence[str]) -> str:
+    """The weights follow the user from layer to layer, whatever each one calls them."""
+    if kind in ACTIVATION_KINDS or kind in parameters:
+        return kind
+    name = WEIGHT if WEIGHT in parameters or not parameters else parameters[0]
+    return gradient_of(name) if is_weight_gradient(kind) else name
+
+
+def home_of(kind: str, tap: str, call: str, origin: str) -> str:
+    """The tap that a kind is filed under: `lstm[1]` has the input and weights of `lstm`."""
+    if kind in (OUTPUT, GRAD):
+        return tap
+    return call if kind in (INPUT, INPUT_GRAD, ATTENTION) else origin
+
+
+def first_layer(taps: Iterable[str]) -> str | None:
+    # A parametrization runs before its layer does, but what it returns is a weight.
+    return min(taps, key=lambda tap: "parametrizations." in tap, default=None)
 
 
 def free_name(name: str, taken: Container[str]) -> str:
@@ -55,3 +99,8 @@ def nearest(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, names, n=5, cutoff=0.3)
     best = list(dict.fromkeys(parts + close))[:5] or names[:5]
     return f"Nearest: {', '.join(map(repr, best))}."
+
+
+def in_phase(time: str, phase: str) -> str:
+    """A step alone is taken to be training's."""
+    return time if phase == TRAIN else f"{time} ({phase})"

@@ -19,7 +19,8 @@ _BULK, _HEADROOM = 0.995, 1.5
 LOG_RANGE = 1e4  # a log scale is linear below its limit divided by this
 MOST_CATEGORIES = 10
 
-_LEAST_MASK, _MASK_GAP = 9000, 50
+# A mask is filled with -1e4 or less, to which scores are added, and lies far from all else.
+LEAST_MASK, MASK_GAP = 9000, 50
 # Round limits stand still while the values flicker.
 _ROUND = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
@@ -105,9 +106,9 @@ def _rounded_up(most: float) -> float:
 def _bulk(positive: NDArray[np.float64]) -> float:
     """How far nearly all the values reach, leaving out a mask's fill value such as -1e9."""
     top = float(np.quantile(positive, _BULK, method="higher"))
-    if top > _LEAST_MASK:
+    if top > LEAST_MASK:
         rest = positive[positive < 0.9 * top]
-        if rest.size and rest.max() < top / _MASK_GAP:
+        if rest.size and rest.max() < top / MASK_GAP:
             return _bulk(rest)
     return top
 

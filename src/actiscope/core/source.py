@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from actiscope.core.names import OUTPUT
 from actiscope.core.sample import Sample
 from actiscope.core.view import Pane
 from actiscope.core.words import Vocabulary
@@ -38,6 +39,8 @@ class About(NamedTuple):
     tokens: str | None = None  # the ids along its token or query axis
     keys: str | None = None
     is_masked: bool = False  # whether its pass's padding is its own
+    is_final: bool = False  # no later pass will be cut to suit the pane
+    notes: tuple[str, ...] = ()
 
 
 class Stops(NamedTuple):
@@ -46,6 +49,7 @@ class Stops(NamedTuple):
     passes: Sequence[int] = ()
     text: Callable[[int], str] = str
     pictured: Container[int] = ()  # of the others, there are only figures
+    is_reel: bool = False  # of a probe or a capture() block, which are made to be gone back over
 
 
 class Source(Protocol):
@@ -95,3 +99,37 @@ class Source(Protocol):
 
     def on_change(self, wake: Callable[[], None]) -> None:
         """`wake` is called from any thread when there may be news. It must not block."""
+
+
+class Timeless:
+    """The half of a Source that has nothing to do for tensors that belong to no pass."""
+
+    def kinds(self, tap: str) -> Sequence[str]:
+        return [OUTPUT]
+
+    def phases(self) -> Sequence[str]:
+        return []
+
+    def turns(self, pane: Pane) -> int:
+        return 1
+
+    def stops(self, pane: Pane) -> Stops:
+        return Stops()
+
+    def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
+        return ()
+
+    def rivals(self, pane: Pane) -> Mapping[str, tuple[Source, str]]:
+        return {}
+
+    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
+        pass
+
+    def remember(self, shown: Sequence[tuple[Pane, Sample]]) -> None:
+        pass
+
+    def placement(self) -> Placement:
+        return Placement()
+
+    def on_change(self, wake: Callable[[], None]) -> None:
+        pass

@@ -2,6 +2,8 @@
 
 import math
 
+from actiscope.core.findings import Finding, headline, since
+
 
 def printable(text: str) -> str:
     """With control characters, and others that could rearrange a terminal, spelt out."""
@@ -17,3 +19,31 @@ def size_text(nbytes: int) -> str:
 
 def shape_text(shape: tuple[int | str, ...]) -> str:
     return " × ".join(map(str, shape)) or "scalar"
+
+
+def percent_text(share: float) -> str:
+    """Never rounds some to none, or nearly all to all. As js/src/format.ts has it."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{round(100 * share, 1):g}%"
+
+
+def share_text(share: float) -> str:
+    """As `percent_text`, for a narrow column."""
+    return "<1%" if 0 < share < 0.01 else f"{min(share, 0.99) if share < 1 else share:.0%}"
+
+
+def time_text(time: int, *, stepped: bool) -> str:
+    """With no optimizer, and no set_step, there are only passes to count."""
+    return f"{'step' if stepped else 'pass'} {time:,}"
+
+
+def moment_text(phase: str, step: int | None, pass_index: int) -> str:
+    steps = [] if step is None else [f"step {step:,}"]
+    return " · ".join([phase, *steps, f"pass {pass_index:,}"])
+
+
+def finding_text(finding: Finding) -> str:
+    """Its title and its time, without a full stop."""
+    over = "" if finding.ongoing else ", now over"
+    return f"{headline(finding.kind, finding.tap)}, since {since(finding)}{over}"

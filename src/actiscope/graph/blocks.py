@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 MOST_BLOCKS, _MOST_ELEMENTS, _MOST_PRODUCTS, _LONGEST_TEXT = 32, 1 << 27, 2 * 10**10, 200
+_LARGEST_NUMBER = 1024  # for a stride, a padding or a size
 _INDEX = re.compile(r"(-?\d+)?\s*(?:(:)\s*(-?\d+)?\s*(?::\s*(\d+)?)?)?")
 _SIZE = re.compile(r"([A-Za-z]\w*)\s*=\s*(\d+)", re.ASCII)
 _KERNELS = {
@@ -68,10 +69,10 @@ def _numbers(fields: Fields, name: str) -> list[int]:
     return list(map(int, words))
 
 
-def _number(fields: Fields, name: str, least: int, most: int = 1024) -> int:
+def _number(fields: Fields, name: str, least: int) -> int:
     number, *others = _numbers(fields, name)
-    if others or not least <= number <= most:
-        raise ValueError(f"{name} is one number from {least} to {most:,}.")
+    if others or not least <= number <= _LARGEST_NUMBER:
+        raise ValueError(f"{name} is one number from {least} to {_LARGEST_NUMBER:,}.")
     return number
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from actiscope.capture.torch_internals import MODULE_CALL
+from actiscope.capture.torch_internals import MODULE_CALL, module_of
 from actiscope.graph.flow import Call, Line
 from actiscope.graph.naming import Names
+from actiscope.graph.torch_internals import HANDS_TO_MODE, RELAYS
 
 _LIBRARIES = ("torch", "einops", "actiscope")
-_RELAYS = ("__torch_function__", "handle_torch_function")  # they only hand a call on
 
 
 class Site(NamedTuple):
@@ -26,7 +26,7 @@ class Callers:
     def __init__(self, names: Names) -> None:
         self._names = names
         # Frames are held until the next operation, since a new one may be given the same id.
-        self._stack: list[tuple[FrameType, Call]] = []
+        self._stack: list[tuple[FrameType, Call | None]] = []
         self._line = functools.cache(line_at)
 
     def clear(self) -> None:
@@ -44,8 +44,8 @@ class Callers:
                     einops = frame
                 elif (
                     package == "torch"
-                    and frame.f_code.co_name not in _RELAYS
-                    and called != _RELAYS[1]
+                    and frame.f_code.co_name not in RELAYS
+                    and called != HANDS_TO_MODE
                 ):
                     torchs = torchs or frame
             called, frame = frame.f_code.co_name, frame.f_back
@@ -59,10 +59,11 @@ class Callers:
             same += 1
         del stack[same:]
         for frame in frames[same:]:
-            module = frame.f_locals["self"]
+            module = module_of(frame)
             name, parent = self._names.of_module(module), stack[-1][1] if stack else None
             kind = getattr(module, "original_name", None) or type(module).__name__
-            stack.append((frame, Call(name, self._names.of_call(name), kind, parent)))
+            call = parent if name is None else Call(name, self._names.of_call(name), kind, parent)
+            stack.append((frame, call))
         return stack[-1][1] if stack else None
 
 

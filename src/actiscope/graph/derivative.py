@@ -9,6 +9,7 @@ from actiscope.graph import moves, operations
 from actiscope.graph.arguments import Arguments
 from actiscope.graph.flow import BUFFER, CONSTANT, Op, Value
 from actiscope.graph.replay import Function, Linearised, Signals, again, attention_of
+from actiscope.graph.torch_internals import is_torchs_own
 
 _WITHOUT_DROPOUT = "Dropout is left out inside"
 _STOPS = ("detach", "data")
@@ -85,7 +86,7 @@ def _function(op: Op, notes: dict[str, list[str]]) -> Function:
         calm = Arguments((*args[:position], 0.0, True, *args[position + 2 :]), {})
         return lambda *operands: op.function(*calm.filled(operands)[0])
     is_ours = op.kind == "reduce"
-    if operations.is_random(op.kind) or not (is_ours or operations.is_torchs_own(op.function)):
+    if operations.is_random(op.kind) or not (is_ours or is_torchs_own(op.function)):
         raise NotImplementedError
     return again(op)
 

@@ -1,6 +1,6 @@
 """The few tensors of a trace that are on show, as a Source."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -16,9 +16,9 @@ from actiscope.core import axes
 from actiscope.core.figures import Figures
 from actiscope.core.form import form_of
 from actiscope.core.guide import Scene
-from actiscope.core.names import OUTPUT, STILL, free_name
+from actiscope.core.names import STILL, free_name
 from actiscope.core.sample import Sample
-from actiscope.core.source import About, Placement, Preset, Source, Status, Stops
+from actiscope.core.source import About, Preset, Status, Timeless
 from actiscope.core.stats import Identity
 from actiscope.core.view import GRID, Pane
 from actiscope.core.words import Vocabulary
@@ -29,7 +29,7 @@ from actiscope.ring.slots import HEADER_BYTES, SLOTS
 
 PANE_BYTES = 12 * 10**6  # a larger tensor is drawn from peaks until it is zoomed into
 _MOST_AXES = 8
-_MOST_PANES = 3
+_PANES_PER_SLOT = 3
 
 
 class Exhibit(NamedTuple):
@@ -44,7 +44,7 @@ class Exhibit(NamedTuple):
     limits: tuple[float, float] | None = None
 
 
-class Exhibits:
+class Exhibits(Timeless):
     vocabulary = Vocabulary(None, None)
 
     def __init__(self, nbytes: int) -> None:
@@ -63,17 +63,8 @@ class Exhibits:
     def taps(self) -> Sequence[str]:
         return list(self.shown)
 
-    def kinds(self, tap: str) -> Sequence[str]:
-        return [OUTPUT]
-
     def preset(self, tap: str | None) -> Preset:
         return Preset()
-
-    def phases(self) -> Sequence[str]:
-        return []
-
-    def turns(self, pane: Pane) -> int:
-        return 1
 
     def resolve(self, pane: Pane) -> Pane:
         return replace(pane, phase=STILL)
@@ -96,36 +87,15 @@ class Exhibits:
     def about(self, pane: Pane, sample: Sample) -> About:
         return About(self.shown[pane.tap or ""].dims)
 
-    def stops(self, pane: Pane) -> Stops:
-        return Stops()
-
-    def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
-        return ()
-
-    def rivals(self, pane: Pane) -> Mapping[str, tuple[Source, str]]:
-        return {}
-
     def python(self, pane: Pane) -> str:
         return self.shown[pane.tap or ""].python
-
-    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
-        pass
-
-    def remember(self, shown: Sequence[tuple[Pane, Sample]]) -> None:
-        pass
 
     def status(self) -> Status:
         return Status(None, False, None, self._nbytes)
 
-    def placement(self) -> Placement:
-        return Placement()
-
-    def on_change(self, wake: Callable[[], None]) -> None:
-        pass
-
 
 def exhibit_rings() -> Rings:
-    return Rings(HostRing(HEADER_BYTES + SLOTS * _MOST_PANES * PANE_BYTES))
+    return Rings(HostRing(HEADER_BYTES + SLOTS * _PANES_PER_SLOT * PANE_BYTES))
 
 
 def _pane(title: str, exhibit: Exhibit) -> Pane:

@@ -14,6 +14,7 @@ from actiscope.graph.flow import PARAMETER, Held, Op, Value
 from actiscope.graph.ledger import Ledger
 from actiscope.graph.recorder import Witness
 from actiscope.graph.storages import Geometry, Store, geometry_of, has_storage
+from actiscope.graph.torch_internals import position_in_node
 
 _UNREACHED = "The backward pass did not reach it."
 _HIDDEN = "It was made inside an autograd.Function or a reentrant checkpoint, which hides it."
@@ -102,7 +103,7 @@ class Keeper(Witness):
         if (node := tensor.grad_fn) is None or value.maker is None:
             handle = tensor.register_hook(hook)
         else:  # a tensor's own hooks crash torch, on a view whose base has been written
-            position = tensor.output_nr
+            position = position_in_node(tensor)
             handle = node.register_prehook(lambda grads: hook(grads[position]))
         self._undo.callback(handle.remove)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from actiscope.capture import torch_internals as internals
@@ -15,19 +14,13 @@ from actiscope.capture.torch_internals import DispatchMode, never_compiled, undi
 from actiscope.graph import operations
 from actiscope.graph.callers import package_of
 from actiscope.graph.recorder import Recorder
+from actiscope.graph.torch_internals import MULTI_HEAD, OPENED_MULTI_HEAD
 
 # These only ask about a tensor, and are most of all calls.
 _QUESTIONS = operations.words(
     """shape size dim ndim dtype device numel len stride requires_grad is_cuda is_cpu is_meta
     is_nested is_contiguous is_floating_point is_complex is_leaf is_sparse layout grad_fn version
     set_grad_enabled hash data_ptr element_size repr format register_hook retain_grad"""
-)
-# The same code, but not handed to a mode whole: its products and softmax are what people look for.
-_ATTENTION = functional.multi_head_attention_forward
-_OPENED_ATTENTION = types.FunctionType(
-    _ATTENTION.__code__,
-    _ATTENTION.__globals__ | {"has_torch_function": lambda _tensors: False},
-    argdefs=_ATTENTION.__defaults__,
 )
 
 
@@ -44,9 +37,9 @@ class Listener(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_compiling() or operations.title_of(func) in _QUESTIONS:
             return func(*args, **kwargs)
-        if func is _ATTENTION and not self.is_inside:
+        if func is MULTI_HEAD and not self.is_inside:
             with self:
-                return _OPENED_ATTENTION(*args, **kwargs)
+                return OPENED_MULTI_HEAD(*args, **kwargs)
         return self.hear(func, args, kwargs, sys._getframe(1))
 
     def hear(self, func: Any, args: Any, kwargs: dict[str, Any], caller: types.FrameType) -> Any:
@@ -77,7 +70,7 @@ class Listener(TorchFunctionMode):
             self.recorder.rebind(tensor, value, caller)
 
 
-class Net(DispatchMode):
+class DispatchListener(DispatchMode):
     """Catches what runs with no call from Python, as in TorchScript and C++ extensions."""
 
     def __init__(self, listener: Listener) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from actiscope.capture.tensors import tensors_in
+from actiscope.capture.wrappers import plainly_named, unwrapped
+from actiscope.core.names import call_name
 from actiscope.graph.flow import BUFFER, CONSTANT, INPUT, PARAMETER
 
 ROOT = "model"
@@ -34,12 +36,14 @@ class Names:
         self._modules, self._tensors = {}, {}
 
     def add_model(self, model: nn.Module, name: str | None = None) -> None:
-        """With no name, its parts are named as `watch` names them."""
-        parts = dict(model.named_modules())
-        root = name or (ROOT if ROOT not in parts else type(model).__name__)
-        for path, module in parts.items():
-            full = f"{name}.{path}" if name and path else path
-            self.add_module(module, full or root, prefix=full or name or "")
+        """With no name, its parts have `watch`'s names, and it has ROOT or else its class's.
+
+        A wrapper gets none: its child comes after it, and takes the name that they share.
+        """
+        parts = {plain: module for plain, _, module in plainly_named(model, name or "")}
+        root = ROOT if ROOT not in parts else type(unwrapped(model, wholly=True)).__name__
+        for plain, module in parts.items():
+            self.add_module(module, plain or root, prefix=plain)
 
     def add_module(self, module: nn.Module, name: str, prefix: str) -> None:
         if id(module) in self._modules:
@@ -69,8 +73,11 @@ class Names:
     def name_alike(self, tensor: Tensor, known: Tensor) -> None:
         self._tensors[id(tensor)] = tensor, *self._tensors[id(known)][1:]
 
-    def of_module(self, module: nn.Module) -> str:
+    def of_module(self, module: nn.Module) -> str | None:
+        """None for a wrapper that has no name, whose call is only its child's."""
         if id(module) not in self._modules:
+            if unwrapped(module, wholly=True) is not module:
+                return None
             kind = type(module).__name__
             self.add_model(module, self.unused(kind))
         return self._modules[id(module)][1]
@@ -110,6 +117,8 @@ def named_arguments(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[tuple[str, object]]:
     names: list[str] = []
+    if isinstance(function, nn.Module):
+        function = unwrapped(function, wholly=True)
     with contextlib.suppress(ValueError, TypeError):  # a builtin may have no signature
         signature = inspect.signature(getattr(function, "forward", function))
         names = [n for n, each in signature.parameters.items() if each.kind < each.VAR_POSITIONAL]
@@ -128,4 +137,4 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def _numbered(name: str, counts: Counter[str]) -> str:
     counts[name] += 1
-    return name if counts[name] == 1 else _numbered(f"{name}#{counts[name]}", counts)
+    return name if counts[name] == 1 else _numbered(call_name(name, counts[name]), counts)

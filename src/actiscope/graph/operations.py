@@ -65,7 +65,6 @@ _ALSO_POINTWISE = words(
 )
 _RANDOM = re.compile(r"rand|dropout|gumbel|fractional|lowrank|lobpcg|rrelu")
 _SHAPE_ONLY = re.compile(r".*_like|new_(zeros|ones|empty|full).*|zero|normal|uniform|fill")
-_OWN_MODULES = re.compile(r"torch(\._C.*|\._tensor|(\.nn)?\.functional|\._ops\.aten|\._Var.*)?")
 
 
 def title_of(function: Callable[..., Any]) -> str:
@@ -104,12 +103,6 @@ def is_pointwise(kind: str) -> bool:
 @functools.cache
 def is_random(kind: str) -> bool:
     return _RANDOM.search(kind) is not None or _has_tag(kind, torch.Tag.nondeterministic_seeded)
-
-
-def is_torchs_own(function: Callable[..., Any]) -> bool:
-    """Any other could do anything when it is called again, such as wait for the other ranks."""
-    module = getattr(function, "__module__", None)
-    return module is None or _OWN_MODULES.fullmatch(module) is not None
 
 
 def _has_tag(kind: str, tag: torch.Tag) -> bool:

@@ -4,13 +4,14 @@ This runs beside training, so it must touch no generator and nothing else that i
 """
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from actiscope.capture.attention import FusedCall, apply_masks, scale_for
+from actiscope.core.scale import LEAST_MASK
 from actiscope.graph import operations
 from actiscope.graph.arguments import tensors_of
 from actiscope.graph.flow import Op
@@ -18,7 +19,7 @@ from actiscope.graph.flow import Op
 Signals = Sequence[Tensor | None]  # for each operand, or for each result
 Function = Callable[..., Any]  # of the operands
 
-MASKED = -9000.0  # an additive mask is -1e4 or less, and scores are added to it
+MASKED = -float(LEAST_MASK)
 
 
 @contextlib.contextmanager
@@ -114,22 +115,13 @@ class Attention(NamedTuple):
     scale: float
 
 
-def attention_of(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Attention:
-    if enable_gqa:
+def attention_of(*args: Any, **kwargs: Any) -> Attention:
+    call = FusedCall(*args, **kwargs)
+    query, key, value = call.query, call.key, call.value
+    if call.enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     bias = query.new_zeros(query.shape[-2], key.shape[-2])
-    if is_causal:
-        bias = bias.masked_fill(torch.ones_like(bias, dtype=torch.bool).triu(1), -math.inf)
-    if attn_mask is not None:
-        is_flags = attn_mask.dtype == torch.bool
-        bias = torch.where(attn_mask, bias, -math.inf) if is_flags else bias + attn_mask
-    return Attention(query, key, value, bias, query.shape[-1] ** -0.5 if scale is None else scale)
+    if (mask := call.attn_mask) is not None:
+        bias = bias + torch.zeros_like(mask)  # room for it, in shape and in dtype
+    apply_masks(bias, call.masks, is_causal=call.is_causal)
+    return Attention(query, key, value, bias, scale_for(query, call.scale))

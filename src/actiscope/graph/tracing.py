@@ -25,11 +25,9 @@ from actiscope.graph.flow import Flow
 from actiscope.graph.keeper import Keeper
 from actiscope.graph.ledger import Ledger
 from actiscope.graph.memory import Census
-from actiscope.graph.modes import Listener, Net, call_traced
+from actiscope.graph.modes import DispatchListener, Listener, call_traced
 from actiscope.graph.recorder import Recorder
-
-_REENTRANT = "CheckpointFunctionBackward"
-_NO_SAVING_HOOKS = "support saved tensor hooks"
+from actiscope.graph.torch_internals import has_reentrant_checkpoint, refused_saving_hooks
 
 
 class Outcome(NamedTuple):
@@ -49,7 +47,7 @@ def run(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], limit: int
 ) -> Outcome:
     outcome = _Pass(limit).run(function, args, kwargs, counts_saved=True)
-    if _NO_SAVING_HOOKS in str(outcome.error):  # torch.func's transforms
+    if refused_saving_hooks(outcome.error):
         outcome = _Pass(limit).run(function, args, kwargs, counts_saved=False)
     name_axes(outcome.flow)
     return outcome
@@ -60,7 +58,7 @@ class _Pass(Listener):
         self._undo, self._names, self._ledger = contextlib.ExitStack(), naming.Names(), Ledger()
         self._keeper = Keeper(limit, self._undo, self._ledger)
         super().__init__(Recorder(self._names, self._keeper, _is_outside))
-        self._ledger.recorder, self._net = self.recorder, Net(self)
+        self._ledger.recorder, self._dispatch = self.recorder, DispatchListener(self)
         self._output: Any = None
 
     def run(
@@ -128,7 +126,7 @@ class _Pass(Listener):
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         # Under a dispatch mode, torch takes slower ways that save other tensors.
-        with internals.without_dispatch_mode(self._net):
+        with internals.without_dispatch_mode(self._dispatch):
             return super().call(func, args, kwargs)
 
     def assigning(self, name: str, tensor: Tensor, value: Any, caller: FrameType) -> None:
@@ -161,7 +159,7 @@ class _Pass(Listener):
                     torch.autograd.graph.saved_tensors_hooks(ledger.pack, ledger.unpack)
                 )
             stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
-            stack.enter_context(self._net)
+            stack.enter_context(self._dispatch)
             stack.enter_context(self)
             self._output = call_traced(function, args, kwargs)
 
@@ -195,7 +193,7 @@ class _Pass(Listener):
         leaves = list({id(each): each for each in keeper.leaves.values()}.values())
         # The user may have yet to go back through a history that had no stand-in.
         keep = any(not (each.is_leaf or self._stand_ins.stands_in(each)) for each in leaves)
-        if not _has_reentrant_checkpoint(roots):
+        if not has_reentrant_checkpoint(roots):
             # Unlike backward(), this runs no hook that updates a weight or waits for other ranks.
             ends: Any = [*(x for x in leaves if x.is_leaf and x.requires_grad), *keeper.ends]
             torch.autograd.grad(roots, ends or roots, seeds, retain_graph=keep, allow_unused=True)
@@ -240,15 +238,3 @@ def _models(
         (None if is_alone and next(each.children(), None) is not None and not n else name, each)
         for n, (name, each) in enumerate(found)
     ]
-
-
-def _has_reentrant_checkpoint(roots: list[Tensor]) -> bool:
-    """It refuses autograd.grad."""
-    waiting, seen = [root.grad_fn for root in roots], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            if node.name().endswith(_REENTRANT):
-                return True
-            seen.add(node)
-            waiting += (each for each, _ in node.next_functions)
-    return False

@@ -10,7 +10,7 @@ from actiscope.core.names import OUTPUT
 
 PAUSE, RESUME, STEP, MODULE = "pause", "resume", "step", "module"
 COMMANDS = (PAUSE, RESUME, STEP, MODULE)
-RUNNING, PAUSING, PAUSED = "running", "pausing", "paused"
+RUNNING, PAUSING, PAUSED, RECORDED, ENDED = "running", "pausing", "paused", "recorded", "ended"
 
 # Seconds of silence after which nobody is there. A reloaded page is back sooner.
 PATIENCE = 10.0
@@ -39,11 +39,18 @@ class Breaks:
         self.halt: Halt | None = None  # the present one
         # When a viewer last gave a sign of life; None if there is none.
         self.heard_at: Callable[[], float | None] = lambda: None
+        self.visitors: dict[object, float] = {}  # the same, of viewers in other processes
+        self.stops = 0  # so far
         self._going: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @property
     def state(self) -> str:
         return PAUSED if self.halt else PAUSING if self.want else RUNNING
+
+    @property
+    def why(self) -> str:
+        """What is to be said of that state."""
+        return halt.text if (halt := self.halt) else ""
 
     def obey(self, command: str) -> None:
         if command == PAUSE and self.halt:
@@ -57,10 +64,11 @@ class Breaks:
         began = perf_counter()
         was_seen = not halt.is_breakpoint
         try:
-            self.want, self.halt = None, halt
+            self.want, self.stops, self.halt = None, self.stops + 1, halt
             self._changed()
             while self.halt is halt:
-                heard = self.heard_at()
+                signs = [self.heard_at(), *list(self.visitors.values())]
+                heard = max((each for each in signs if each is not None), default=None)
                 was_seen |= heard is not None and heard > began
                 if heard is None or perf_counter() > max(heard, began) + PATIENCE:
                     if was_seen:
@@ -78,3 +86,17 @@ class Breaks:
             self._going.get(timeout=_TICK)
         except queue.Empty:
             return
+
+
+class NoBreaks(Breaks):
+    """Of a run that is only read from a file."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda: None)
+
+    @property
+    def state(self) -> str:
+        return RECORDED
+
+    def obey(self, command: str) -> None:
+        pass

@@ -1,6 +1,7 @@
 """The findings so far. An entry has at most one of each kind at a time, so a cause is said once."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,6 +75,12 @@ class Casebook:
         self._ongoing = {at: key for at, key in self._ongoing.items() if key[1] not in taps}
         self.version += 1
 
+    def restore(self, cases: Iterable[Case], ongoing: Collection[tuple[str, str]]) -> None:
+        """As another book has them."""
+        self.cases = {case.key: case for case in itertools.islice(cases, _MOST_CASES)}
+        self._ongoing = {(*key, ""): key for key in ongoing}
+        self.version += 1
+
     def mute(self, kind: str | None, tap: str | None) -> None:
         self.muted |= {(kind, tap)}
         self.version += 1
@@ -99,6 +106,7 @@ class Casebook:
             level=case.level,
             tap=case.tap,
             step=self._history.time_of(case.since),
+            unit=self._history.unit,
             phase=case.since.phase,
             message=case.message,
             advice=case.advice,

@@ -13,7 +13,9 @@ from actiscope.health.series import Rows, Series
 Floats = NDArray[np.float64]
 
 FIGURES = ("std", "mean", "abs_max", "zeros", "dead", "grad_rms", "update_ratio")
+LATE = ("grad_rms", "update_ratio")  # these are not of the output, and come after its pass
 _SHARES = np.linspace(0, 1, QUANTILES + 2)
+_CARRIED = 3  # columns for which a survey is let stand unremarked
 _WIDE = 30  # times its usual range, past which a distribution is drawn on a log scale
 
 
@@ -38,9 +40,13 @@ class TimeAxis(NamedTuple):
 
 def figure_of(rows: Rows, figure: str) -> Floats:
     """Inf for a tensor that is not all finite, and NaN where it is not known."""
+    if figure in LATE:
+        return rows[figure].astype(np.float64)
     values = np.maximum(-rows["min"], rows["max"]) if figure == "abs_max" else rows[figure]
     # -Inf alone, beside finite values, is a mask.
     is_broken = (rows["nan"] > 0) | ((rows["inf"] > 0) & np.isnan(rows["max"]))
+    if figure == "dead":  # only some layers have it
+        is_broken &= ~np.isnan(values)
     return np.where(is_broken, np.inf, values)
 
 
@@ -50,7 +56,7 @@ class Grid(NamedTuple):
     values: Floats
     taps: NDArray[np.int64]  # which it is of; -1 where there is none yet
     passes: NDArray[np.int64]
-    is_surveyed: NDArray[np.bool_]  # each column
+    is_surveyed: NDArray[np.bool_]  # each cell
 
 
 def grid_of(series: Sequence[Series], figure: str, axis: TimeAxis, most_rows: int) -> Grid:
@@ -62,10 +68,24 @@ def grid_of(series: Sequence[Series], figure: str, axis: TimeAxis, most_rows: in
     taps, values, passes = taps[known], values[known], rows["pass_index"][known]
     columns = axis.column_of(passes)
     cells = taps * height // len(series) * axis.columns + columns
-    chosen = _carried(_largest(cells, np.abs(values), height * axis.columns).reshape(height, -1))
+    own = _largest(cells, np.abs(values), height * axis.columns).reshape(height, -1)
+    chosen = _carried(own)
     picked = (np.append(each, blank)[chosen] for each, blank in ((taps, -1), (passes, -1)))
-    is_surveyed = np.bincount(columns, minlength=axis.columns) > 0
-    return Grid(np.append(values, np.nan)[chosen], next(picked), next(picked), is_surveyed)
+    return Grid(np.append(values, np.nan)[chosen], next(picked), next(picked), own >= 0)
+
+
+def gaps_of(is_surveyed: NDArray[np.bool_], axis: TimeAxis) -> list[list[tuple[int, int]]]:
+    """For each row, the runs of columns that only repeat an earlier survey."""
+    columns = np.arange(axis.columns)
+    # On a log axis, each of the first passes has several columns.
+    firsts = axis.column_of(np.arange(min(axis.last + 1, 4 * axis.columns)))
+    stands_until = np.append(firsts, 0)[np.searchsorted(firsts, columns, "right")]
+    stands_until = np.maximum(stands_until, columns + _CARRIED)
+    stands_until[axis.column_of(np.array([axis.last]))] = axis.columns
+    latest = _carried(np.where(is_surveyed, columns, -1))
+    is_gap = (latest >= 0) & (columns >= stands_until[latest])
+    edges = (np.flatnonzero(row).tolist() for row in np.diff(is_gap, prepend=False, append=False))
+    return [list(zip(row[::2], row[1::2], strict=True)) for row in edges]
 
 
 def _largest(cells: NDArray[np.int64], sizes: Floats, count: int) -> NDArray[np.int64]:
@@ -96,6 +116,7 @@ def shares_between(row: Any, edges: Floats) -> Floats:
 class Distribution(NamedTuple):
     shares: Floats  # bins from high to low × columns; Inf where the tensor was not finite
     passes: NDArray[np.int64]
+    is_surveyed: NDArray[np.bool_]  # each column
     low: float
     high: float
     is_log: bool
@@ -104,7 +125,8 @@ class Distribution(NamedTuple):
 def distribution_of(series: Series, axis: TimeAxis, bins: int) -> Distribution:
     rows = series.rows()
     sizes = np.nan_to_num(figure_of(rows, "abs_max"), nan=0, posinf=np.inf)
-    chosen = _carried(_largest(axis.column_of(rows["pass_index"]), sizes, axis.columns)[None])[0]
+    own = _largest(axis.column_of(rows["pass_index"]), sizes, axis.columns)
+    chosen = _carried(own[None])[0]
     finite = rows[np.isfinite(sizes) & ~np.isnan(rows["max"])]
     low, high = (finite["min"].min(), finite["max"].max()) if len(finite) else (0.0, 0.0)
     spans = finite["max"] - finite["min"]
@@ -121,7 +143,7 @@ def distribution_of(series: Series, axis: TimeAxis, bins: int) -> Distribution:
         column = np.inf if np.isinf(sizes[each]) else shares_between(rows[each], edges)[::-1, None]
         shares[:, chosen == each] = column
     passes = np.append(rows["pass_index"], -1)[chosen]
-    return Distribution(shares, passes, float(edges[0]), float(edges[-1]), is_log)
+    return Distribution(shares, passes, own >= 0, float(edges[0]), float(edges[-1]), is_log)
 
 
 def envelope_of(series: Series, axis: TimeAxis) -> tuple[Floats, Floats, NDArray[np.bool_]]:

@@ -10,6 +10,7 @@ from actiscope.health.casebook import Case, Casebook, Streaks
 from actiscope.health.gradients import Gradients
 from actiscope.health.history import History
 from actiscope.health.magnitudes import Magnitudes
+from actiscope.health.modes import judge_modes
 from actiscope.health.origin import Origin, Place
 from actiscope.health.thresholds import Thresholds
 from actiscope.health.units import Units
@@ -88,6 +89,10 @@ class Doctor:
             ward.gradients.judge(visit, is_blocked=is_blocked)
             if ward.streaks.has_new:
                 self._jumped(visit.moment.phase)
+
+    def updated(self, visit: Visit) -> None:
+        self.history.add_updates(visit)
+        judge_modes(self.book, visit)
 
     def forget(self, taps: Collection[str]) -> None:
         self.history.forget(taps)

@@ -17,7 +17,10 @@ _CAUSES = {
         "backward does not reach it",
         "Look after it for a .detach(), .data, .item() or new tensor, or an output that is unused.",
     ),
-    UNCALLED: ("it is never called", "Call it in forward(), or remove it."),
+    UNCALLED: (
+        "no survey has seen it called",
+        "Call it in forward(), or remove it. If it runs now and then, this goes once it learns.",
+    ),
     TURNED_OFF: (
         "it runs with gradients off",
         "If it is meant to be frozen, say so with requires_grad_(False).",

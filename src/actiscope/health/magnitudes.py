@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from actiscope.core.findings import EXPLODING, NEAR_OVERFLOW, NOTE, OUTLIERS
+from actiscope.core.names import gradient_of
 from actiscope.health.casebook import Case, Casebook
 from actiscope.health.thresholds import Thresholds
 from actiscope.health.visit import Layer, Visit
@@ -51,7 +52,7 @@ class Magnitudes:
             advice = "Clip the gradients, or lower the learning rate."
             figures = {"gradient": rms, "factor": factor}
             case = Case(EXPLODING, tap, moment, moment, message, advice, figures)
-            self._book.report(case.showing(f"{name}.grad"))
+            self._book.report(case.showing(gradient_of(name)))
 
     def _explosion(self, visit: Visit) -> Case | None:
         """Against a layer's first survey; in that one, against the model's input."""
@@ -120,7 +121,7 @@ class Magnitudes:
         message += f" {usual:.3g}." + (
             f" That channel first stands out at {first}." if first != layer.name else ""
         )
-        advice = "Trained transformers have these. They matter if you quantise, or use float16."
+        advice = "Many trained models have these. They matter if you quantise, or use float16."
         moment = visit.moment
         case = Case(OUTLIERS, layer.name, moment, moment, message, advice, figures, NOTE)
         return case.showing(case.tensor, index)

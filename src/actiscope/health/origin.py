@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from actiscope.core.findings import NONFINITE, Batch
+from actiscope.core.findings import EXPLODING, NONFINITE, Batch
 from actiscope.core.moment import Moment
 from actiscope.core.names import GRAD, INPUT, INPUT_GRAD, OUTPUT, gradient_of
 from actiscope.core.signs import Flaw
@@ -25,7 +25,6 @@ class Place(NamedTuple):
     parent: str | None
     depth: int
     is_stock: bool  # one of torch's own layers, whose derivative is finite wherever it is
-    is_leaf: bool
 
 
 class Origin:
@@ -144,6 +143,9 @@ class Origin:
             message += " Its inputs were finite."
             advice = "Look in it for 0 / 0, a log or root of a negative, or a large exp."
             advice = _FLOAT16 if first.flaw.dtype == "float16" else advice
+        if (explosion := self._book.ongoing(EXPLODING, moment)) is not None:
+            advice = f"Values were exploding before this, at {explosion.tap}. {explosion.advice}"
+            figures["exploded_at"] = explosion.tap
         case = Case(NONFINITE, first.tap, moment, moment, message, advice, figures, batch=batch)
         return case.showing(OUTPUT, first.flaw.first)
 
@@ -191,6 +193,7 @@ def _amount(flaw: Flaw, *, samples: bool = True) -> str:
 def _afterwards(case: Case, since: Moment) -> Case:
     if since.pass_index == case.seen.pass_index:
         return case
-    message = f"Seen afterwards, as the first tap that was not finite. {case.message}"
+    message = f"Seen afterwards, as the first layer that was not finite. {case.message}"
     figures = {**case.figures, "seen_afterwards": True}
-    return replace(case, since=since, message=message, advice=_GUARD, figures=figures)
+    advice = case.advice if "exploded_at" in figures else _GUARD
+    return replace(case, since=since, message=message, advice=advice, figures=figures)

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,15 @@ from numpy.typing import NDArray
 Rows = NDArray[np.void]
 
 _LATE_ROWS = 8  # a gradient comes no more than so many rows after its pass
+
+
+class Key(NamedTuple):
+    """What a series is of."""
+
+    group: str  # one of history.py's
+    phase: str
+    name: str
+    parameter: str = ""
 
 
 class Columns:
@@ -26,22 +35,30 @@ class Columns:
 class Series:
     """One thread writes and any may read: each change of `data` is a single operation."""
 
-    __slots__ = ("columns", "data")
+    __slots__ = ("columns", "data", "key")
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns, self.data = columns, bytearray()
+    def __init__(self, key: Key, columns: Columns) -> None:
+        self.key, self.columns, self.data = key, columns, bytearray()
 
     def add(self, row: bytes, capacity: int) -> None:
         self.data += row
         if len(self.data) > capacity * len(row):
             self.data = bytearray(thinned(self.rows(), self.columns, capacity).tobytes())
 
-    def amend(self, pass_index: int, figure: str, value: float) -> None:
+    def amend(self, pass_index: int, figure: str, value: float) -> bytes | None:
+        """Returns the row, if there is one and it has changed."""
         data, size = self.data, self.columns.dtype.itemsize
         for start in range(len(data) - size, -1, -size)[:_LATE_ROWS]:
             if struct.unpack_from("<q", data, start + 8)[0] == pass_index:
+                before = data[start : start + size]
                 struct.pack_into("<d", data, start + self.columns.offsets[figure], value)
-                return
+                return None if (row := data[start : start + size]) == before else bytes(row)
+        return None
+
+    @property
+    def last_pass(self) -> int:
+        row = self.data[-self.columns.dtype.itemsize :]
+        return int(struct.unpack_from("<q", row, 8)[0]) if row else -1
 
     def rows(self) -> Rows:
         return np.frombuffer(bytes(self.data), self.columns.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actiscope.core.moment import Moment
+from actiscope.core.scale import LEAST_MASK, MASK_GAP
 from actiscope.core.signs import Response, Signs
 
 Parameter = tuple[str, str]  # a tap, and its name there
@@ -68,7 +69,7 @@ class Layer:
     def is_masked(self) -> bool:
         """Such as attention scores, with the dtype's least value where a key is hidden."""
         figures = self.signs.figures
-        is_far = figures.min <= -9984 and figures.max < -figures.min / 50  # -1e4 in bfloat16
+        is_far = figures.min <= -LEAST_MASK and figures.max < -figures.min / MASK_GAP
         return is_far and len(self.ordered) > 1 and not self._is_spread_below()
 
     def _is_spread_below(self) -> bool:
@@ -95,6 +96,7 @@ class Visit:
     sample_axis: int = 0  # of its sequences
     input: Signs | None = None
     layers: list[Layer] = field(default_factory=list)  # in the order that they returned
+    norms_in_eval: list[str] = field(default_factory=list)
     # Each of these is an RMS, and the gradients are unscaled.
     weights: dict[Parameter, float] = field(default_factory=dict)
     gradients: dict[str, float] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from actiscope.core.names import (
 from actiscope.core.sample import Sample
 from actiscope.core.source import About
 from actiscope.core.words import Vocabulary
-from actiscope.live.padding import Masks
+from actiscope.live.checks.padding import Masks
 from actiscope.live.store import Store
 from actiscope.live.tokens import Tokens
 

@@ -12,8 +12,8 @@ from actiscope.capture.torch_internals import undisturbed
 from actiscope.core.moment import Moment
 from actiscope.core.names import GRAD, INPUT_GRAD, USUAL_KINDS, is_weight_gradient
 from actiscope.core.sample import PENALTY
+from actiscope.live.checks.padding import Padding
 from actiscope.live.outlets import Outlets
-from actiscope.live.padding import Padding
 from actiscope.live.reading import Label
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from actiscope.capture.budget import Budget
 from actiscope.capture.courier import Courier
-from actiscope.live.padding import Masks
+from actiscope.live.checks.padding import Masks
 from actiscope.live.store import Store
 from actiscope.ring.rings import Rings
 from actiscope.ring.slots import ALIGNMENT

@@ -19,7 +19,7 @@ from actiscope.core.form import form_of
 from actiscope.core.moment import Moment
 from actiscope.core.sample import Block, Kept, Sample
 from actiscope.core.stats import Identity
-from actiscope.live.padding import Padding
+from actiscope.live.checks.padding import Padding
 
 
 class Label:

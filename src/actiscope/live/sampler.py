@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.courier import Courier
+from actiscope.capture.job import job_size
 from actiscope.capture.sink import Sink
 from actiscope.capture.watcher import Watcher
 from actiscope.core.moment import Moment
@@ -15,16 +16,16 @@ from actiscope.core.view import Pane
 from actiscope.core.words import Vocabulary
 from actiscope.health.thresholds import Thresholds
 from actiscope.live.cards import CardsInUse
-from actiscope.live.clinic import Clinic
-from actiscope.live.crew import Crew
+from actiscope.live.checks.break_predicate import BreakPredicate, Predicate
+from actiscope.live.checks.clinic import Clinic
+from actiscope.live.checks.padding import Masks
+from actiscope.live.checks.stopper import Stopper
 from actiscope.live.outlets import Outlets
-from actiscope.live.padding import Masks
 from actiscope.live.reader import PassReader
 from actiscope.live.run import Collector
+from actiscope.live.sink_group import SinkGroup
 from actiscope.live.sketcher import Sketcher
-from actiscope.live.stopper import Stopper
 from actiscope.live.store import Store
-from actiscope.live.tripwire import Predicate, Tripwire
 from actiscope.ring.rings import Rings
 
 if TYPE_CHECKING:
@@ -101,8 +102,8 @@ class Sampler:
         stopper.gave_up = self.clinic.doctor.origin.start_afresh
         self.sketcher = Sketcher(catalogue, budget.end_lulls, self.changed)
         when = options.break_when
-        self._tripwire = (
-            None if when is None else Tripwire(when, courier, stopper.meet, self.failed)
+        self._break_predicate = (
+            None if when is None else BreakPredicate(when, courier, stopper.meet, self.failed)
         )
 
     def close(self) -> None:
@@ -134,10 +135,12 @@ class Sampler:
     def begin(self, moment: Moment, now: float, *, trains: bool) -> Sink | None:
         self.phases_run_at[moment.phase] = now
         self.clinic.doctor.history.stepped |= moment.stepped
-        is_probe = moment.phase in self.watcher.fixed_inputs
+        is_probe = moment.phase in self.watcher.probes
         is_stepping = self.stopper.breaks.want is not None
         is_due = self._budget.survey_due(moment, now)
         survey = is_due or is_probe or is_stepping
+        if survey:
+            self._budget.ranks = job_size()
         self.cards.begin_pass(moment.step, survey=survey)
         focus = self._in_focus(moment) if self.is_live or self._rivalry.guests else []
         if focus and not self._rivalry.focus_due(moment, now):
@@ -156,10 +159,10 @@ class Sampler:
         if not is_probe:
             if survey or self._guards:
                 sinks.append(
-                    self.clinic.lookout(moment, exam, trains=trains, is_guard=self._guards)
+                    self.clinic.non_finite_sink(moment, exam, trains=trains, is_guard=self._guards)
                 )
-            if self._tripwire is not None:
-                sinks.append(self._tripwire.sink(moment))
+            if self._break_predicate is not None:
+                sinks.append(self._break_predicate.sink(moment))
             sinks += filter(None, [self.stopper.sink(moment, trains=trains)])
             if self.sketcher.is_wanted:
                 sinks += filter(None, [self.sketcher.sink(moment)])
@@ -167,14 +170,10 @@ class Sampler:
             return sinks[0] if sinks else None
         # The budget is for surveys. A guard, and a step that the user waits for, are beyond it.
         charge = sinks[0].charge if survey and not is_stepping else None
-        return Crew(sinks, charge or (None if is_read and not survey else _free))
+        return SinkGroup(sinks, charge or (None if is_read and not survey else _free))
 
     def lull_until(self, moment: Moment, now: float) -> float:
-        if (
-            self._collectors
-            or self._rivalry.is_meeting
-            or moment.phase in self.watcher.fixed_inputs
-        ):
+        if self._collectors or self._rivalry.is_meeting or moment.phase in self.watcher.probes:
             return now
         if self.stopper.is_active or self.sketcher.is_wanted:
             return now
@@ -194,6 +193,12 @@ class Sampler:
         self.problem = f"Training goes on, but {what} {type(error).__name__}: {error}"
         if is_first and not self.is_live:
             _log.warning("actiscope: %s", self.problem)
+        self.wake()
+
+    def warn(self, what: str) -> None:
+        """Of something that has stopped for good."""
+        self.problem = f"Training goes on, but {what}"
+        _log.warning("actiscope: %s", self.problem)
         self.wake()
 
     def output_changed(self, moment: Moment, state: str) -> None:

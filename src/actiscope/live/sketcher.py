@@ -13,6 +13,7 @@ from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.compiler_internals import is_compiled, is_under_compile
 from actiscope.capture.sink import Sink
 from actiscope.core.moment import Moment
+from actiscope.core.text import time_text
 from actiscope.core.view import Pane
 from actiscope.graph.dims import name_axes
 from actiscope.graph.flow import Flow
@@ -81,7 +82,7 @@ class Sketcher:
             else:
                 flow, moment = latest
                 name_axes(flow)
-                when = f"step {moment.step:,}" if moment.stepped else f"pass {moment.pass_index:,}"
+                when = time_text(moment.time, stepped=moment.stepped)
                 self._parts = {"graph": Outline(flow).content, "status": f"As it ran in {when}."}
         return self._parts
 
@@ -138,7 +139,7 @@ class _Sketch(Sink):
                 is_bare = len(roots) == 1 and module is roots[0]
                 self._names.add_module(module, node.name, "" if is_bare else node.name)
         entry = self._catalogue.names[self.entries[-1]].module()
-        if entry is not None and entry is frame.f_locals["self"]:
+        if entry is not None and entry is internals.module_of(frame):
             self._names.add_variables(named_arguments(entry, args, internals.keywords_of(frame)))
         self._is_listening = True
         internals.slip_in(self._listener)

@@ -2,17 +2,19 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from torch import Tensor
 
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
-from actiscope.capture.fixed_input import FixedInput
 from actiscope.capture.hidden import WORTH_A_NOTE
+from actiscope.capture.hook_module import HookModule
 from actiscope.capture.probe import Probe
 from actiscope.capture.weights import own_parameters
+from actiscope.core.code import tensor_call
 from actiscope.core.names import (
     ACTIVATION_KINDS,
     ATTENTION,
@@ -21,9 +23,12 @@ from actiscope.core.names import (
     TRAIN,
     USUAL_KINDS,
     WEIGHT,
+    first_layer,
     gradient_of,
     is_gradient,
     is_weight_gradient,
+    kind_among,
+    nearest,
 )
 from actiscope.core.sample import Sample
 from actiscope.core.source import About, Placement, Preset, Status, Stops
@@ -31,12 +36,12 @@ from actiscope.core.view import Pane
 from actiscope.health.monitor import Monitor
 from actiscope.live.excerpt import NOT_ON_SCREEN
 from actiscope.live.guessing import Guesser
-from actiscope.live.reels import Reels
-from actiscope.live.rewind import Rewind
+from actiscope.live.past.reels import Reels
+from actiscope.live.past.rewind import Rewind
 from actiscope.live.rivalry import Rivalry
 from actiscope.live.run import Collector
 from actiscope.live.sampler import Options, Sampler
-from actiscope.live.store import Store
+from actiscope.live.store import Address, Store
 from actiscope.live.tree import Tree
 from actiscope.ring.rings import Rings
 
@@ -75,16 +80,22 @@ class LiveSource:
             doctor.history, doctor.book, sampler.stopper.breaks, self._tree.branches
         )
         self._resolved: tuple[object, Pane] = (None, Pane())  # replace() is slow
+        self._looking: dict[object, tuple[Sequence[Pane], bool]] = {None: ((), False)}
+        self._looking_lock = threading.Lock()  # between viewers only
         self.follows_phase = False  # whether the default leaves "train" once training has stopped
+
+    @property
+    def title(self) -> str:
+        return self.catalogue.title
 
     def close(self) -> None:
         self.sampler.close()
         self._reels.clear()
         self._store.drop_values()
 
-    def settle(self) -> None:
+    def settle(self, timeout: float | None = None) -> None:
         """Wait for the samples that are still on their way from a GPU."""
-        self._courier.settle()
+        self._courier.settle(timeout)
 
     def rest(self) -> None:
         """A cell has ended."""
@@ -101,20 +112,18 @@ class LiveSource:
         """All of its tensor, if training has stopped in that step."""
         return self._hold.tensor(pane, self._rewind.subject(pane)[0])
 
-    def add_fixed_input(
-        self, name: str, function: Callable[[], object], every: int, size: int
-    ) -> None:
+    def add_probe(self, name: str, function: Callable[[], object], every: int, size: int) -> None:
         self._reels.open(name, size)
 
         def ended() -> None:
             self._courier.then(lambda: self._reels.add_frame(name))
             self._courier.then(self.sampler.changed)
 
-        self.watcher.fixed_inputs[name] = FixedInput(name, function, every, ended)
+        self.watcher.probes[name] = Probe(name, function, every, ended)
 
-    def add(self, probe: Probe) -> None:
+    def add(self, hook: HookModule) -> None:
         """As one more root, or with a new preset if it is one already."""
-        self.catalogue.add(probe)
+        self.catalogue.add(hook)
         self.watcher.wiring.rewire()
 
     def lost_values_of(self, sample: Sample) -> bool:
@@ -129,9 +138,40 @@ class LiveSource:
     def has_run(self, tap: str) -> bool:
         return tap in self._store.taps
 
+    def plain(self, name: str) -> str:
+        """A name may be given with the prefixes of the model's wrappers."""
+        is_alias = isinstance(name, str) and name not in self._store.taps
+        return self.catalogue.aliases.get(name, name) if is_alias else name
+
     def names(self) -> list[str]:
         """Every name that may be asked for, whether or not it has run."""
         return list({**self._store.taps, **self._modules})
+
+    def lacks(self, name: str) -> str | None:
+        """Why there is no such tap, if there is none."""
+        if name not in self.names():
+            self.watcher.review()
+        if name in (names := self.names()):
+            return None
+        if name in self.catalogue.names:
+            return f"{name!r} was left out by include= or exclude=."
+        later = "" if self.taps_run() else " Other taps are known after the first pass."
+        return f"There is no tap named {name!r}. {nearest(name, names)}{later}"
+
+    def changed(self) -> None:
+        self.sampler.changed()
+
+    def home(self, tap: str, kind: str) -> str:
+        return self._store.home(tap, kind)
+
+    def latest_samples(self) -> Iterator[tuple[Address, Sample]]:
+        return self._store.samples()
+
+    def every_sample(self, limit: int) -> Iterator[Iterable[tuple[Address, Sample]]]:
+        """All that is in memory, in batches. Those that must be copied come one at a time."""
+        tape, reels = self.sampler.clinic.tape, self._reels
+        yield itertools.chain(tape.everything(), reels.of_probes(), self._store.samples())
+        yield from zip(itertools.chain(reels.of_capture(limit), self._hold.everything(limit)))
 
     def _list_modules(self) -> None:
         self._modules = {
@@ -171,26 +211,18 @@ class LiveSource:
         return max(sample.turn for sample in samples if sample.stepped) + 1
 
     def resolve(self, pane: Pane) -> Pane:
-        tap, kind = pane.tap if pane.tap is not None else self._first_layer(), pane.kind
+        tap, kind = pane.tap if pane.tap is not None else first_layer(self.taps_run()), pane.kind
         if tap is None:
             # Under torch.compile, weights may be all that there is to see.
             uncalled = list(self._store.uncalled.values())
             if (tap := next((each.name for each in uncalled if each.parameters), None)) is None:
                 return pane
             kind = WEIGHT if kind in ACTIVATION_KINDS else kind
-        parameters = self.parameters(tap)
-        # "Weights" follows the user from layer to layer, whatever each one calls them.
-        if kind not in ACTIVATION_KINDS and kind not in parameters:
-            name = WEIGHT if WEIGHT in parameters or not parameters else parameters[0]
-            kind = gradient_of(name) if is_weight_gradient(kind) else name
+        kind = kind_among(kind, self.parameters(tap))
         phase = pane.phase or self._usual_phase(tap, kind)
         if (last := self._resolved)[0] != (asked := (pane, tap, kind, phase)):
             last = self._resolved = asked, replace(pane, tap=tap, kind=kind, phase=phase)
         return last[1]
-
-    def _first_layer(self) -> str | None:
-        # A parametrization runs before its layer does, but what it returns is a weight.
-        return min(self.taps_run(), key=lambda tap: "parametrizations." in tap, default=None)
 
     def _usual_phase(self, tap: str, kind: str) -> str | None:
         phases = sorted(self.phases(), key=lambda phase: phase != TRAIN)
@@ -233,9 +265,9 @@ class LiveSource:
                 return hidden
             if tap not in store.taps:
                 has_weights = " Its weights can be shown." if tap in store.uncalled else ""
-                return f"It has not been called.{has_weights}"
+                return f"No survey has seen it run.{has_weights}"
             if not store.find(tap, OUTPUT, phase, None):
-                return f"It has not run in the {phase} phase yet."
+                return f"No survey has seen it run in the {phase} phase."
         if kind == ATTENTION:
             return NOT_ON_SCREEN
         if turn and not is_weight_gradient(kind) and not store.find(tap, OUTPUT, phase, turn):
@@ -259,14 +291,23 @@ class LiveSource:
     def python(self, pane: Pane) -> str:
         if pane.rewound is not None and (position := self._reels.position_in_run(pane)) is not None:
             return f"run[{pane.tap!r}][{position}]"
-        arguments = [repr(pane.tap), *([repr(pane.kind)] if pane.kind != OUTPUT else [])]
-        extras = {"turn": pane.turn, "pass_index": self._rewind.stop_of(pane)}
-        arguments += [f"phase={pane.phase!r}"] if len(self.phases()) > 1 else []
-        arguments += [f"{name}={value}" for name, value in extras.items() if value is not None]
-        return f"scope.tensor({', '.join(arguments)})"
+        return tensor_call("scope", pane, len(self.phases()) > 1, self._rewind.stop_of(pane))
 
-    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
-        sampler = self.sampler
+    def look_at(self, panes: Sequence[Pane], *, live: bool, visitor: object = None) -> None:
+        """`visitor` stands for a viewer in another process. While any is live, only those count."""
+        with self._looking_lock:
+            self._looking[visitor] = panes, live
+            self._look()
+
+    def look_away(self, visitor: object) -> None:
+        with self._looking_lock:
+            self._looking.pop(visitor, None)
+            self._look()
+
+    def _look(self) -> None:
+        sampler, lookers = self.sampler, list(reversed(self._looking.values()))
+        live = any(is_live for _, is_live in lookers)
+        panes = [pane for own, is_live in lookers if is_live == live for pane in own]
         panes = [*panes, *self.rivalry.arrange(panes if live else (), lambda: sampler.wake())]
         if len(panes) > 1 or self._store.on_screen:
             homes = {(self._store.home(p.tap or "", p.kind), p.kind) for p in panes}
@@ -284,7 +325,7 @@ class LiveSource:
             [
                 (self._rewind.subject(pane), sample)
                 for pane, sample in shown
-                if pane.rewound is None and pane.phase not in self.watcher.fixed_inputs
+                if pane.rewound is None and pane.phase not in self.watcher.probes
             ]
         )
 
@@ -294,7 +335,7 @@ class LiveSource:
         phase = next((pane.phase for pane in self.sampler.panes if pane.phase), TRAIN)
         reasons = set(self._store.hidden.get(phase, {}).values())
         hidden = next((each for each in WORTH_A_NOTE if each in reasons), None)
-        if self.watcher.fixed_inputs and self.watcher.steps.is_inferred:
+        if self.watcher.probes and self.watcher.steps.is_inferred:
             hidden = _NO_PROBE
         return Status(
             budget.cost, budget.on_credit, self.sampler.problem or courier.problem, kept, hidden

@@ -1,18 +1,18 @@
 """One tensor at hand, as a Source."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from actiscope.capture.at_hand import AtHand
 from actiscope.core.axes import REDUCTIONS, Names
-from actiscope.core.names import OUTPUT, STILL
+from actiscope.core.names import STILL
 from actiscope.core.sample import Sample
-from actiscope.core.source import About, Placement, Preset, Source, Status, Stops
+from actiscope.core.source import About, Preset, Status, Timeless
 from actiscope.core.view import MAGNITUDE, PARTS, TEXT, Pane
 from actiscope.core.words import Vocabulary
 
 
-class StillSource:
+class StillSource(Timeless):
     def __init__(
         self,
         name: str,
@@ -32,17 +32,8 @@ class StillSource:
     def taps(self) -> Sequence[str]:
         return [self._name]
 
-    def kinds(self, tap: str) -> Sequence[str]:
-        return [OUTPUT]
-
     def preset(self, tap: str | None) -> Preset:
         return Preset(sample_rate=self._rate)
-
-    def phases(self) -> Sequence[str]:
-        return []
-
-    def turns(self, pane: Pane) -> int:
-        return 1
 
     def resolve(self, pane: Pane) -> Pane:
         return replace(pane, tap=self._name, phase=STILL)
@@ -54,32 +45,11 @@ class StillSource:
         has_ids = self.vocabulary and "int" in sample.identity.dtype
         return About(self._dims, tokens=self._name if has_ids else None)
 
-    def stops(self, pane: Pane) -> Stops:
-        return Stops()
-
-    def trace(self, pane: Pane) -> Sequence[tuple[int, float]]:
-        return ()
-
-    def rivals(self, pane: Pane) -> Mapping[str, tuple[Source, str]]:
-        return {}
-
     def python(self, pane: Pane) -> str:
         name = self._name if self._name.isidentifier() else "x"
         reduces = pane.view == TEXT or any(role in REDUCTIONS for _, role in pane.roles)
         needs_torch = reduces or pane.view in (MAGNITUDE, *PARTS)
         return f"torch.as_tensor({name})" if self._is_numpy and needs_torch else name
 
-    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
-        pass
-
-    def remember(self, shown: Sequence[tuple[Pane, Sample]]) -> None:
-        pass
-
     def status(self) -> Status:
         return Status(None, False, None, self._at_hand.nbytes if self._at_hand else 0)
-
-    def placement(self) -> Placement:
-        return Placement()
-
-    def on_change(self, wake: Callable[[], None]) -> None:
-        pass

@@ -5,25 +5,21 @@ change, and each write is a single dict operation.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, overload
 
 from actiscope.capture.sink import Tap
 from actiscope.core.names import (
-    ATTENTION,
     EVAL,
-    GRAD,
-    INPUT,
-    INPUT_GRAD,
     MAX_TURNS,
-    OUTPUT,
     TRAIN,
+    home_of,
     is_weight_gradient,
 )
 from actiscope.core.sample import Sample
 from actiscope.live.allowance import Allowance
+from actiscope.live.past.traces import Traces
 from actiscope.live.reading import Copied
-from actiscope.live.traces import Traces
 
 _PHASE_SHARES = {TRAIN: 5 / 8, EVAL: 1 / 4}
 
@@ -121,6 +117,11 @@ class Store:
         samples = ((at, made(each)) for at, each in found if not isinstance(each, str))
         return {at: each for at, each in samples if each.identity.pass_index >= since}
 
+    def samples(self) -> Iterator[tuple[Address, Sample]]:
+        for table in (self.focused, self.surveyed, self.measured):
+            found = list(table.items())
+            yield from ((at, made(each)) for at, each in found if not isinstance(each, str))
+
     def set_aside(self, phase: str, size: int) -> None:
         """Memory of its own, beyond the store's."""
         self._own_sizes[phase] = size
@@ -135,11 +136,8 @@ class Store:
         return self._allowances[phase]
 
     def home(self, name: str, kind: str) -> str:
-        """The tap that a kind is filed under: `lstm[1]` has the input and weights of `lstm`."""
         tap = self.taps.get(name)
-        if tap is None or kind in (OUTPUT, GRAD):
-            return name
-        return tap.call if kind in (INPUT, INPUT_GRAD, ATTENTION) else tap.origin
+        return name if tap is None else home_of(kind, name, tap.call, tap.origin)
 
     def find(self, name: str, kind: str, phase: str, turn: int | None) -> list[Sample] | str | None:
         """Samples, newest and then fullest first; else a reason, if one is known."""

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from actiscope.core.names import call_number, without_number
+
 _NOT_TOKENS = re.compile(r"pos|wpe|type|segment|relative|time|label|class", re.IGNORECASE)
 _CROSS = re.compile(r"cross|encoder_attn|encdec|multihead_attn", re.IGNORECASE)
-_KEY_OR_VALUE = re.compile(r"\.(k|v|kv|key|value)(_proj)?(#\d+)?$")
+_KEY_OR_VALUE = re.compile(r"\.(k|v|kv|key|value)(_proj)?$")
 _SIDE = re.compile(r"(encoder|src|source)|decoder|tgt|target", re.IGNORECASE)
 
 
@@ -25,7 +27,8 @@ class Tokens:
     def along(self, tap: str, *, is_attention: bool) -> tuple[str | None, str | None]:
         """For its token or query axis, and for its key axis."""
         is_cross = _CROSS.search(tap) is not None
-        own = self._source() if is_cross and _KEY_OR_VALUE.search(tap) else self._own(tap)
+        is_of_source = is_cross and _KEY_OR_VALUE.search(without_number(tap))
+        own = self._source() if is_of_source else self._own(tap)
         return own, self._source() if is_cross and is_attention else own
 
     def _own(self, tap: str) -> str | None:
@@ -41,8 +44,8 @@ class Tokens:
         if (target := self._target()) is not None:
             return {True: self._source(), False: target, None: None}[next(sides, None)]
         # As in a Siamese network: a module's second call goes with the embedding's second.
-        is_one_module = len({each.partition("#")[0] for each in self.embeddings}) == 1
-        same_call = [each for each in earlier if each.partition("#")[2] == tap.partition("#")[2]]
+        is_one_module = len(set(map(without_number, self.embeddings))) == 1
+        same_call = [each for each in earlier if call_number(each) == call_number(tap)]
         return earlier[-1] if is_one_module and earlier and earlier[-1] in same_call else None
 
     def _source(self) -> str | None:

@@ -1,6 +1,6 @@
 """The box that holds the whole widget."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ipywidgets as widgets
@@ -11,6 +11,7 @@ from actiscope.notebook.cells import current_execution, kernel_shell
 
 class Box(widgets.VBox):
     _just_shown_by: str | None = None
+    after_display: Callable[[], None] | None = None
 
     def show_now(self) -> None:
         display(self)
@@ -24,6 +25,8 @@ class Box(widgets.VBox):
                 self._just_shown_by = None
         else:
             display(self._repr_mimebundle_(), raw=True)
+            if self.after_display is not None:
+                self.after_display()
 
     def __repr__(self) -> str:
         return "actiscope: run this cell in Jupyter to see the live picture"

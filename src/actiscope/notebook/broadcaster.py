@@ -13,9 +13,10 @@ from typing import Any
 from actiscope.core.events import Click, Drag, Event, Fit, Key, Zoom
 from actiscope.core.view import Screen
 from actiscope.notebook.overviews import Overviews
+from actiscope.notebook.rank_maps import RankMaps
 from actiscope.notebook.settings import REQUESTS, findings, obey, settings
-from actiscope.notebook.stream import Plan, Stream, Wanted
-from actiscope.render.jobs import Drawing
+from actiscope.notebook.stream import Signatures, Stream, Transmission
+from actiscope.remote.reports import FIGURES
 from actiscope.viewer.renderer import RenderError
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.viewer import Viewer
@@ -44,6 +45,7 @@ class Broadcaster:
         self._graphs: weakref.WeakKeyDictionary[Stream, dict[str, object]] = (
             weakref.WeakKeyDictionary()
         )
+        self._rank_maps: weakref.WeakKeyDictionary[Stream, RankMaps] = weakref.WeakKeyDictionary()
         self.heard_at = -math.inf
         self._indices = itertools.count(1)
         self._called_at, self._call_interval = -math.inf, _ROLL_CALL_INTERVALS[0]
@@ -82,6 +84,9 @@ class Broadcaster:
         elif message["type"] == "cell":
             if (overviews := self._overviews.get(stream)) is not None:
                 overviews.click(message["band"], message["column"])
+        elif message["type"] == "rank cell":
+            if (maps := self._rank_maps.get(stream)) is not None:
+                maps.click(message["band"], message["column"])
         elif message["type"] == "stop":
             self._viewer.stop_playing()
         elif message["type"] == "pointer":
@@ -99,10 +104,10 @@ class Broadcaster:
             self._send_graph(name, stream)
             wanted = self._wanted(stream, showing)
             plan = stream.plan(wanted, perf_counter(), timed=deaf)
-            if isinstance(plan, Plan):
+            if isinstance(plan, Transmission):
                 self._transmit(name, stream, showing, wanted, plan)
                 plan = stream.plan(wanted, perf_counter(), timed=deaf)
-            delays.append(0.0 if isinstance(plan, Plan) else plan)
+            delays.append(0.0 if isinstance(plan, Transmission) else plan)
             if not deaf and stream.visible and stream.stalled(perf_counter()):
                 delays.append(self._call_roll(perf_counter()))
             if (overviews := self._overviews.get(stream)) is not None:
@@ -111,6 +116,8 @@ class Broadcaster:
                     functools.partial(self._to, name),
                 )
                 delays.append(overviews.refresh(pane, stream.screen, send))
+            if (maps := self._rank_maps.get(stream)) is not None:
+                delays.append(maps.refresh(stream.screen, functools.partial(self._to, name)))
         if (monitor := self._viewer.monitor) is not None and monitor.breaks.halt:
             self._call_interval = _ROLL_CALL_INTERVALS[0]  # with nobody there, it is to go on
             delays.append(self._call_roll(perf_counter()))
@@ -120,7 +127,7 @@ class Broadcaster:
         """Leave each view with the last picture there is, at its best."""
         for name, stream in self._streams.items():
             wanted = self._wanted(stream, showing)
-            self._transmit(name, stream, showing, wanted, Plan("best", 1_000_000))
+            self._transmit(name, stream, showing, wanted, Transmission("best", 1_000_000))
         self._streams.clear()
 
     def _to(self, name: str, content: dict[str, Any], buffers: list[bytes]) -> None:
@@ -160,6 +167,11 @@ class Broadcaster:
         if message.get("showsGraph") and self._viewer.guide and stream not in self._graphs:
             self._graphs[stream] = {}
             self._viewer.guide.obey({"do": "open"})
+        self._rank_maps.pop(stream, None)
+        if self._viewer.remote and message.get("rankFigure") in FIGURES:
+            self._rank_maps[stream] = RankMaps(
+                self._viewer, self._viewer.remote, message["rankFigure"]
+            )
         if stream.visible:  # a hidden view may have no size
             stream.screen = screen
         if message["answers"] is not None and stream.stalled(now):
@@ -179,12 +191,12 @@ class Broadcaster:
         # After a while only news prompts a call, so that a closed tab leaves the kernel quiet.
         return self._called_at + self._call_interval - now if self._call_interval < most else None
 
-    def _wanted(self, stream: Stream, showing: Sequence[Showing]) -> Wanted:
+    def _wanted(self, stream: Stream, showing: Sequence[Showing]) -> Signatures:
         viewer = self._viewer
         taps = None if stream.listed_taps is None else viewer.source.taps()
-        return Wanted(
+        return Signatures(
             choice=([each.pane for each in showing], stream.screen),
-            picture=([each.signature for each in showing], viewer.renderer.is_resting),
+            picture=viewer.signature(showing),
             text=(
                 stream.pointer,
                 viewer.view.frozen,
@@ -200,15 +212,15 @@ class Broadcaster:
         return self._viewer.notice or (_DEAF if self._is_deaf() else None)
 
     def _transmit(
-        self, name: str, stream: Stream, showing: Sequence[Showing], wanted: Wanted, plan: Plan
+        self,
+        name: str,
+        stream: Stream,
+        showing: Sequence[Showing],
+        wanted: Signatures,
+        plan: Transmission,
     ) -> None:
         viewer, began = self._viewer, perf_counter()
-        drawing = Drawing(None, b"[]")
-        if any(each.sample for each in showing):
-            try:
-                drawing = viewer.draw(showing, stream.screen, *plan, stream.pointer)
-            except RenderError as error:
-                showing = [each._replace(sample=None, message=str(error)) for each in showing]
+        drawing, showing = viewer.try_drawing(showing, stream.screen, *plan, stream.pointer)
         index, image, status = next(self._indices), drawing.image, viewer.source.status()
         stream.record(index, wanted, plan, image, began, len(drawing.description))
         content: dict[str, Any] = {

@@ -19,6 +19,6 @@ def kernel_shell() -> Any:
 def current_execution() -> Execution:
     shell = kernel_shell()
     request = shell.kernel.get_parent() if shell else {}
-    return Execution(
-        request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
-    )
+    about = request.get("metadata", {})
+    cell = about.get("cellId") or about.get("colab", {}).get("cell_id")
+    return Execution(cell, request.get("header", {}).get("msg_id"))

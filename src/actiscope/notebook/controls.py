@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from actiscope.core.names import ACTIVATION_KINDS, STILL, USUAL_KINDS, WEIGHT, gradient_of, title_of
+from actiscope.core.names import ACTIVATION_KINDS, USUAL_KINDS, WEIGHT, gradient_of, title_of
 from actiscope.core.view import (
     BOXES,
     COLOURS,
@@ -22,6 +22,7 @@ from actiscope.core.view import (
     TOP,
     Pane,
 )
+from actiscope.remote.source import RemoteSource
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.together import when
 from actiscope.viewer.viewer import Viewer
@@ -30,12 +31,17 @@ _MOST_OPTIONS = 4096
 _VIEWS = {RGB: "RGB", TOP: "top-k"}
 # ipywidgets takes a value of None to mean that nothing is selected.
 _ANY = -1
+_OF_A_REMOTE = {"which-run": "Run", "rank": "Rank"}
+# The first row.
+_FIRST = (*_OF_A_REMOTE, "tap", "kind", "phase", "turn", "minus", "frozen")
+_FIRST_IF_STILL = ("view", "sample", "channel")
+_OF_A_RUN = ("tap", "kind", "minus", "frozen")
 
 Options = Sequence[tuple[str, object]]
 
 
 class Controls:
-    def __init__(self, viewer: Viewer) -> None:
+    def __init__(self, viewer: Viewer, *, is_still: bool) -> None:
         self._viewer = viewer
         self._showing_on: int | None = None  # the thread that is copying the View into the widgets
         self._most_samples: tuple[object, int] = (None, 0)
@@ -43,14 +49,14 @@ class Controls:
         pane = Pane()
         # By the field of a Pane that each one sets.
         self._widgets: dict[str, Any] = {
+            **{
+                field: widgets.Dropdown(description=title)
+                for field, title in (_OF_A_REMOTE if viewer.remote else {}).items()
+            },
             "tap": widgets.Dropdown(description="Layer"),
             "kind": widgets.Dropdown(description="Show"),
             "phase": widgets.Dropdown(description="Phase"),
-            "turn": widgets.Dropdown(description="Pass", tooltip="Which pass of each step"),
-            "minus": widgets.Dropdown(description="Minus", tooltip="Show the difference from…"),
-            "frozen": widgets.ToggleButton(
-                description="Freeze", tooltip="Hold this picture; training goes on"
-            ),
+            "turn": widgets.Dropdown(description="Turn", tooltip="Which pass of each step"),
             "view": widgets.Dropdown(description="View"),
             "sample": widgets.Dropdown(description="Sample"),
             "channel": widgets.Dropdown(description="Channel"),
@@ -74,15 +80,29 @@ class Controls:
                 step=DECIBEL_STEP,
                 readout_format=".0f",
             ),
+            "minus": widgets.Dropdown(description="Minus", tooltip="Show the difference from…"),
+            "frozen": widgets.ToggleButton(
+                description="Freeze", tooltip="Hold this picture; training goes on"
+            ),
         }
         for field, widget in self._widgets.items():
             # js/ has a class of its own called actiscope-view.
             widget.add_class(f"actiscope-{'shown-as' if field == 'view' else field}")
             widget.observe(functools.partial(self._chosen, field), "value")
-        ordered = list(self._widgets.values())
-        self.rows = [widgets.HBox(ordered[:6]), widgets.HBox(ordered[6:])]
+        # A style sheet shows the rest while this is pressed, so it needs no kernel.
+        more = widgets.ToggleButton(description="More", tooltip="Show all the controls")
+        more.add_class("actiscope-more-controls")
+        first, offered = _FIRST_IF_STILL if is_still else _FIRST, self._widgets
+        self.rows = [
+            widgets.HBox([*(each for field, each in offered.items() if field in first), more]),
+            widgets.HBox([each for field, each in offered.items() if field not in first]),
+        ]
         for row in self.rows:
             row.add_class("actiscope-controls")
+        for part in (self.rows[1], offered["minus"], offered["frozen"]):
+            part.add_class("actiscope-extra")
+        for field in _OF_A_RUN if is_still else ():
+            self._reveal(field, False)
 
     def disable(self) -> None:
         for widget in self._widgets.values():
@@ -103,11 +123,17 @@ class Controls:
         viewer, value = self._viewer, None if change.new == _ANY else change.new
         if field == "frozen":
             viewer.worker.run(lambda: viewer.freeze(bool(value)))
+        elif field == "rank":
+            viewer.worker.run(lambda: viewer.turn_to(change.new))
+        elif field == "which-run":
+            viewer.worker.run(lambda: viewer.turn_to(change.new.info.rank, change.new))
         else:
             viewer.worker.run(lambda: viewer.choose(**{field: value}))
 
     def _show(self, shown: Showing) -> None:
         pane, source = shown.pane, self._viewer.source
+        if (remote := self._viewer.remote) is not None:
+            self._show_remote(remote)
         if (taps := (source.taps(), pane.tap)) != self._taps:  # there may be thousands
             self._offer("tap", [(tap, tap) for tap in taps[0]], pane.tap)
             self._taps = taps
@@ -120,11 +146,10 @@ class Controls:
         kept = when(shown.reference) if shown.reference and pane.minus == KEPT else "this pass"
         others = [("nothing", _ANY), (kept, KEPT), *((name, name) for name in source.rivals(pane))]
         self._offer("minus", others, pane.minus or _ANY)
-        self.rows[0].layout.display = "none" if pane.phase == STILL else None
         self._offer("view", [(_VIEWS.get(view, view), view) for view in shown.views], pane.view)
 
         turns = max(source.turns(pane), 1 if pane.turn is None else pane.turn + 1)
-        passes = [("latest", _ANY), *((str(turn + 1), turn) for turn in range(turns))]
+        passes = [("latest", _ANY), *((str(turn), turn) for turn in range(turns))]
         self._offer("turn", passes, _ANY if pane.turn is None else pane.turn)
         self._reveal("turn", turns > 1 or pane.turn is not None)
 
@@ -145,6 +170,15 @@ class Controls:
         for field in ("order", "colours", "gamma", "log", "decibels", "decibel_range"):
             self._widgets[field].value = getattr(pane, field)
         self._reveal("decibel_range", pane.decibels)
+
+    def _show_remote(self, remote: RemoteSource) -> None:
+        link = remote.link
+        runs = [link.run if each.path == link.run.path else each for each in link.choices]
+        self._offer("which-run", [(str(each), each) for each in runs], link.run)
+        self._reveal("which-run", bool({*runs} - {link.run}))
+        self._offer("rank", [(str(rank), rank) for rank in remote.ranks.watched], link.rank)
+        self._reveal("rank", link.run.info.job is not None)
+        self._widgets["rank"].disabled |= link.is_over
 
     def _offer(self, field: str, options: Options, value: object) -> None:
         dropdown = self._widgets[field]

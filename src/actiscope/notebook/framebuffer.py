@@ -5,10 +5,12 @@ shares one size between all its views. js/src/framebuffer.ts runs its front end 
 """
 
 import json
+import sys
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
+import anywidget
 import jupyter_rfb
 from IPython.utils.capture import capture_output
 from traitlets import Bool, Unicode
@@ -39,8 +41,13 @@ class FrameBuffer(jupyter_rfb.RemoteFrameBuffer):
 
     # "trace" if the graph is always beside the picture, "live" if on request, or else empty.
     graph = Unicode("").tag(sync=True)
+    # The class of the still picture below the widget.
+    keepsake = Unicode("").tag(sync=True)
 
     def __init__(self, receive: Callable[[dict[str, Any]], None]) -> None:
+        if "google.colab.output" in sys.modules:
+            # The first one turns on Colab's widget manager, which fails while output is captured.
+            anywidget.AnyWidget().close()
         # The base class displays an empty Output widget for its errors; ours go in the footer.
         with capture_output(stdout=False, stderr=False):
             super().__init__(css_width="100%", css_height="400px", cursor="crosshair")

@@ -13,6 +13,7 @@ from actiscope.notebook.cells import kernel_shell
 from actiscope.notebook.controls import Controls
 from actiscope.notebook.framebuffer import FrameBuffer
 from actiscope.notebook.inbox import inbox_of
+from actiscope.notebook.keepsake import Keepsake
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.viewer import Viewer
 from actiscope.viewer.worker import soonest
@@ -39,11 +40,14 @@ class NotebookHost:
         self._broadcaster = Broadcaster(
             viewer, self._frames.send, lambda: bool(inbox and inbox.deaf)
         )
-        self._controls = Controls(viewer)
+        self._controls = Controls(viewer, is_still=viewer.monitor is None)
         self._controls_showed: object = None
         self._controls_at = -math.inf
         self.box = Box([*self._controls.rows, self._frames])
         self.box.add_class("actiscope")
+        self._keepsake = keepsake = Keepsake(viewer, shell)
+        self._frames.keepsake = keepsake.name
+        self.box.after_display = keepsake.show if shell else None
         viewer.worker.call(self._join)
 
         self._comms = [widget.model_id for widget in family(self.box)]
@@ -61,13 +65,17 @@ class NotebookHost:
 
     def refresh(self, showing: Sequence[Showing]) -> float | None:
         delays = [self._broadcaster.refresh(showing), self._refresh_controls(showing)]
-        return soonest(delays)
+        return soonest([*delays, self._keepsake.refresh(showing)])
+
+    def cell_ended(self) -> None:
+        self._keepsake.cell_ended()
 
     def close(self, reason: str) -> None:
         """The last picture stays, with the reason."""
         if self._inbox:
             self._inbox.release(self._comms)
         self._viewer.worker.call(functools.partial(self._leave, reason))
+        self._keepsake.send()
 
     def discard(self) -> None:
         """After close, for a widget that is no longer on any page."""
@@ -82,6 +90,7 @@ class NotebookHost:
         self._viewer.hosts.remove(self)
         showing = self._viewer.showing()
         self._broadcaster.finish(showing)
+        self._keepsake.take()
         self._controls.show(showing[self._viewer.view.active])
         self._controls.disable()
         self._frames.closed, self._frames.receive = reason, lambda _message: None

@@ -15,6 +15,7 @@ from actiscope.viewer.viewer import Viewer
 
 # A chart holds the GIL, so it is made anew no sooner than this, or than so many times its cost.
 _INTERVAL, _COST_FACTOR = 0.5, 100
+_MOST_LISTED = 100
 
 
 class Overviews:
@@ -62,7 +63,7 @@ class Overviews:
             # Scalars are logged without a word to the viewer.
             return _INTERVAL
         self._request, self._sent = None, (request["rows"], pane.rewound)
-        content["rows"] = chart.rows(request["rows"])
+        content["rows"] = chart.rows(request["rows"][:_MOST_LISTED])
         content["cursor"] = None if pane.rewound is None else chart.column_of(pane.rewound)
         send({"type": "overview", **content}, chart.buffers if "chart" in content else [])
         if "chart" in content:

@@ -6,7 +6,7 @@ from typing import Any
 import anywidget
 from traitlets import List, Unicode
 
-from actiscope.notebook.report_page import STATIC, as_script
+from actiscope.notebook.standalone import STATIC, as_script
 
 
 class ReportWidget(anywidget.AnyWidget):

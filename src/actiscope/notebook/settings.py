@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from actiscope.core.axes import ROLES
+from actiscope.core.findings import headline, since
 from actiscope.core.view import DECIBEL_RANGE, Screen
 from actiscope.health.breaks import COMMANDS
 from actiscope.health.monitor import Monitor
@@ -29,16 +30,23 @@ def settings(viewer: Viewer, showing: Sequence[Showing]) -> dict[str, Any]:
         "complaint": viewer.complaint or (shown.complaint and ("pattern", shown.complaint)),
         "locked": pane.limits is not None,
         "isLayer": viewer.view.is_layer,
-        "run": breaks and (breaks.state, halt.text if (halt := breaks.halt) else ""),
+        "run": breaks and (breaks.state, breaks.why),
+        "isJob": bool(viewer.remote and viewer.remote.link.run.info.job),
+        "isReel": stops.is_reel and len(passes) > 1,
         "timeline": (len(passes), at, stops.text(passes[at]) if at < len(passes) else "latest"),
     }
 
 
 def findings(monitor: Monitor) -> dict[str, Any]:
     """The Findings of js/src/protocol.ts."""
-    book, fields = monitor.book, ("kind", "level", "tap", "step", "message", "advice", "ongoing")
-    listed = [{name: getattr(each, name) for name in fields} for each in book.findings()]
-    return {"list": listed, "muted": max(len(book.cases) - len(listed), 0)}
+    book, fields = monitor.book, ("kind", "level", "tap", "message", "advice", "ongoing")
+    listed = [
+        {name: getattr(each, name) for name in fields}
+        | {"title": headline(each.kind, each.tap), "since": since(each)}
+        for each in book.findings()
+    ]
+    unit = monitor.history.unit
+    return {"list": listed, "muted": max(len(book.cases) - len(listed), 0), "unit": unit}
 
 
 def obey(viewer: Viewer, message: dict[str, Any], screen: Screen) -> None:

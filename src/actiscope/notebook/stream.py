@@ -19,7 +19,7 @@ _FIRST_BYTES, _LEAST_BYTES, _MEASURABLE_BYTES = 150_000, 12_000, 3_000
 _REFINEMENTS = ((0.3, 3), (2.0, 15))
 
 
-class Wanted(NamedTuple):
+class Signatures(NamedTuple):
     """Signatures that differ whenever that part of the display does."""
 
     choice: object
@@ -27,7 +27,7 @@ class Wanted(NamedTuple):
     text: object
 
 
-class Plan(NamedTuple):
+class Transmission(NamedTuple):
     encoding: Encoding
     max_bytes: int
 
@@ -40,7 +40,7 @@ class Stream:
         self.squeezed = False
         self.listed_taps: list[str] | None = None  # None: this view has no list of its own
         self.listed_findings: int | None = None  # their version
-        self._sent: Wanted | None = None
+        self._sent: Signatures | None = None
         self._sent_at = self._chosen_at = self._painted_at = self._waiting_since = -math.inf
         self._refinements = len(_REFINEMENTS)
         self._unconfirmed: dict[int, int] = {}  # bytes, by index
@@ -49,7 +49,9 @@ class Stream:
     def stalled(self, now: float) -> bool:
         return bool(self._unconfirmed) and now > self._waiting_since + _STALLED_AFTER
 
-    def plan(self, wanted: Wanted, now: float, *, timed: bool = False) -> Plan | float | None:
+    def plan(
+        self, wanted: Signatures, now: float, *, timed: bool = False
+    ) -> Transmission | float | None:
         """What to send now, or how long until there may be something. `timed`: expect no reply."""
         sent = self._sent
         chosen = sent is None or sent.choice != wanted.choice
@@ -65,12 +67,12 @@ class Stream:
         due = self._sent_at + (_TIMED_INTERVAL if timed else _LEAST_INTERVAL)
         if sent is None or chosen or sent.picture != wanted.picture:
             is_gesture = chosen and now < self._chosen_at + _GESTURE_GAP
-            plan = Plan("hasty" if is_gesture else "fast", size)
+            plan = Transmission("hasty" if is_gesture else "fast", size)
         elif sent.text != wanted.text:
-            plan = Plan("none", size)
+            plan = Transmission("none", size)
         elif self._refinements < len(_REFINEMENTS):
             wait, factor = _REFINEMENTS[self._refinements]
-            plan, due = Plan("best", size * factor), self._painted_at + wait
+            plan, due = Transmission("best", size * factor), self._painted_at + wait
         else:
             return None
         return plan if now >= due else due - now
@@ -78,8 +80,8 @@ class Stream:
     def record(
         self,
         index: int,
-        wanted: Wanted,
-        plan: Plan,
+        wanted: Signatures,
+        plan: Transmission,
         image: Image | None,
         now: float,
         text_bytes: int = 0,

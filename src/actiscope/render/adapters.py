@@ -16,9 +16,9 @@ from actiscope.core.layout import lay_out
 from actiscope.core.scale import Scale
 from actiscope.core.view import Pane, Screen
 from actiscope.render.jobs import Inventory, Verdict
+from actiscope.render.known_values import known_values
 from actiscope.render.numpy_painter import NumpyPainter
 from actiscope.render.palette import colour_table
-from actiscope.render.pattern import pattern
 from actiscope.render.picture import Painter, prepare
 from actiscope.render.wgpu_egl import Egl
 from actiscope.ring.rings import Values
@@ -89,7 +89,7 @@ def self_test(backend: str, cards: tuple[bytes, ...], *, any_adapter: bool) -> V
     painter = gfx_painter(adapter)
     # A second pattern catches a driver that goes on showing the first.
     for seed in (0, 1):
-        values = pattern(seed, (1, 5, 9, 120))
+        values = known_values(seed, (1, 5, 9, 120))
         if not paints_as_numpy(painter, values, values):
             return Verdict(None, f"{name} drew a test picture wrongly")
     return Verdict(backend, name)

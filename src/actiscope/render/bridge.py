@@ -17,7 +17,7 @@ class Bridge:
     """
 
     def __init__(self, gl: GlContext, card: Card, size: int) -> None:
-        self._gl, self._card, self._size = gl, card, size
+        self._gl, self._card = gl, card
         self._holding: tuple[int, ...] = ()
         uses = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
         self.buffer = pygfx.Buffer(nbytes=size, nitems=size // ITEMSIZE, format="u4", usage=uses)

@@ -139,7 +139,9 @@ class Trace(Chart):
     def point_at(self, x: float, y: float) -> Tip | None:
         nearest = int(np.abs(self._xs - x).argmin())
         value, step = self._values[nearest], self._steps[nearest]
-        return {"index": f"at {step:,.0f}", "value": f"{value:.7g}", "note": "", "tile": ()}
+        # A point that comes from figures alone is +Inf for either sign.
+        text = "±inf" if value == math.inf else f"{value:.7g}"
+        return {"index": f"at {step:,.0f}", "value": text, "note": "", "tile": ()}
 
 
 class Top(Chart):

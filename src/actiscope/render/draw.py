@@ -12,9 +12,9 @@ from actiscope.core import view
 from actiscope.core.view import Part, Screen
 from actiscope.render.chart import Chart, Top, Trace
 from actiscope.render.colour_image import ColourImage, Components
-from actiscope.render.encode import encode, to_png
+from actiscope.render.encode import encode, encode_page
 from actiscope.render.heat_map import HeatMap, Overlay, Text
-from actiscope.render.jobs import Drawing, Image, Job, Spell
+from actiscope.render.jobs import Drawing, Job, Spell
 from actiscope.render.pane import PaneDrawing
 from actiscope.render.picture import Painter
 from actiscope.render.snapshot import annotate
@@ -75,7 +75,7 @@ def _draw(job: Job, ring: Readers, painter: Painter, spell: Spell) -> Drawing:
 
     image = None
     if job.encoding == "snapshot":
-        image = Image(to_png(_snapshot(drawn, painter, job.screen)), "image/png")
+        image = encode_page(_snapshot(drawn, painter, job.screen), job.max_bytes or math.inf)
     elif job.encoding == "shared":
         write_frame(ring.host.handle, paint(1.0))
     elif job.encoding != "none":
@@ -90,7 +90,7 @@ def _snapshot(
     drawn: list[tuple[PaneDrawing, Part]], painter: Painter, screen: Screen
 ) -> PIL.Image.Image:
     pages = [
-        annotate(pane.paint(painter), pane.job.pane, pane.stats, pane.description, part.screen)
+        annotate(pane.paint(painter), pane.job, pane.description, part.screen)
         for pane, part in drawn
     ]
     tops, height = sorted({part.top for _, part in drawn}), pages[0].height

@@ -33,6 +33,16 @@ def encode(paint: Callable[[float], NDArray[np.uint8]], encoding: Encoding, limi
     return Image(data, "image/jpeg", squeezed=True)
 
 
+def encode_page(page: PIL.Image.Image, limit: float) -> Image:
+    """Its text is drawn in, so it keeps its size whatever the limit."""
+    if len(data := to_png(page)) <= limit:
+        return Image(data, "image/png")
+    pixels = np.asarray(page.convert("RGBA"))
+    if len(data := _to_jpeg(pixels, _QUALITY)) <= limit:
+        return Image(data, "image/jpeg")
+    return Image(_to_jpeg(pixels, _SQUEEZED_QUALITY), "image/jpeg", squeezed=True)
+
+
 def to_png(image: PIL.Image.Image) -> bytes:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=2)

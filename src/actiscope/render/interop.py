@@ -8,7 +8,7 @@ from actiscope.core.sample import Place
 from actiscope.render.adapters import best_adapter, open_adapters, paints_as_numpy
 from actiscope.render.gl_context import GlContext
 from actiscope.render.jobs import Failure
-from actiscope.render.pattern import pattern
+from actiscope.render.known_values import known_values
 from actiscope.ring import driver
 from actiscope.ring.card_array import CardArray
 from actiscope.ring.cuda import CardHandle, CardReader
@@ -51,7 +51,7 @@ class Interop:
     def check(self, place: Place, seed: int) -> Failure | None:
         """Whether the pattern that the parent wrote comes back, by each way that it is read."""
         values: CardArray = self.reader.view(place)
-        expected = pattern(seed, place.shape)
+        expected = known_values(seed, place.shape)
         self._bridge.fill(values)
         if self._bridge.read(values.nbytes) != expected.tobytes():
             return Failure("a test pattern reached OpenGL changed")

@@ -49,6 +49,7 @@ class PaneJob(NamedTuple):
     counted: int | None = None
     real: NDArray[np.bool_] | None = None  # batch × tokens; False for padding
     lit: Place | None = None  # laid as `values` are; where it is zero, the picture is greyed
+    stepped: bool = False  # whether an optimizer or set_step stands behind the step
 
     @property
     def places(self) -> list[Place]:

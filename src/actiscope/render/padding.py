@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actiscope.core import axes
-from actiscope.core.axis import Axis
 from actiscope.core.layout import Layout
+from actiscope.core.pixel_axis import Axis
 from actiscope.core.plan import Plan
 from actiscope.render.palette import Mark
 

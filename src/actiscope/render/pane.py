@@ -16,7 +16,7 @@ from actiscope.core.plan import plain_plan
 from actiscope.core.scale import LOG_RANGE, Scale, choose_scale
 from actiscope.core.stats import stats_of
 from actiscope.core.view import COMPONENTS, LAYER_KINDS, SPECTROGRAM, TEXT, TOP, TRACE, Screen
-from actiscope.core.views import picture_form
+from actiscope.core.view_choice import picture_form
 from actiscope.render import describe
 from actiscope.render.hover import Hit
 from actiscope.render.jobs import PaneJob, Spell

@@ -42,9 +42,9 @@ class Pen:
             red, green, blue = (round(part + share * (255 * dark - part)) for part in background)
             return red, green, blue
 
-        self.page: Colour = background
         self.panel, self.rule, self.faint, self.ink = map(towards_ink, (0.04, 0.16, 0.6, 0.88))
         self.accent: Colour = (33, 130, 220)
+        self.amber: Colour = (245, 124, 0)
         self.alarm: Colour = (255, 110, 100) if dark else (200, 40, 40)
 
     def fill(
@@ -112,4 +112,4 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     assert package is not None
     assert package.origin is not None
     path = Path(package.origin).with_name("data_files") / "NotoSans-Regular.ttf"
-    return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
+    return ImageFont.truetype(str(path), size, layout_engine=ImageFont.Layout.BASIC)

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from actiscope.core.axis import Axis
 from actiscope.core.form import Cut, Span
 from actiscope.core.layout import Layout
+from actiscope.core.pixel_axis import Axis
 from actiscope.core.scale import Scale, shade, to_decibels, to_log
 from actiscope.render.palette import SHADES, Mark
 from actiscope.ring.card_array import CardArray

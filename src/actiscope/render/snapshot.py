@@ -6,19 +6,23 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from actiscope.core.names import STILL
-from actiscope.core.stats import Stats
-from actiscope.core.view import Pane, Screen
-from actiscope.render.pen import Box, Pen
+from actiscope.core.names import STILL, title_of
+from actiscope.core.text import moment_text
+from actiscope.core.view import Screen
+from actiscope.render import readings
+from actiscope.render.jobs import PaneJob
+from actiscope.render.pen import Box, Colour, Pen
+from actiscope.render.readings import SMALL, SWATCH
 
 _HEADER, _FOOTER, _INDENT, _LINE = 30, 50, 12, 13
-_BAR_WIDTH, _NARROW = 256, 640
+_BAR_WIDTH, _BARS_HEIGHT, _GAP, _NARROW = 256, 13, 12, 640
+_SELF_EVIDENT = ("shape", "dtype", "device")
 
 
 def annotate(
-    pixels: NDArray[np.uint8], pane: Pane, stats: Stats, description: dict[str, Any], screen: Screen
+    pixels: NDArray[np.uint8], job: PaneJob, description: dict[str, Any], screen: Screen
 ) -> PIL.Image.Image:
-    ratio, legend = screen.ratio, description["legend"]
+    ratio = screen.ratio
     is_narrow = screen.width < _NARROW * ratio
     footer = _FOOTER * (2 if is_narrow else 1)
     size = (screen.width, screen.height + round((_HEADER + footer) * ratio))
@@ -27,8 +31,11 @@ def annotate(
     picture = Box(0, _HEADER, pen.width, pen.height - footer)
     pen.label(picture, description["labels"])
 
-    moment = f"{stats.phase}   step {stats.step}   pass {stats.pass_index}"
-    moment, kind = ("", "") if stats.phase == STILL else (moment, pane.kind)
+    pane, identity = job.pane, job.identity
+    moment = moment_text(
+        identity.phase, identity.step if job.stepped else None, identity.pass_index
+    )
+    moment, kind = ("", "") if identity.phase == STILL else (moment, title_of(pane.kind))
     room, subject = pen.width - 3 * _INDENT - pen.measure(moment), f"{kind} {description['slice']}"
     if is_narrow:
         pen.write(_INDENT, 9, pen.shortened(str(pane.tap), room), pen.ink)
@@ -38,25 +45,30 @@ def annotate(
         pen.write(_INDENT, _HEADER / 2, title, pen.ink, 14)
     pen.write(pen.width - _INDENT, 9 if is_narrow else _HEADER / 2, moment, pen.ink, align=1)
 
-    top, width = picture.bottom + 6, min(_BAR_WIDTH, pen.width / 4)
-    step = width / len(legend["gradient"])
-    for position, colour in enumerate(legend["gradient"]):
-        left = _INDENT + position * step
-        pen.fill(Box(left, top, left + step, top + 12), colour)
-    pen.write(_INDENT, top + 23, f"{legend['low']:.4g}", pen.ink, 11)
-    high = f"{legend['high']:.4g} {legend['unit']}".strip()
-    pen.write(_INDENT + width, top + 23, high, pen.ink, 11, align=1)
-
-    left = 3 * _INDENT + width
-    figures = [f"{list(stats.shape)} {stats.dtype} {stats.device}"]
-    figures += [f"{name} {getattr(stats, name):.4g}" for name in ("min", "max", "mean", "std")]
-    figures += [f"NaN {stats.nan}", f"Inf {stats.inf}"]
-    x, y = left, top + 4
-    for text in (*figures, *(text for _, text in legend["marks"]), *description["notes"]):
-        if x > left and x + pen.measure(text, 11) + 13 > pen.width:
-            x, y = left, y + _LINE
-        for colour in (colour for colour, mark in legend["marks"] if mark == text):
-            pen.fill(Box(x, y - 4, x + 9, y + 5), colour, pen.rule)
-            x += 13
-        x = pen.write(x, y, text, pen.ink, 11) + 14
+    width = min(_BAR_WIDTH, pen.width / 4)
+    bars = Box(_INDENT, picture.bottom + 3, _INDENT + width, picture.bottom + 3 + _BARS_HEIGHT)
+    readings.draw_legend(pen, bars, description["legend"])
+    _write_readings(pen, bars.right + 2 * _INDENT, picture.bottom + 10, description)
     return pen.image
+
+
+def _write_readings(pen: Pen, left: float, y: float, description: dict[str, Any]) -> None:
+    """One after another, on as many lines as they take."""
+    x = left
+
+    def make_room(width: float) -> None:
+        nonlocal x, y
+        if x > left and x + width > pen.width:
+            x, y = left, y + _LINE
+
+    def write(text: str, colour: Colour) -> float:
+        make_room(pen.measure(text, SMALL))
+        return pen.write(x, y, text, colour, SMALL)
+
+    for name, text, colour in readings.figures(pen, description):
+        x = write(text if name in _SELF_EVIDENT else f"{name} {text}", colour) + _GAP
+    for colour, text in description["legend"]["marks"]:
+        make_room(SWATCH + pen.measure(text, SMALL))
+        x = readings.draw_mark(pen, x, y, colour, text) + _GAP
+    for note in description["notes"]:
+        x = write(note, pen.ink) + _GAP

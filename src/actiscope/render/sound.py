@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from actiscope.core.axis import Axis
 from actiscope.core.figures import measure_array
 from actiscope.core.form import Cut
 from actiscope.core.labels import Label, labels_for, ticks
 from actiscope.core.layout import ENVELOPE_GAP, ENVELOPE_HEIGHT, Layout
+from actiscope.core.pixel_axis import Axis
 from actiscope.core.sample import Place
 from actiscope.core.scale import to_decibels
 from actiscope.core.sound import HOP, WINDOW, Sound, spectrogram

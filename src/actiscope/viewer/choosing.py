@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from actiscope.core.names import nearest
 from actiscope.core.source import Placement
+from actiscope.core.text import size_text
 from actiscope.ring import driver
 from actiscope.ring.driver import Card, CudaError
 from actiscope.ring.host import HostRing
 from actiscope.ring.slots import SLOTS
-from actiscope.viewer.station import Route, Station
+from actiscope.viewer.renderer_process import RendererProcess, Route
 from actiscope.viewer.trials import RouteError, Trials
 
 _CHOICES = ("auto", "interop", "gpu", "cpu")
@@ -26,7 +27,7 @@ def check_choice(choice: object, origin: str) -> None:
         raise ValueError(f"{origin} cannot be {choice!r}. {nearest(str(choice), _CHOICES)}")
 
 
-def by_name(name: str, placement: Placement, trials: Trials) -> Station:
+def by_name(name: str, placement: Placement, trials: Trials) -> RendererProcess:
     """For "interop" or "gpu". It asks for no headroom, and takes any adapter."""
     try:
         if name == "gpu":
@@ -46,11 +47,11 @@ def by_name(name: str, placement: Placement, trials: Trials) -> Station:
 
 def best(
     placement: Placement, barred: Mapping[str, str], trials: Trials, host: HostRing
-) -> Station:
+) -> RendererProcess:
     """Started, unless it is `cpu`. `barred` has the routes that failed in use, and how."""
     reasons = list(filter(None, barred.values()))
     if placement.cards and not placement.settled and not barred:
-        return Station(Route("cpu", _UNSETTLED), host.handle)
+        return RendererProcess(Route("cpu", _UNSETTLED), host.handle)
     for name in ("interop", "gpu") if placement.cards else ("gpu",):
         if name in barred:
             continue
@@ -66,7 +67,7 @@ def best(
         else:
             chosen.route = chosen.route._replace(reason="; ".join([chosen.route.reason, *reasons]))
             return chosen
-    return Station(Route("cpu", "; ".join(reasons)), host.handle)
+    return RendererProcess(Route("cpu", "; ".join(reasons)), host.handle)
 
 
 def shortage(placement: Placement) -> str | None:
@@ -74,7 +75,7 @@ def shortage(placement: Placement) -> str | None:
     try:
         for card in _cards_of(placement):
             if (free := card.free_bytes()) < card.total_bytes * _LEAST_HEADROOM:
-                return f"gave its memory back when {card} had only {_size(free)} free"
+                return f"gave its memory back when {card} had only {size_text(free)} free"
     except CudaError as error:
         return f"failed: {error}"
     return None
@@ -90,8 +91,4 @@ def _require_headroom(name: str, cards: Sequence[Card], slot_bytes: int) -> None
     for card in cards:
         needed = taken + int(card.total_bytes * _HEADROOM)
         if (free := card.free_bytes()) < needed:
-            raise RouteError(f"{card} had {_size(free)} free, and it needs {_size(needed)}")
-
-
-def _size(size: int) -> str:
-    return f"{size / 1e9:.2f} GB"
+            raise RouteError(f"{card} had {size_text(free)} free, and it needs {size_text(needed)}")

@@ -12,7 +12,7 @@ from actiscope.core.sample import Sample
 from actiscope.core.sound import Sound, sound_of
 from actiscope.core.source import Source
 from actiscope.core.view import COMPONENTS, GRID, OVERLAY, SPECTROGRAM, TEXT, TOP, Pane
-from actiscope.core.views import Facts, views_for
+from actiscope.core.view_choice import Facts, views_for
 from actiscope.core.words import Words
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.wording import of_one_sample, words_for
@@ -55,20 +55,22 @@ class Composer:
     def compose(self, reference: Sample | str | None, frozen: bool) -> Showing:
         """A string for `reference` says why there is none."""
         pane, view = self._pane, self._pane.view or GRID
-        notes = (reference,) if isinstance(reference, str) else ()
+        notes = (*self._about.notes, *([reference] if isinstance(reference, str) else ()))
         for other in (reference, None) if isinstance(reference, Sample) else (None,):
             if shown := self._best(view, other):
                 return shown._replace(notes=notes)
             if other is not None:
                 same = other.identity.shape == self._found[0].identity.shape
                 notes = (
+                    *self._about.notes,
                     f"no difference: {'too little was kept' if same else 'the shapes differ'}",
                 )
         remedy = "Unfreeze, and the" if frozen else "The"
         if shown := self._best(GRID, None, plain=True):
             if view == SPECTROGRAM:
                 return shown._replace(notes=notes, waveform="too large")
-            until = " until the next pass" if pane.rewound is None else ""
+            is_final = pane.rewound is not None or self._about.is_final
+            until = "" if is_final else " until the next pass"
             return shown._replace(notes=(*notes, f"too little was kept for that view{until}"))
         newest = self._found[0]
         kept = newest.kept and not newest.kept.plan and newest.kept.cut.samples
@@ -76,7 +78,9 @@ class Composer:
         what = "only another view of it" if newest.kept and newest.kept.plan else what
         message = f"There was room for {what}. {remedy} next pass will show this"
         message += ", unless another pane needs that view." if "view" in what else "."
-        if pane.rewound is not None:
+        if self._about.is_final:
+            message = f"There is no more of it: there was room for {what}."
+        elif pane.rewound is not None:
             message = f"There was room for {what} of this pass. More memory= keeps more."
         plan = plan_for(pane, newest.identity.shape, newest.batched)
         return self._showing(None, view, plan)._replace(message=message)
@@ -172,7 +176,7 @@ class Composer:
         return sound_of(sample.form, sample.identity.dtype, self._preset.sample_rate)
 
 
-class Habits:
+class ComposeCache:
     """Composing takes the GIL from training, and a pass is nearly always shown as the last was."""
 
     def __init__(self, source: Source) -> None:

@@ -20,6 +20,11 @@ class References:
     def nbytes(self) -> int:
         return sum(each.kept.nbytes for each in self._samples.values() if each.kept)
 
+    def twin(self) -> "References":
+        twin = References(self._source)
+        twin._samples, twin._rewound = dict(self._samples), self._rewound
+        return twin
+
     def keep_only(self, panes: Sequence[Pane]) -> None:
         if self._samples:
             wanted = {_key(pane) for pane in panes if pane.minus == KEPT}

@@ -56,6 +56,8 @@ def handle(viewer: "Viewer", event: Event, screen: Screen) -> None:
         case Key("j") if viewer.monitor and (findings := viewer.monitor.book.findings()):
             viewer.finding_shown = (viewer.finding_shown + 1) % len(findings)
             pointing.show_finding(viewer, findings[viewer.finding_shown], screen)
+        case Key("b") if (remote := viewer.remote) and (ranks := remote.ranks.watched):
+            viewer.turn_to(next((each for each in ranks if each > remote.link.rank), ranks[0]))
         case Key("0"):
             viewer.choose(rewound=None)
         case Key("f"):

@@ -52,6 +52,7 @@ class PaneJobs:
             sample.counted,
             sample.real if self._source.about(shown.pane, sample).is_masked else None,
             _place(self._moving.get(sample.lit).values) if sample.lit else None,
+            sample.stepped,
         )
 
 

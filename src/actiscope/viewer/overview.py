@@ -1,5 +1,6 @@
 """The whole model at a glance, as the Overview of js/src/protocol.ts."""
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -7,20 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from actiscope.core.findings import Finding
 from actiscope.core.names import GRAD, OUTPUT
 from actiscope.core.view import Screen
 from actiscope.health import charts
 from actiscope.health.charts import Floats, TimeAxis
 from actiscope.health.monitor import Monitor
 from actiscope.health.series import Series
-from actiscope.render.palette import SHADES, colour_table
+from actiscope.viewer.levels import BLANK, BROKEN, ZERO, band_edges, level_colours, levels_of
 
-# A cell's byte is one of these, or a level between its legend's ends.
-BLANK, BROKEN, ZERO, FIRST_LEVEL = 0, 1, 2, 3
-_LEVELS = 256 - FIRST_LEVEL
 _ROWS, _COLUMNS, _BINS, _SMALL_BINS, _SPARKS = 120, 200, 40, 16, 24
-_CARRIED = 3  # columns for which a survey is let stand unremarked
-_MOST_LISTED, _MOST_SCALARS = 100, 8
+_MOST_SCALARS = 8
+_LATE_ROWS = 8
+_MISSED = 3  # surveyed steps in a row, after which a tap's latest figures are stale
 
 
 class Asked(NamedTuple):
@@ -40,6 +40,7 @@ class Chart:
         history = monitor.history
         self._taps = taps = dict(history.taps.get(asked.phase, {}))
         self._names = names = [name for name, series in taps.items() if _has(series, asked.figure)]
+        self._places: dict[str | None, int] = {name: n for n, name in enumerate(names)}
         self.axis = axis = TimeAxis.over(history.last_pass, _COLUMNS, asked.is_log)
         self.content: dict[str, Any] = {"chart": None}
         self.buffers: list[bytes] = []
@@ -49,32 +50,29 @@ class Chart:
             [taps[each] for each in names], asked.figure, axis, _ROWS
         )
         levels, legend = _levels(grid.values, asked.figure)
-        firsts = -(-np.arange(len(levels) + 1) * len(names) // len(levels))
-        own = series if (series := taps.get(asked.tap or "")) and series.data else None
-        self._spread = spread = charts.distribution_of(own, axis, _BINS) if own else None
+        firsts = band_edges(len(names), _ROWS)
+        self._spread = spread = self._distribution(asked.tap)
         scalars = list(history.scalars.items())[:_MOST_SCALARS]
         self.content["chart"] = {
             "figure": asked.figure,
             "columns": axis.columns,
-            "bands": [(names[a], names[b - 1], int(b - a)) for a, b in itertools.pairwise(firsts)],
-            "band": self._band(asked.tap),
+            "bands": [(names[a], names[b - 1], b - a) for a, b in itertools.pairwise(firsts)],
+            "band": self.band_of(asked.tap),
             "legend": legend,
-            "gaps": _gaps(grid.is_surveyed, axis),
+            "gaps": charts.gaps_of(grid.is_surveyed, axis),
             "times": self._times([taps[names[0]], taps[names[-1]], *(s for _, s in scalars)]),
-            "unit": "step" if history.stepped else "pass",
-            "spread": spread and (asked.tap, spread.low, spread.high, spread.is_log),
+            "unit": history.unit,
+            "spread": spread and self._about(asked.tap, spread),
             "scalars": [self._scalar(name, series) for name, series in scalars if series.data],
             "findings": [
-                (band, self.column_of(each.since.pass_index), each.level)
+                (band, self.column_of(each.since.pass_index), _level_of(monitor.book.finding(each)))
                 for each in list(monitor.book.cases.values())
                 if each.since.phase == asked.phase and not monitor.book.is_muted(*each.key)
-                if (band := self._band(each.tap)) is not None
+                if (band := self.band_of(each.tap)) is not None
             ],
         }
-        table = colour_table("viridis", diverging=asked.figure == "mean", screen=asked.screen)
-        colours = table[np.linspace(0, SHADES - 1, _LEVELS).round().astype(int)]
         self.buffers = [
-            colours.tobytes(),
+            level_colours(asked.screen, diverging=asked.figure == "mean"),
             levels.tobytes(),
             _inks(spread.shares) if spread else b"",
         ]
@@ -96,40 +94,58 @@ class Chart:
 
     @np.errstate(all="ignore")
     def rows(self, names: list[str]) -> dict[str, Any]:
-        axis = TimeAxis.over(self.axis.last, _SPARKS, self.asked.is_log)
-        listed = (name for name in names[:_MOST_LISTED] if (s := self._taps.get(name)) and s.data)
-        return {name: self._row(name, axis) for name in listed}
+        return {name: self._row(name) for name in names if (s := self._taps.get(name)) and s.data}
 
-    def _row(self, name: str, axis: TimeAxis) -> dict[str, Any]:
+    @np.errstate(all="ignore")
+    def spark(self, tap: str) -> list[float | str | None]:
+        axis = TimeAxis.over(self.axis.last, _SPARKS, self.asked.is_log)
+        grid = charts.grid_of([self._taps[tap]], self.asked.figure, axis, 1)
+        has_more = np.cumsum(grid.is_surveyed[0, ::-1])[::-1] > 0
+        return _plain(np.where(has_more, grid.values[0], np.nan))
+
+    @np.errstate(all="ignore")
+    def spread_of(self, tap: str) -> tuple[tuple[object, ...], bytes] | None:
+        """What a chart of that tap would have in place of this one's."""
+        spread = self._distribution(tap)
+        return spread and (self._about(tap, spread), _inks(spread.shares))
+
+    def band_of(self, tap: str | None) -> int | None:
+        place = self._places.get(tap)
+        return None if place is None else place * len(self._grid.values) // len(self._names)
+
+    def _about(self, tap: str | None, spread: charts.Distribution) -> tuple[object, ...]:
+        (gaps,) = charts.gaps_of(spread.is_surveyed[None], self.axis)
+        return tap, spread.low, spread.high, spread.is_log, gaps
+
+    @functools.cached_property
+    def _stale_before(self) -> int:
+        rows = max(self._taps.values(), key=lambda each: each.last_pass).rows()
+        starts = _starts_of(rows[self._history.time_column])
+        return int(rows["pass_index"][starts[-_MISSED]]) if len(starts) >= _MISSED else 0
+
+    def _distribution(self, tap: str | None) -> charts.Distribution | None:
+        series = self._taps.get(tap or "")
+        return charts.distribution_of(series, self.axis, _BINS) if series and series.data else None
+
+    def _row(self, name: str) -> dict[str, Any]:
         series = self._taps[name]
-        rows = series.rows()
-        last, recent = rows[-1], rows[-8:]
-        figures = {each: charts.figure_of(recent, each) for each in charts.FIGURES}
-        if len(recent) > 1:  # these two come after their pass
-            for late in ("grad_rms", "update_ratio"):
-                figures[late][-1] = next(
-                    iter(figures[late][~np.isnan(figures[late])][::-1]), np.nan
-                )
+        last, figures = series.rows()[-1], latest_figures(series)
         edges = np.linspace(last["min"], last["max"], _SMALL_BINS + 1)
         is_spread = last["min"] < last["max"]
         return {
-            "time": int(last["step" if self._history.stepped else "pass_index"]),
-            "shape": self._history.shapes[self.asked.phase, name],
-            "figures": {each: _plain(values[-1:])[0] for each, values in figures.items()},
+            "time": int(last[self._history.time_column]),
+            "isStale": int(last["pass_index"]) < self._stale_before,
+            "shape": self._history.shapes.get((self.asked.phase, name), ()),
+            "figures": dict(zip(figures, _plain(np.array([*figures.values()])), strict=True)),
             "histogram": _plain(charts.shares_between(last, edges)) if is_spread else [],
-            "spark": _plain(charts.grid_of([series], self.asked.figure, axis, 1).values[0]),
+            "spark": self.spark(name),
         }
-
-    def _band(self, tap: str | None) -> int | None:
-        if tap not in self._names or tap is None:
-            return None
-        return self._names.index(tap) * len(self._grid.values) // len(self._names)
 
     def _times(self, some: list[Series]) -> list[int]:
         """The step at each column, between those that are known."""
         rows = [series.rows() for series in some]
         passes = np.concatenate([each["pass_index"] for each in rows])
-        steps = np.concatenate([each["step"] for each in rows]) if self._history.stepped else passes
+        steps = np.concatenate([each[self._history.time_column] for each in rows])
         order, axis = np.argsort(passes, kind="stable"), self.axis
         shares = np.arange(axis.columns) / axis.columns
         starts = (
@@ -145,28 +161,32 @@ class Chart:
         return about | {"lows": _plain(lows), "highs": _plain(highs)}
 
 
+def latest_figures(series: Series) -> dict[str, float]:
+    """Inf for a tensor that is not all finite, and NaN where it is not known."""
+    recent, figures = series.rows()[-_LATE_ROWS:], {}
+    # The last step's gradient may be yet to come. Before the step before, it is no longer current.
+    recent = recent[_starts_of(recent["step"])[-2:][0] :]
+    for figure in charts.FIGURES:
+        values = charts.figure_of(recent, figure)
+        known = values[~np.isnan(values)] if figure in charts.LATE else values
+        figures[figure] = float(known[-1]) if len(known) else math.nan
+    return figures
+
+
+def _starts_of(times: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Where each step's rows begin. Steps are not sorted: a new optimizer counts from 0."""
+    return np.flatnonzero(np.diff(times, prepend=times[0] - 1))
+
+
+def _level_of(finding: Finding) -> str:
+    return finding.level if finding.ongoing else "over"
+
+
 def _has(series: Series, figure: str) -> bool:
     """Only some layers have units that can die, or weights to update."""
     if figure not in ("dead", "update_ratio"):
         return bool(series.data)
     return not np.isnan(series.rows()[figure]).all()
-
-
-def _gaps(is_surveyed: NDArray[np.bool_], axis: TimeAxis) -> list[tuple[int, int]]:
-    """The runs of columns whose passes no survey has seen."""
-    surveyed = np.append(np.flatnonzero(is_surveyed), axis.columns)
-    # On a log axis, each of the first passes has several columns.
-    first_columns = axis.column_of(np.arange(min(axis.last + 1, 4 * axis.columns)))
-    gaps = []
-    for start, stop in itertools.pairwise(surveyed.tolist()):
-        later = first_columns[first_columns > start]
-        start = max(start + _CARRIED, int(later[0]) if len(later) else 0)
-        is_last_pass = (
-            stop == axis.columns and is_surveyed[axis.column_of(np.array([axis.last]))[0]]
-        )
-        if start < stop and not is_last_pass:
-            gaps.append((start, stop))
-    return gaps
 
 
 def _plain(values: Floats) -> list[float | str | None]:
@@ -191,17 +211,12 @@ def _levels(values: Floats, figure: str) -> tuple[NDArray[np.uint8], tuple[float
     places = (
         np.log(values / low) / math.log(high / low) if is_log else (values - low) / (high - low)
     )
-    levels = np.nan_to_num(places).clip(0, 1) * (_LEVELS - 1) + FIRST_LEVEL + 0.5
-    marks = [np.isnan(values), np.isinf(values), (values == 0) & is_log]
-    return np.select(marks, [BLANK, BROKEN, ZERO], levels).astype(np.uint8), (low, high, is_log)
+    marks = {BLANK: np.isnan(values), BROKEN: np.isinf(values), ZERO: (values == 0) & is_log}
+    return levels_of(places, marks), (low, high, is_log)
 
 
 def _inks(shares: Floats) -> bytes:
     """By the root of each share, so that thin tails show."""
     roots = np.sqrt(np.nan_to_num(shares, posinf=0).clip(0))
-    levels = roots / (roots.max(axis=0) + 1e-30) * (_LEVELS - 1) + FIRST_LEVEL
-    return (
-        np.select([np.isinf(shares), roots == 0], [BROKEN, BLANK], levels)
-        .astype(np.uint8)
-        .tobytes()
-    )
+    marks = {BROKEN: np.isinf(shares), BLANK: roots == 0}
+    return levels_of(roots / (roots.max(axis=0) + 1e-30), marks).tobytes()

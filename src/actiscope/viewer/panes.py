@@ -11,7 +11,7 @@ from actiscope.core.names import ACTIVATION_KINDS, OUTPUT
 from actiscope.core.sample import Sample
 from actiscope.core.source import Source
 from actiscope.core.view import KEPT, LAYER_KINDS, MOST_PANES, Pane, View
-from actiscope.viewer.compose import Composer, Habits
+from actiscope.viewer.compose import ComposeCache, Composer
 from actiscope.viewer.differences import References
 from actiscope.viewer.looks import Looks, Namings
 from actiscope.viewer.showing import Showing
@@ -33,11 +33,19 @@ class Panes:
         self.drawn: Sequence[Showing] = ()
         self._frozen: Sequence[Showing] = ()
         self._before_layer: tuple[View, list[Looks]] | None = None
-        self._looks, self._namings, self._habits = [Looks()], Namings(), Habits(source)
+        self._looks, self._namings, self._composed = [Looks()], Namings(), ComposeCache(source)
 
     def close(self) -> None:
         self.drawn = self._frozen = ()
         self.references.keep_only(())
+
+    def twin(self) -> "Panes":
+        """The same choices, which can then change apart."""
+        twin = copy.copy(self)
+        own = (self._looks, self._namings, self._before_layer)
+        twin._looks, twin._namings, twin._before_layer = copy.deepcopy(own)
+        twin.references = self.references.twin()
+        return twin
 
     def freeze(self, frozen: bool) -> None:
         self.view, self._frozen = replace(self.view, frozen=frozen), self.drawn if frozen else ()
@@ -69,6 +77,17 @@ class Panes:
         )
         self.view, self._looks = View(panes, scene.active), [Looks() for _ in panes]
         self.drawn = self._frozen = ()
+
+    def restore(self, view: View) -> None:
+        """Another viewer's, or a new one."""
+        self.drawn = self._frozen = ()
+        self._before_layer = None
+        panes = (view.panes[view.active],) if view.is_layer else view.panes[:MOST_PANES]
+        self.view, self._looks = (
+            View(panes, min(view.active, len(panes) - 1)),
+            [Looks() for _ in panes],
+        )
+        self.show_layer(view.is_layer)
 
     def pin(self) -> None:
         """Leave the active pane as it is, and go on in a copy of it."""
@@ -168,7 +187,7 @@ class Panes:
         if pane.minus in (None, KEPT):
             return None
         if (rival := self._source.rivals(pane).get(pane.minus)) is None:
-            return f"no difference: {pane.minus} has no such tap"
+            return f"no difference: {pane.minus} has no such layer"
         found = rival[0].samples(replace(pane, tap=rival[1], rewound=None))
         return f"no difference: {pane.minus} has no sample" if isinstance(found, str) else found
 
@@ -196,7 +215,7 @@ class Panes:
 
     def _compose(self, pane: Pane, found: Sequence[Sample], rival: Found | None) -> Showing:
         if pane.minus is None:
-            return self._habits.compose(pane, found, self._find, self.view.frozen)
+            return self._composed.compose(pane, found, self._find, self.view.frozen)
         reference = rival if rival is None or isinstance(rival, str) else rival[0]
         if pane.minus == KEPT:
             same = (each.sample for each in self.drawn if each.pane.subject == pane.subject)

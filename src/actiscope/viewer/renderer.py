@@ -13,7 +13,7 @@ from actiscope.ring.driver import CudaError
 from actiscope.ring.rings import Rings
 from actiscope.viewer import choosing
 from actiscope.viewer.child import ChildError, ChildHungError
-from actiscope.viewer.station import Route, Station
+from actiscope.viewer.renderer_process import RendererProcess, Route
 from actiscope.viewer.trials import Trials
 
 _DRAW_TIMEOUT = 20.0
@@ -44,7 +44,7 @@ class Renderer:
         self._trials = Trials(rings.host)
         self._chooser: threading.Thread | None = None
         self._chosen_for: object = None
-        self._offer: Station | None = None
+        self._offer: RendererProcess | None = None
         self._barred: dict[str, str] = {}  # the routes that failed in use, and how
         self._crashes = 0  # in a row
         self._rest, self._rests_until, self._why_resting = _FIRST_REST, -math.inf, ""
@@ -53,19 +53,19 @@ class Renderer:
         self._has_drawn = self._closed = False
         if choice in ("auto", "cpu"):
             reason = "looking for a graphics adapter" if self._automatic else "asked for"
-            self._station = Station(Route("cpu", reason), rings.host.handle)
+            self._process = RendererProcess(Route("cpu", reason), rings.host.handle)
         else:
-            self._station = choosing.by_name(choice, placement, self._trials)
-            rings.card = self._station.ring
+            self._process = choosing.by_name(choice, placement, self._trials)
+            rings.card = self._process.ring
 
     @property
     def route(self) -> Route:
-        return self._station.route
+        return self._process.route
 
     @property
     def gpu_bytes(self) -> GpuBytes:
-        station = self._station
-        return GpuBytes(station.ring.nbytes if station.ring else 0, station.process_bytes)
+        process = self._process
+        return GpuBytes(process.ring.nbytes if process.ring else 0, process.process_bytes)
 
     @property
     def is_resting(self) -> bool:
@@ -77,7 +77,7 @@ class Renderer:
         if not (self._closed or self.is_resting):
             with contextlib.suppress(ChildError):  # draw tries again, and says why it cannot
                 self._drew_at = perf_counter()
-                self._station.start()
+                self._process.start()
 
     def draw(self, make_job: Callable[[], Job], spell: Callable[[int], str]) -> Drawing:
         """`make_job` is called again if the route changes, and with it the rings."""
@@ -85,13 +85,13 @@ class Renderer:
             raise RenderError(self._why_resting)
         while not self._closed:
             try:
-                answer = self._station.ask(make_job(), _DRAW_TIMEOUT)
+                answer = self._process.ask(make_job(), _DRAW_TIMEOUT)
                 while isinstance(answer, Unspelt):
-                    answer = self._station.ask(list(map(spell, answer.ids)), _DRAW_TIMEOUT)
+                    answer = self._process.ask(list(map(spell, answer.ids)), _DRAW_TIMEOUT)
                 if isinstance(answer, Drawing):
                     self._drew_at = perf_counter()
                     self._crashes, self._rest = 0, _FIRST_REST
-                    self._station.weigh()
+                    self._process.weigh()
                     if not self._has_drawn:
                         self._has_drawn = True
                         self._changed()
@@ -137,24 +137,24 @@ class Renderer:
 
     def end_if_idle(self) -> float | None:
         """Returns the seconds after which to be called again."""
-        if self.idle_limit < math.inf and self._station.is_running:
+        if self.idle_limit < math.inf and self._process.is_running:
             if (left := self._drew_at + self.idle_limit - perf_counter()) > 0:
                 return left
-            self._station.dismiss()
+            self._process.dismiss()
         return None
 
     def interrupt(self) -> None:
         """From any thread: end a draw that has hung, and all later ones."""
         self._closed = True
-        self._station.kill()
+        self._process.kill()
 
     def close(self) -> None:
         self._closed, self._rings.card = True, None
         self._trials.cancel()
         if self._chooser is not None:
             self._chooser.join()
-        for station in filter(None, (self._station, self._offer)):
-            station.close()
+        for process in filter(None, (self._process, self._offer)):
+            process.close()
 
     def _choose(self, placement: Placement, barred: dict[str, str]) -> None:
         if not self._automatic:
@@ -162,12 +162,12 @@ class Renderer:
         self._offer = choosing.best(placement, barred, self._trials, self._rings.host)
         self._changed()
 
-    def _move_to(self, new: Station) -> None:
-        old = self._station
+    def _move_to(self, new: RendererProcess) -> None:
+        old = self._process
         if old.route.name == new.route.name == "cpu":
             old.route = new.route
             return
-        self._station, self._rings.card, self._crashes = new, new.ring, 0
+        self._process, self._rings.card, self._crashes = new, new.ring, 0
         self._rests_until = -math.inf
         old.close()
 
@@ -188,7 +188,7 @@ class Renderer:
     def _step_down(self, what_happened: str) -> None:
         name = self.route.name
         self._barred[name] = f"the {name} renderer {what_happened}"
-        self._move_to(Station(Route("cpu", self._barred[name]), self._rings.host.handle))
+        self._move_to(RendererProcess(Route("cpu", self._barred[name]), self._rings.host.handle))
         self._changed()
 
     def _shortage(self, placement: Placement) -> str | None:

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actiscope.core.form import Form
-from actiscope.core.names import STILL
+from actiscope.core.names import STILL, title_of
 from actiscope.core.plan import Plan
 from actiscope.core.sample import Sample
 from actiscope.core.sound import Sound, audible
 from actiscope.core.view import GRID, Pane
-from actiscope.core.views import picture_form
+from actiscope.core.view_choice import picture_form
 from actiscope.core.words import Words
 
 
@@ -63,11 +63,8 @@ class Showing(NamedTuple):
                 "age": perf_counter() - sample.taken_at,
             }
         )
-        about = {
-            "tap": pane.tap,
-            "kind": "" if pane.phase == STILL else pane.kind,
-            "waveform": self.waveform,
-        }
+        kind = "" if pane.phase == STILL else pane.kind
+        about = {"tap": pane.tap, "kind": kind, "title": title_of(kind), "waveform": self.waveform}
         return {**about, "message": self.message, "moment": moment}
 
     def audio(self) -> NDArray[np.float32] | None:

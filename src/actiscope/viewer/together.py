@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from actiscope.core.sample import Sample
+from actiscope.core.text import time_text
 
 _EVER_CLOSER: tuple[Callable[[Sample], int], ...] = (
     lambda sample: sample.identity.step,
@@ -25,5 +26,4 @@ def together(strands: list[Sequence[Sample]]) -> list[Sequence[Sample]] | None:
 
 
 def when(sample: Sample) -> str:
-    identity = sample.identity
-    return f"step {identity.step:,}" if sample.stepped else f"pass {identity.pass_index:,}"
+    return time_text(sample.time, stepped=sample.stepped)

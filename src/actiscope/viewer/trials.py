@@ -7,15 +7,14 @@ from typing import Any
 
 from actiscope.core.sample import Place
 from actiscope.render.jobs import Failure, Verdict
-from actiscope.render.pattern import pattern
+from actiscope.render.known_values import known_values
 from actiscope.ring.card_array import ITEMSIZE, CardArray
 from actiscope.ring.cuda import CardRing, mark_written
 from actiscope.ring.driver import Card, CudaError
 from actiscope.ring.host import HostRing
 from actiscope.ring.slots import SLOTS
-from actiscope.viewer import station
 from actiscope.viewer.child import Child, ChildError
-from actiscope.viewer.station import Route, Station
+from actiscope.viewer.renderer_process import START_TIMEOUT, RendererProcess, Route
 
 _BACKENDS = ("Metal",) if sys.platform == "darwin" else ("OpenGL", "Vulkan")
 _PATTERN_TILE, _MOST_PATTERN_TILES = (30, 100), 100
@@ -33,7 +32,7 @@ class Trials:
 
     def __init__(self, host: HostRing) -> None:
         self._host = host
-        self._running: Child | Station | None = None
+        self._running: Child | RendererProcess | None = None
         self._cancelled = False
 
     def cancel(self) -> None:
@@ -41,7 +40,7 @@ class Trials:
         if (running := self._running) is not None:
             running.kill()
 
-    def gpu(self, cards: Sequence[Card], *, any_adapter: bool) -> Station:
+    def gpu(self, cards: Sequence[Card], *, any_adapter: bool) -> RendererProcess:
         """`any_adapter` accepts one in software, or on a GPU that may not be among `cards`."""
         question = (tuple(card.uuid for card in cards), any_adapter)
         verdict = _verdicts.get(question) or self._first_backend(*question)
@@ -49,11 +48,11 @@ class Trials:
             _verdicts[question] = verdict
         if verdict.backend is None:
             raise RouteError(verdict.reason)
-        return Station(
+        return RendererProcess(
             Route("gpu", verdict.reason, verdict.backend), self._host.handle, None, cards
         )
 
-    def interop(self, cards: Sequence[Card]) -> Station:
+    def interop(self, cards: Sequence[Card]) -> RendererProcess:
         """The process that passes is kept, since a second would have to make its context again."""
         wanted = tuple(card.uuid for card in cards)
         uuid = self.ask_new_process(("which card", wanted), "the interop self-test")
@@ -65,7 +64,7 @@ class Trials:
         except CudaError as error:
             raise RouteError(f"the ring could not be made: {error}") from None
         route = Route("interop", f"{card.name} ({card}) on OpenGL", "OpenGL")
-        tested = Station(route, self._host.handle, ring, [card])
+        tested = RendererProcess(route, self._host.handle, ring, [card])
         try:
             self._send_patterns(tested, ring)
         except BaseException:
@@ -73,7 +72,7 @@ class Trials:
             raise
         return tested
 
-    def warm_up(self, chosen: Station) -> None:
+    def warm_up(self, chosen: RendererProcess) -> None:
         try:
             with self._minding(chosen):
                 chosen.start()
@@ -83,7 +82,7 @@ class Trials:
     def ask_new_process(self, message: object, what: str) -> Any:
         try:
             with contextlib.closing(Child()) as child, self._minding(child):
-                answer = child.ask(message, station.START_TIMEOUT)
+                answer = child.ask(message, START_TIMEOUT)
         except (ChildError, OSError) as error:
             raise RouteError(f"{what} {error}") from None
         if isinstance(answer, Failure):
@@ -91,7 +90,7 @@ class Trials:
         return answer
 
     @contextlib.contextmanager
-    def _minding(self, running: Child | Station) -> Iterator[None]:
+    def _minding(self, running: Child | RendererProcess) -> Iterator[None]:
         self._running = running
         if self._cancelled:
             running.kill()
@@ -113,13 +112,13 @@ class Trials:
             reasons.append(verdict.reason)
         return Verdict(None, "; ".join(reasons))
 
-    def _send_patterns(self, tested: Station, ring: CardRing) -> None:
+    def _send_patterns(self, tested: RendererProcess, ring: CardRing) -> None:
         """Through every slot, and then the first again: that catches values that never change."""
         try:
             with self._minding(tested):
                 for seed in range(SLOTS + 1):
                     check = ("check", _write_pattern(ring, seed), seed)
-                    if (failure := tested.ask(check, station.START_TIMEOUT)) is not None:
+                    if (failure := tested.ask(check, START_TIMEOUT)) is not None:
                         raise RouteError(f"the interop self-test failed: {failure.message}")
             tested.weigh()
         except CudaError as error:
@@ -131,7 +130,7 @@ class Trials:
 def _write_pattern(ring: CardRing, seed: int) -> Place:
     rows, columns = _PATTERN_TILE
     tiles = min(ring.slot_bytes // (rows * columns * ITEMSIZE), _MOST_PATTERN_TILES)
-    values, lease, card = pattern(seed, (1, tiles, rows, columns)), ring.claim(), ring.card
+    values, lease, card = known_values(seed, (1, tiles, rows, columns)), ring.claim(), ring.card
     assert lease is not None
     block = lease.allocate(values.shape, values.dtype)
     assert isinstance(block.array, CardArray)

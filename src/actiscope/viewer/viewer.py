@@ -1,4 +1,4 @@
-"""The View, and pictures of it, for any source and any host."""
+"""The View on screen, for any source and any host."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,16 @@ from actiscope.core.source import Source
 from actiscope.core.view import Pane, Screen, View
 from actiscope.health.breaks import PAUSE, Halt
 from actiscope.health.monitor import Monitor
-from actiscope.render.jobs import Drawing, Encoding, Job
+from actiscope.remote.runs import Run
+from actiscope.remote.source import RemoteSource
+from actiscope.render.jobs import Drawing, Encoding
 from actiscope.ring.rings import Rings
 from actiscope.viewer import gestures
+from actiscope.viewer.easel import Easel
 from actiscope.viewer.jobs import PaneJobs
 from actiscope.viewer.panes import Panes
-from actiscope.viewer.pointing import go_to, mark_in, zoom_to
-from actiscope.viewer.renderer import Renderer
+from actiscope.viewer.pointing import go_to, zoom_to
+from actiscope.viewer.renderer import Renderer, RenderError
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.worker import Worker, soonest
 
@@ -43,7 +46,7 @@ class Host(Protocol):
         """Bring the picture up to date. Returns the seconds after which to be called again."""
 
 
-class Viewer:
+class Viewer(Easel):
     """Threads: everything here belongs to `worker`. Other threads go through its post and call."""
 
     def __init__(
@@ -54,17 +57,17 @@ class Viewer:
         monitor: Monitor | None = None,
         guide: Guide | None = None,
     ) -> None:
-        self.source, self.rings, self.monitor = source, rings, monitor
-        self.guide = guide
+        renderer = Renderer(rings, route, source.placement(), lambda: self.worker.wake())
+        super().__init__(source, Panes(source), PaneJobs(source, rings), renderer)
+        self.rings, self.monitor, self.guide = rings, monitor, guide
+        self.remote = source if isinstance(source, RemoteSource) else None
         self._scene: Scene | None = None
-        self.panes, self._jobs = Panes(source), PaneJobs(source, rings)
         self.hosts: list[Host] = []
         self.problem: str | None = None
         self.complaint: tuple[str, str] | None = None  # a field, and why what was typed is wrong
         self._thaw_at: float | None = None  # if it was frozen only for a sound
         self._is_watched = self._is_polling = self._has_news = False
         self._news_at = -math.inf
-        self.renderer = Renderer(rings, route, source.placement(), lambda: self.worker.wake())
         self.worker: Worker = Worker(self._refresh, self._failed)
         self.finding_shown = -1
         self._halt: Halt | None = None  # that the picture has been taken to
@@ -82,10 +85,6 @@ class Viewer:
         self.hosts, self.guide = [], None
 
     @property
-    def view(self) -> View:
-        return self.panes.view
-
-    @property
     def own_bytes(self) -> int:
         """On the host, besides what the source keeps."""
         return self.panes.references.nbytes + self.rings.host.nbytes
@@ -98,12 +97,9 @@ class Viewer:
 
     def change(self, position: int, /, **changes: Any) -> None:
         self.complaint = None
-        self.panes.put(position, self.view.panes[position].changed(**changes), **changes)
+        super().change(position, **changes)
         # At once, so that the very next pass is cut for the new choice.
-        self._look_at(self.showing())
-
-    def choose(self, **changes: Any) -> None:
-        self.change(self.view.active, **changes)
+        self.look_again()
 
     def command(self, name: str) -> None:
         """One of health/breaks.py's."""
@@ -111,6 +107,23 @@ class Viewer:
             if name != PAUSE:
                 self.choose(rewound=None)
             self.monitor.breaks.obey(name)
+
+    def turn_to(self, rank: int, run: Run | None = None) -> None:
+        """Of a run in another process. No picture of the one before stays on screen."""
+        if (remote := self.remote) is None:
+            return
+        link, is_other = remote.link, run not in (None, remote.link.run)
+        if is_other or (rank != link.rank and not link.is_over):
+            self.freeze(False)
+            self.panes.close()
+            remote.turn_to(run or link.run, rank)
+            if is_other:
+                self.panes.restore(View())
+            self.choose(rewound=None, marked=())
+
+    def look_again(self) -> None:
+        """Tell the source what is selected, without waiting for the next refresh."""
+        self._look_at(self.showing())
 
     def type_in(self, field: str, text: str) -> None:
         """Names or a pattern. If they are wrong, the picture stays as it is."""
@@ -122,7 +135,7 @@ class Viewer:
             self.choose(**{field: value}, roles=(), at=())
 
     def freeze(self, frozen: bool) -> None:
-        self.panes.freeze(frozen)
+        super().freeze(frozen)
         self._thaw_at = None
 
     def play(self) -> tuple[NDArray[np.float32], int] | None:
@@ -148,7 +161,7 @@ class Viewer:
         if self.guide and (scene := self.guide.scene) and scene is not self._scene:
             self._scene = scene
             self.panes.show_scene(scene)
-        return self.panes.showing()
+        return super().showing()
 
     def draw(
         self,
@@ -159,26 +172,27 @@ class Viewer:
         pointer: tuple[float, float] | None = None,
     ) -> Drawing:
         self.panes.drawn, self._screen = showing, screen
-        return self.renderer.draw(
-            lambda: Job(self._jobs.make(showing), screen, encoding, max_bytes, pointer),
-            self.source.vocabulary.spell,
-        )
+        return super().draw(showing, screen, encoding, max_bytes, pointer)
 
-    def headings(self, showing: Sequence[Showing], screen: Screen) -> list[dict[str, Any]]:
-        return [
-            shown.heading()
-            | {"box": (left, top, left + own.width, top + own.height), "mark": mark_in(shown, own)}
-            for shown, (left, top, own) in zip(showing, screen.split(len(showing)), strict=True)
-        ]
+    def signature(self, showing: Sequence[Showing]) -> tuple[object, ...]:
+        """Equal when the picture on any one screen is."""
+        return [each.signature for each in showing], self.renderer.is_resting
 
-    def snapshot(self, screen: Screen) -> bytes:
-        """A PNG, with its text drawn in."""
-        showing = self.showing()
-        if not any(each.sample for each in showing):
-            raise LookupError(f"There is no picture. {showing[self.view.active].message}")
-        image = self.draw(showing, screen, "snapshot").image
-        assert image is not None
-        return image.data
+    def try_drawing(
+        self,
+        showing: Sequence[Showing],
+        screen: Screen,
+        encoding: Encoding,
+        max_bytes: int | None,
+        pointer: tuple[float, float] | None,
+    ) -> tuple[Drawing, Sequence[Showing]]:
+        """With what the panes show in the end: if the renderer fails, its reason."""
+        if any(each.sample for each in showing):
+            try:
+                return self.draw(showing, screen, encoding, max_bytes, pointer), showing
+            except RenderError as error:
+                showing = [each._replace(sample=None, message=str(error)) for each in showing]
+        return Drawing(None, b"[]"), showing
 
     def _look_at(self, showing: Sequence[Showing]) -> None:
         self._is_watched = any(host.watching for host in self.hosts)
@@ -225,6 +239,8 @@ class Viewer:
         )
 
     def _follow_halt(self) -> None:
+        if self.remote and self.hosts and (rank := self.remote.newly_stopped_rank()) is not None:
+            self.turn_to(rank)
         halt = self.monitor.breaks.halt if self.monitor else None
         if halt is not self._halt:
             self._halt = halt

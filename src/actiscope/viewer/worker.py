@@ -66,7 +66,7 @@ class Worker:
         self._stopped = True
 
     def _run(self) -> None:
-        _give_way_to_training()
+        give_way_to_training()
         delay: float | None = None
         while not self._stopped:
             try:
@@ -91,7 +91,7 @@ def soonest(delays: Iterable[float | None]) -> float | None:
     return min((delay for delay in delays if delay is not None), default=None)
 
 
-def _give_way_to_training() -> None:
+def give_way_to_training() -> None:
     """On waking, this thread and the renderer that it starts do not push training off its core."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError):

@@ -13,13 +13,14 @@ from time import perf_counter
 
 from actiscope.core.events import Click, Drag, Fit, Key, Zoom
 from actiscope.core.findings import WARNING
+from actiscope.core.text import finding_text
 from actiscope.core.view import Screen
+from actiscope.health.monitor import Monitor
 from actiscope.render.jobs import Encoding
 from actiscope.viewer.child import Child, ChildError
-from actiscope.viewer.renderer import RenderError
 from actiscope.viewer.showing import Showing
 from actiscope.viewer.viewer import Viewer
-from actiscope.window.messages import Audio, Open, Pointer, Select, Update
+from actiscope.window.messages import Audio, News, Open, Pointer, Select, Update
 
 Colour = tuple[int, int, int]
 
@@ -97,26 +98,19 @@ class _WindowHost:
             return None
         viewer, screen, active = self._viewer, self._screen, self._viewer.view.active
         taps, route = list(viewer.source.taps()), viewer.renderer.route.name
-        is_paused = bool(viewer.monitor and viewer.monitor.breaks.halt)
-        problem = _news(viewer) if is_paused else viewer.notice or _news(viewer)
-        picture = ([each.signature for each in showing], screen, viewer.renderer.is_resting)
-        text = (self._pointer, active, viewer.view.frozen, route, problem, taps)
+        pane, run = showing[active].pane, viewer.monitor.breaks.state if viewer.monitor else None
+        is_rewound = pane.rewound is not None and bool(viewer.source.stops(pane).passes)
+        picture = (viewer.signature(showing), screen)
+        state = (viewer.view.frozen, route, _news(viewer), run, is_rewound)
+        text = (self._pointer, active, state, taps)
         if (picture, text) == self._sent:
             return None
-        has_picture = any(each.sample for each in showing)
-        paint, description = picture != self._sent[0] and has_picture, b"[]"
-        if has_picture:
-            try:
-                encoding: Encoding = "shared" if paint else "none"
-                description = viewer.draw(
-                    showing, screen, encoding, None, self._pointer
-                ).description
-            except RenderError as error:
-                showing = [each._replace(sample=None, message=str(error)) for each in showing]
-                paint = False
+        encoding: Encoding = "shared" if picture != self._sent[0] else "none"
+        drawing, showing = viewer.try_drawing(showing, screen, encoding, None, self._pointer)
+        paint = encoding == "shared" and any(each.sample for each in showing)
         new_taps, painted = taps if taps != self._sent_taps else None, screen if paint else None
-        about = (viewer.headings(showing, screen), description, active, showing[active].pane)
-        self.send(Update(*about, painted, new_taps, viewer.view.frozen, route, problem, is_paused))
+        headings = viewer.headings(showing, screen)
+        self.send(Update(headings, drawing.description, active, pane, painted, new_taps, *state))
         self._sent, self._sent_taps, self._unanswered = (picture, text), taps, True
         return None
 
@@ -183,18 +177,27 @@ class _WindowHost:
             self._viewer.stop_playing()
 
 
-def _news(viewer: Viewer) -> str | None:
-    """Why training has stopped, or else the finding that J has gone to, or the first warning."""
-    if (monitor := viewer.monitor) is None:
-        return None
-    if (halt := monitor.breaks.halt) is not None:
-        return f"{halt.text} Space resumes, T takes one step, and I one module."
+def _news(viewer: Viewer) -> News | None:
+    """Why training has stopped, or else what is amiss with the viewer or the run, or a finding."""
+    monitor = viewer.monitor
+    if monitor and (halt := monitor.breaks.halt) is not None:
+        return News(f"{halt.text} Space resumes, T takes one step, and I one layer.")
+    if notice := viewer.notice or (monitor and monitor.breaks.why):
+        return News(notice)
+    return monitor and _finding_news(viewer, monitor)
+
+
+def _finding_news(viewer: Viewer, monitor: Monitor) -> News | None:
+    """The one that J has gone to, or else the first warning."""
     findings = monitor.book.findings()
     tap = viewer.view.panes[viewer.view.active].tap
-    if 0 <= (shown := viewer.finding_shown) < len(findings) and findings[shown].tap == tap:
-        return f"{findings[shown]} {findings[shown].advice}"
+    if 0 <= (at := viewer.finding_shown) < len(findings) and (shown := findings[at]).tap == tap:
+        text = f"{finding_text(shown)}. {shown.message} {shown.advice}"
+        return News(text, shown.level if shown.ongoing else "over")
     first = next((each for each in findings if each.level == WARNING and each.ongoing), None)
-    return f"{first.kind} at {first.tap}, since step {first.step:,}. J shows it." if first else None
+    if first is None:
+        return None
+    return News(f"{finding_text(first)}. J shows it.", WARNING)
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:

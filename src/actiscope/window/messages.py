@@ -1,6 +1,10 @@
-"""Between the window's process and its host. Core's events go to the host as they are."""
+"""Between the window's process and its host.
 
-from typing import Any, Literal, NamedTuple
+Besides these, the window sends core's events, its Screen, "hidden", "taken", "play" and "stop", and
+the host sends "come forward".
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +20,13 @@ class Open(NamedTuple):
     background: tuple[int, int, int]
 
 
+class News(NamedTuple):
+    """A line over the picture."""
+
+    text: str
+    level: str = "notice"  # or a finding's, or "over"
+
+
 class Update(NamedTuple):
     """Answered by "taken", after which the next may come."""
 
@@ -27,8 +38,9 @@ class Update(NamedTuple):
     taps: list[str] | None  # if they have changed
     frozen: bool
     route: str
-    problem: str | None
-    is_paused: bool = False
+    news: News | None
+    run: str | None  # its state, as health/breaks.py names them
+    is_rewound: bool
 
     @property
     def heading(self) -> dict[str, Any]:
@@ -46,7 +58,3 @@ class Pointer(NamedTuple):
 
 class Select(NamedTuple):
     tap: str
-
-
-# The window also sends its Screen, or "hidden". The host also sends "come forward".
-Word = Literal["taken", "hidden", "play", "stop"]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from actiscope.core.keys import KEYS
+from actiscope.core.names import title_of
 from actiscope.render.pen import Box, Pen
 
 _GAP, _PADDING, _LINE = 14, 8, 16
@@ -20,7 +21,7 @@ def draw_titles(
         left, top, right, bottom = (side / pen.ratio for side in heading["box"])
         x, y, width = picture.left + left + _PADDING, picture.top + top, right - left - 2 * _PADDING
         limits = "   {low:.3g} to {high:.3g}".format(**pane["legend"]) if pane else ""
-        title = pen.shortened(f"{heading['tap']}  {heading['kind']}{limits}", width)
+        title = pen.shortened(f"{heading['tap']}  {title_of(heading['kind'])}{limits}", width)
         pen.write(x, y - 9, title, pen.accent if number == active else pen.ink)
         if heading["message"]:
             pen.write(

@@ -8,21 +8,18 @@ from typing import Any
 
 import PIL.Image
 
+from actiscope.core.findings import NOTE, WARNING
 from actiscope.core.names import STILL, title_of
-from actiscope.render.pen import Box, Pen
-from actiscope.window import overlay, readings, sidebar
-from actiscope.window.messages import Update
+from actiscope.core.text import moment_text
+from actiscope.render.pen import Box, Colour, Pen
+from actiscope.window import footer, overlay, sidebar
+from actiscope.window.messages import News, Update
 
 HEADER = 36
 # What surrounds the picture, in CSS pixels.
-FRAME = (sidebar.WIDTH, HEADER + readings.HEIGHT)
+FRAME = (sidebar.WIDTH, HEADER + footer.HEIGHT)
 _RATE_WINDOW, _LIVE_SECONDS = 2.0, 2.0
-_LAMPS = {
-    "live": (70, 170, 80),
-    "frozen": (33, 130, 220),
-    "waiting": (140, 140, 140),
-    "paused": (245, 124, 0),
-}
+_GREEN, _GREY = (70, 170, 80), (140, 140, 140)
 
 
 class Page:
@@ -56,14 +53,12 @@ class Page:
         """The text that changes by itself: the age, the lamp and the rate."""
         now = perf_counter()
         seconds, rate = now - self._taken_at, sum(t > now - _RATE_WINDOW for t in self._arrivals)
-        moving = "live" if self._moment and seconds < _LIVE_SECONDS else "waiting"
-        lamp = "frozen" if self.update and self.update.frozen else moving
-        lamp = "paused" if self.update and self.update.is_paused else lamp
+        lamp = self._lamp(is_recent=bool(self._moment) and seconds < _LIVE_SECONDS)
         return _age(seconds) if self._moment else "", lamp, f"{rate / _RATE_WINDOW:g} fps"
 
     def draw(self, size: tuple[int, int], ratio: float, playing: float | None) -> PIL.Image.Image:
         pen = Pen(size, ratio, self.background)
-        picture = Box(sidebar.WIDTH, HEADER, pen.width, pen.height - readings.HEIGHT)
+        picture = Box(sidebar.WIDTH, HEADER, pen.width, pen.height - footer.HEIGHT)
         update, pane, (age, lamp, rate) = self.update, self.pane, self.clock()
         if update and any(self._panes) and self._frame is not None:
             pen.image.paste(self._frame, (round(picture.left * ratio), round(picture.top * ratio)))
@@ -76,15 +71,16 @@ class Page:
         else:
             message = update.heading["message"] if update else "Starting…"
             middle = (picture.top + picture.bottom) / 2
-            _paragraph(pen, picture._replace(top=middle - 16), message or "", framed=False)
+            _paragraph(pen, picture._replace(top=middle - 16), message or "")
         self.sidebar.draw(pen, update.heading["tap"] if update else None, self.pointer)
         self._draw_header(pen, age, lamp, playing is not None)
         below = picture._replace(top=picture.bottom, bottom=pen.height)
-        readings.draw(
+        footer.draw(
             pen, below, pane, [*self._settings(), rate, f"{update.route} route"] if update else []
         )
-        if problem := self.notice or (update and update.problem):
-            _paragraph(pen, picture, problem, framed=True)
+        if news := News(self.notice) if self.notice else update and update.news:
+            frames = {WARNING: pen.alarm, NOTE: pen.accent, "over": pen.faint}
+            _paragraph(pen, picture, news.text, frames.get(news.level, pen.amber))
         hover = next((each["hover"] for each in self._panes if each and each.get("hover")), None)
         if hover and self.pointer and picture.holds(self.pointer):
             overlay.draw_tip(pen, picture, self.pointer, hover)
@@ -95,6 +91,20 @@ class Page:
     @property
     def _moment(self) -> dict[str, Any] | None:
         return self.update.heading["moment"] if self.update else None
+
+    def _lamp(self, *, is_recent: bool) -> str:
+        """As js/src/header.ts chooses it."""
+        if (update := self.update) is None:
+            return "waiting"
+        states = {
+            "paused": update.run == "paused",
+            "frozen": update.frozen,
+            "rewound": update.is_rewound,
+            "ended": update.run == "ended",
+            "live": is_recent,
+            "recorded": update.run == "recorded",
+        }
+        return next((state for state, holds in states.items() if holds), "waiting")
 
     def _settings(self) -> list[str]:
         assert self.update is not None
@@ -107,14 +117,15 @@ class Page:
         middle, right, self.buttons = HEADER / 2, pen.width - 12, {}
         if self.update is None or self.update.pane.phase != STILL:
             pen.write(right, middle, lamp, pen.faint, align=1)
-            pen.fill(Box(right - 56, middle - 4, right - 48, middle + 4), _LAMPS[lamp], radius=4)
-        right -= 66
+            lit = {"live": _GREEN, "frozen": pen.accent, "rewound": pen.accent, "paused": pen.amber}
+            dot = Box(right - 66, middle - 4, right - 58, middle + 4)
+            pen.fill(dot, lit.get(lamp, _GREY), radius=4)
+        right -= 76
         if self.update is None or not (heading := self.update.heading)["tap"]:
             return
         if moment := self._moment:
             pen.write(right, middle, age, pen.faint, align=1)
-            step = [] if moment["step"] is None else [f"step {moment['step']:,}"]
-            text = " · ".join([moment["phase"], *step, f"pass {moment['pass']:,}"])
+            text = moment_text(moment["phase"], moment["step"], moment["pass"])
             pen.write(right - 64, middle, text, pen.ink, align=1)
             right -= 64 + pen.measure(text) + 12
 
@@ -142,13 +153,13 @@ class Page:
             left = box.right
 
 
-def _paragraph(pen: Pen, box: Box, text: str, *, framed: bool) -> None:
+def _paragraph(pen: Pen, box: Box, text: str, frame: Colour | None = None) -> None:
     lines = textwrap.wrap(text, max(int((box.right - box.left) / 7), 10), max_lines=6)
-    if framed:
-        pen.fill(box._replace(bottom=box.top + 18 * len(lines) + 8), pen.panel, pen.alarm)
+    if frame:
+        pen.fill(box._replace(bottom=box.top + 18 * len(lines) + 8), pen.panel, frame)
     for number, line in enumerate(lines):
         at = (box.left + box.right) / 2, box.top + 13 + 18 * number
-        pen.write(*at, line, pen.ink if framed else pen.faint, align=0.5)
+        pen.write(*at, line, pen.ink if frame else pen.faint, align=0.5)
 
 
 def _age(seconds: float) -> str:

@@ -34,6 +34,22 @@ function download(blob, name) {
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 6e4);
 }
+function addText(parent, name, text, x, y) {
+  const label = addShape(parent, "text", { class: `actiscope-${name}`, x: `${x}`, y: `${y}` });
+  label.textContent = text;
+  return label;
+}
+function addSearch(parent, hint) {
+  const search = addElement(parent, "input", "typed");
+  return Object.assign(search, { type: "search", placeholder: hint, ariaLabel: hint });
+}
+function addCheckbox(parent, text) {
+  const label = addElement(parent, "label", "choice");
+  const box2 = addElement(label, "input", "check");
+  box2.type = "checkbox";
+  label.append(text);
+  return box2;
+}
 
 // src/format.ts
 var COUNT = new Intl.NumberFormat("en-US");
@@ -59,12 +75,22 @@ function percent(share2) {
   return `${Number((100 * share2).toFixed(1))}%`;
 }
 function bytes(size) {
-  const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), 4);
-  return `${Number((size / 1e3 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+  const rounded = Number(size.toPrecision(3));
+  const power = Math.min(Math.floor(Math.log10(Math.max(rounded, 1)) / 3), 4);
+  return `${Number((rounded / 1e3 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 function share(value) {
   if (value > 0 && value < 0.01) return "<1%";
   return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
+}
+function shapeText({ shape }) {
+  return shape.map(count).join(" × ") || "scalar";
+}
+function briefShape({ shape }) {
+  return shape.join("×") || "scalar";
+}
+function sizeOf({ shape }) {
+  return shape.reduce((size, length) => size * length, 1);
 }
 
 // src/tree.ts
@@ -186,7 +212,7 @@ var Tree = class {
     row.dataset.tap = name;
     row.addEventListener("click", () => this.select(name, at2));
     const label = add(row, "twig");
-    label.style.paddingLeft = `${Math.min(8 * (this.depths[at2] ?? 0), 56)}px`;
+    label.style.paddingLeft = `${Math.min(6 * (this.depths[at2] ?? 0), 60)}px`;
     const fold = addElement(label, "span", "fold");
     if (this.branches[at2 + 1]?.[1] === at2) {
       row.ariaExpanded = String(Boolean(this.search) || !this.folded.has(name));
@@ -233,6 +259,50 @@ function bars(shares) {
   return shares.length ? `M0 1${steps.join("")}V1Z` : "";
 }
 
+// src/report/changes.ts
+var GRAVE = ["added", "removed", "reshaped", "broken"];
+var ChangeList = class extends Tree {
+  constructor(sheet, changes, open) {
+    const filters = add(sheet, "filters");
+    const search = addSearch(filters, "Find a tensor");
+    const largestFirst = addCheckbox(filters, "largest first");
+    const most = changes.reduce((most2, [, , , change]) => Math.max(most2, change ?? 0), 0);
+    const scale = most ? `‖after − before‖ / ‖before‖, from 0 to ${brief(most)}` : "";
+    super(sheet, ["tensor", "change", scale], (_, at2) => open(this.order[at2]));
+    this.changes = changes;
+    this.most = most;
+    sheet.dataset.sheet = "Changes";
+    search.addEventListener("input", () => this.filter(search.value, false));
+    largestFirst.checked = true;
+    largestFirst.addEventListener("change", () => this.sort(largestFirst.checked));
+    this.sort(true);
+    const broken = changes.filter(([, state]) => state === "broken");
+    this.showLevels(new Map(broken.map(([name]) => [name, "warning"])));
+  }
+  changes;
+  most;
+  order = [];
+  mark(number) {
+    this.showSelected(this.changes[number]?.[0] ?? null);
+  }
+  sort(bySize) {
+    const sizes = this.changes.map(
+      ([, state, , change]) => GRAVE.includes(state) ? Number.MAX_VALUE : change ?? Number(state === "changed") * Number.MIN_VALUE
+    );
+    this.order = [...sizes.keys()];
+    if (bySize) this.order.sort((a, b) => (sizes[b] ?? 0) - (sizes[a] ?? 0));
+    this.grow(this.order.map((at2) => [this.changes[at2][0], -1, "", true]));
+  }
+  stateOf() {
+    return "fixed";
+  }
+  fill(row, _name, at2) {
+    const [, state, text, change] = this.changes[this.order[at2]];
+    add(row, "cell", text).dataset.state = state;
+    if (change) add(add(row, "gauge"), "extent").style.width = `${100 * change / this.most}%`;
+  }
+};
+
 // src/report/protocol.ts
 var FIGURES = ["mean", "std", "min", "max", "abs-mean", "zeros", "L2 norm"];
 function figureOf(tensor, figure2) {
@@ -243,145 +313,6 @@ function isBroken({ nan, inf }) {
 }
 function isFlagged({ flags }) {
   return Boolean(flags?.some(([, excuse]) => !excuse));
-}
-
-// src/report/layers.ts
-var FIGURES2 = ["mean", "std", "min", "max", "zeros"];
-function addSearch(sheet, hint) {
-  const search = addElement(add(sheet, "filters"), "input", "typed");
-  return Object.assign(search, { type: "search", placeholder: hint, ariaLabel: hint });
-}
-var LayerTree = class extends Tree {
-  rows = [];
-  tensors;
-  constructor(sheet, { layers, tensors }, open) {
-    const search = addSearch(sheet, "Find a layer or tensor");
-    const titles = ["layer", "shape", "dtype", "elements", "bytes", "values", ...FIGURES2];
-    super(sheet, titles, (_, at2) => {
-      const tensor = this.rows[at2]?.tensor;
-      if (tensor !== void 0) open(tensor);
-    });
-    this.tensors = tensors;
-    search.addEventListener("input", () => this.filter(search.value, false));
-    const owned = layers.map(() => []);
-    for (const [number, { layer }] of tensors.entries()) owned[layer]?.push(number);
-    const branches = [];
-    const places = [];
-    for (const [layer, [path, parent, kind]] of layers.entries()) {
-      const here = layer ? branches.push([path, places[parent] ?? -1, kind, true]) - 1 : -1;
-      places.push(here);
-      if (layer) this.rows.push({ elements: 0, bytes: 0 });
-      for (const tensor of owned[layer] ?? []) {
-        const { name, shape, bytes: bytes2, tiedTo, isBuffer, use } = tensors[tensor];
-        branches.push([name, here, tiedTo ? `tied to ${tiedTo}` : isBuffer ? use : "", true]);
-        const elements = shape.reduce((all, length) => all * length, 1);
-        this.rows.push({ elements, bytes: bytes2, tensor });
-        for (let up = tiedTo ? -1 : here; up >= 0; up = branches[up]?.[1] ?? -1) {
-          const sum = this.rows[up];
-          [sum.elements, sum.bytes] = [sum.elements + elements, sum.bytes + bytes2];
-        }
-      }
-    }
-    this.grow(branches);
-    this.showLevels(new Map(tensors.filter(isFlagged).map(({ name }) => [name, "warning"])));
-  }
-  mark(number) {
-    this.showSelected(this.tensors[number]?.name ?? null);
-  }
-  stateOf() {
-    return "fixed";
-  }
-  fill(row, _name, at2) {
-    const { elements, bytes: size, tensor: number = -1 } = this.rows[at2];
-    const tensor = this.tensors[number];
-    const shape = tensor ? tensor.shape.join("×") || "scalar" : "";
-    add(row, "cell", shape).title = shape;
-    for (const text of [tensor?.dtype, count(elements), bytes(size)]) add(row, "cell", text);
-    if (!tensor) return;
-    if (isBroken(tensor))
-      add(row, "cell", tensor.nan ? "NaN" : "Inf").classList.add("actiscope-alarm");
-    else if (tensor.histogram.length === 1) add(row, "cell", "constant");
-    else addSmall(row, bars(tensor.histogram), "bars");
-    for (const figure2 of FIGURES2) {
-      const value = figureOf(tensor, figure2);
-      add(row, "cell", value === null ? "" : (figure2 === "zeros" ? share : brief)(value));
-    }
-  }
-};
-
-// src/report/changes.ts
-var ChangeList = class extends Tree {
-  constructor(sheet, changes, open) {
-    const search = addSearch(sheet, "Find a tensor");
-    const most = changes.reduce((most2, [, , , change]) => Math.max(most2, change ?? 0), 0);
-    const scale = most ? `‖after − before‖ / ‖before‖, from 0 to ${brief(most)}` : "";
-    super(sheet, ["tensor", "change", scale], (_, at2) => open(at2));
-    this.changes = changes;
-    this.most = most;
-    sheet.dataset.sheet = "Changes";
-    search.addEventListener("input", () => this.filter(search.value, false));
-    this.grow(changes.map(([name]) => [name, -1, "", true]));
-    const broken = changes.filter(([, state]) => state === "broken");
-    this.showLevels(new Map(broken.map(([name]) => [name, "warning"])));
-  }
-  changes;
-  most;
-  mark(number) {
-    this.showSelected(this.changes[number]?.[0] ?? null);
-  }
-  stateOf() {
-    return "fixed";
-  }
-  fill(row, _name, at2) {
-    const [, state, text, change] = this.changes[at2];
-    add(row, "cell", text).dataset.state = state;
-    if (change) add(add(row, "gauge"), "extent").style.width = `${100 * change / this.most}%`;
-  }
-};
-
-// src/graph/boxes.ts
-var THINNEST = 3;
-var LARGEST_CELL = 12;
-var SHEET = 3;
-function shapeText({ shape }) {
-  return shape.length ? shape.map(count).join(" × ") : "scalar";
-}
-function addText(parent, name, text, x, y) {
-  const label = addShape(parent, "text", { class: `actiscope-${name}`, x: `${x}`, y: `${y}` });
-  label.textContent = text;
-  return label;
-}
-function scaleFor(tensors, room) {
-  const longest = Math.max(1, ...tensors.flatMap(({ shape }) => shape.slice(-2)));
-  return Math.min(room / longest, LARGEST_CELL);
-}
-function boxSize({ shape }, scale) {
-  const side = (length = 1) => Math.max(length * scale, THINNEST);
-  const depth = SHEET * sheetsOf(shape);
-  return [side(shape.at(-1)) + depth, side(shape.at(-2)) + depth];
-}
-function addBox(parent, tensor, scale, [left, top], clashes = []) {
-  const { shape, role } = tensor;
-  const depth = SHEET * sheetsOf(shape);
-  const [width, height] = boxSize(tensor, scale).map((side) => side - depth);
-  for (let back = depth; back >= 0; back -= SHEET) {
-    addShape(parent, "rect", {
-      class: "actiscope-box",
-      "data-role": role,
-      x: `${left + back}`,
-      y: `${top + depth - back}`,
-      width: `${width}`,
-      height: `${height}`
-    });
-  }
-  for (const axis of clashes) {
-    const along = [`h${width}`, `v${height}`][shape.length - 1 - axis] ?? `l${depth} ${-depth}`;
-    addShape(parent, "path", { class: "actiscope-clash", d: `M${left} ${top + depth}${along}` });
-  }
-}
-function sheetsOf(shape) {
-  const planes = shape.slice(0, -2).reduce((all, length) => all * length, 1);
-  return Math.min(Math.max(planes - 1, 0), 3);
 }
 
 // src/report/detail.ts
@@ -2457,127 +2388,42 @@ function _e(e) {
 var Or = { graphlib: oe, version: le, layout: Oe, debug: _e, util: { time: de, notime: H } };
 var Uo = Or;
 
-// src/graph/folding.ts
-var FIRST_NODES = 26;
-var MOST_NODES = 160;
-function sizeOf({ shape }) {
-  return shape.reduce((size, length) => size * length, 1);
+// src/graph/boxes.ts
+var THINNEST = 3;
+var LARGEST_CELL = 12;
+var SHEET = 3;
+function scaleFor(tensors, room) {
+  const longest = Math.max(1, ...tensors.flatMap(({ shape }) => shape.slice(-2)));
+  return Math.min(room / longest, LARGEST_CELL);
 }
-var Folding = class {
-  constructor(graph) {
-    this.graph = graph;
-    this.items = graph.items;
-    this.operations = graph.items.map(({ kind }) => Number(kind === "operation"));
-    for (const [at2, { parent }] of graph.items.entries()) {
-      if (!this.parts.has(parent)) this.parts.set(parent, []);
-      this.parts.get(parent)?.push(at2);
-    }
-    for (let at2 = graph.items.length - 1; at2 >= 0; at2--) {
-      const { parent } = this.item(at2);
-      if (parent >= 0) this.operations[parent] = this.count(parent) + this.count(at2);
-    }
-    this.reset();
-  }
-  graph;
-  items;
-  parts = /* @__PURE__ */ new Map();
-  operations;
-  chosen = /* @__PURE__ */ new Set();
-  /** Open only while the step is inside them. */
-  passing = /* @__PURE__ */ new Set();
-  item(at2) {
-    return this.items[at2];
-  }
-  partsOf(at2) {
-    return this.parts.get(at2) ?? [];
-  }
-  isOpen(at2) {
-    return this.chosen.has(at2) || this.passing.has(at2);
-  }
-  /** From the outermost. */
-  around(at2) {
-    const groups = [];
-    for (let up = this.item(at2).parent; up >= 0; up = this.item(up).parent) groups.unshift(up);
-    return groups;
-  }
-  /** Itself, or the folded group that stands for it. */
-  shownAs(at2) {
-    return this.around(at2).find((group) => !this.isOpen(group)) ?? at2;
-  }
-  lastIn(at2) {
-    const last = this.partsOf(at2).at(-1);
-    return last === void 0 ? at2 : this.lastIn(last);
-  }
-  /** A level of modules at a time, while the whole still reads at a glance. */
-  reset() {
-    this.chosen = /* @__PURE__ */ new Set();
-    this.passing = /* @__PURE__ */ new Set();
-    for (; ; ) {
-      const { nodes } = this.walk();
-      const level = nodes.filter((at2) => this.item(at2).kind === "module" && this.count(at2) > 1);
-      const after = level.reduce((sum, at2) => sum + this.partsOf(at2).length - 1, nodes.length);
-      const busy = nodes.filter((at2) => this.count(at2) > 0).length;
-      if (!level.length || after > FIRST_NODES && (busy > 3 || after > MOST_NODES)) return;
-      for (const at2 of level) this.chosen.add(at2);
-    }
-  }
-  toggle(at2) {
-    if (this.isOpen(at2)) {
-      this.chosen.delete(at2);
-      this.passing.delete(at2);
-    } else this.keepOpen([...this.around(at2), at2]);
-  }
-  /** A layer of one operation says all there is to say folded. Returns whether anything changed. */
-  reveal(at2) {
-    const before = String(this.walk().groups);
-    const isOperation = this.item(at2).kind === "operation";
-    this.passing = new Set(this.around(at2).filter((up) => !isOperation || this.count(up) > 1));
-    this.makeRoom();
-    return String(this.walk().groups) !== before;
-  }
-  sight() {
-    const shown = [];
-    for (const [at2, { parent }] of this.items.entries()) {
-      const isInSight = parent < 0 || shown[parent] === parent && this.isOpen(parent);
-      shown.push(isInSight ? at2 : shown[parent]);
-    }
-    const carried = /* @__PURE__ */ new Map();
-    for (const [from, to, tensor] of this.graph.edges) {
-      if (shown[from] === shown[to]) continue;
-      const key = `${shown[from]} ${shown[to]}`;
-      carried.set(key, (carried.get(key) ?? /* @__PURE__ */ new Set()).add(tensor));
-    }
-    const links = [...carried].map(([key, numbers]) => {
-      const [from, to] = key.split(" ").map(Number);
-      const tensors = [...numbers].map((number) => this.graph.tensors[number]);
-      const tensor = tensors.reduce((most, each) => sizeOf(each) > sizeOf(most) ? each : most);
-      return { from, to, tensor, others: tensors.length - 1 };
+function boxSize({ shape }, scale) {
+  const side = (length = 1) => Math.max(length * scale, THINNEST);
+  const depth = SHEET * sheetsOf(shape);
+  return [side(shape.at(-1)) + depth, side(shape.at(-2)) + depth];
+}
+function addBox(parent, tensor, scale, [left, top], clashes = []) {
+  const { shape, role } = tensor;
+  const depth = SHEET * sheetsOf(shape);
+  const [width, height] = boxSize(tensor, scale).map((side) => side - depth);
+  for (let back = depth; back >= 0; back -= SHEET) {
+    addShape(parent, "rect", {
+      class: "actiscope-box",
+      "data-role": role,
+      x: `${left + back}`,
+      y: `${top + depth - back}`,
+      width: `${width}`,
+      height: `${height}`
     });
-    return { ...this.walk(), links };
   }
-  count(at2) {
-    return this.operations[at2] ?? 0;
+  for (const axis of clashes) {
+    const along = [`h${width}`, `v${height}`][shape.length - 1 - axis] ?? `l${depth} ${-depth}`;
+    addShape(parent, "path", { class: "actiscope-clash", d: `M${left} ${top + depth}${along}` });
   }
-  keepOpen(path) {
-    for (const at2 of path) this.chosen.add(at2);
-    if (this.walk().nodes.length > MOST_NODES) {
-      this.chosen = new Set(path);
-      this.passing = /* @__PURE__ */ new Set();
-    }
-  }
-  makeRoom() {
-    if (this.walk().nodes.length > MOST_NODES) this.chosen = /* @__PURE__ */ new Set();
-  }
-  walk() {
-    const found = { nodes: [], groups: [] };
-    const visit = (at2) => {
-      found[this.isOpen(at2) ? "groups" : "nodes"].push(at2);
-      if (this.isOpen(at2)) this.partsOf(at2).forEach(visit);
-    };
-    this.partsOf(-1).forEach(visit);
-    return found;
-  }
-};
+}
+function sheetsOf(shape) {
+  const planes = shape.slice(0, -2).reduce((all, length) => all * length, 1);
+  return Math.min(Math.max(planes - 1, 0), 3);
+}
 
 // src/graph/drawing.ts
 var LETTER = 6.6;
@@ -2622,7 +2468,6 @@ function draw(svg, folding) {
     const placed = { x: x - width2 / 2, y: y - height2 / 2, width: width2, height: height2 };
     const element = addShape(svg, "g", {
       "data-item": `${at2}`,
-      "data-kind": folding.item(at2).kind,
       transform: `translate(${placed.x} ${placed.y})`
     });
     const { name, title, detail } = folding.item(at2);
@@ -2778,6 +2623,125 @@ function plain(value) {
   return parts ? `rgb(${parts.map((part) => Math.round(255 * Number(part))).join(", ")})` : value;
 }
 
+// src/graph/folding.ts
+var FIRST_NODES = 26;
+var MOST_NODES = 160;
+var Folding = class {
+  constructor(graph) {
+    this.graph = graph;
+    this.items = graph.items;
+    this.operations = graph.items.map(({ kind }) => Number(kind === "operation"));
+    for (const [at2, { parent }] of graph.items.entries()) {
+      if (!this.parts.has(parent)) this.parts.set(parent, []);
+      this.parts.get(parent)?.push(at2);
+    }
+    for (let at2 = graph.items.length - 1; at2 >= 0; at2--) {
+      const { parent } = this.item(at2);
+      if (parent >= 0) this.operations[parent] = this.count(parent) + this.count(at2);
+    }
+    this.reset();
+  }
+  graph;
+  items;
+  parts = /* @__PURE__ */ new Map();
+  operations;
+  chosen = /* @__PURE__ */ new Set();
+  /** Open only while the step is inside them. */
+  passing = /* @__PURE__ */ new Set();
+  item(at2) {
+    return this.items[at2];
+  }
+  partsOf(at2) {
+    return this.parts.get(at2) ?? [];
+  }
+  isOpen(at2) {
+    return this.chosen.has(at2) || this.passing.has(at2);
+  }
+  /** From the outermost. */
+  around(at2) {
+    const groups = [];
+    for (let up = this.item(at2).parent; up >= 0; up = this.item(up).parent) groups.unshift(up);
+    return groups;
+  }
+  /** Itself, or the folded group that stands for it. */
+  shownAs(at2) {
+    return this.around(at2).find((group) => !this.isOpen(group)) ?? at2;
+  }
+  lastIn(at2) {
+    const last = this.partsOf(at2).at(-1);
+    return last === void 0 ? at2 : this.lastIn(last);
+  }
+  /** A level of modules at a time, while the whole still reads at a glance. */
+  reset() {
+    this.chosen = /* @__PURE__ */ new Set();
+    this.passing = /* @__PURE__ */ new Set();
+    for (; ; ) {
+      const { nodes } = this.walk();
+      const level = nodes.filter((at2) => this.item(at2).kind === "module" && this.count(at2) > 1);
+      const after = level.reduce((sum, at2) => sum + this.partsOf(at2).length - 1, nodes.length);
+      const busy = nodes.filter((at2) => this.count(at2) > 0).length;
+      if (!level.length || after > FIRST_NODES && (busy > 3 || after > MOST_NODES)) return;
+      for (const at2 of level) this.chosen.add(at2);
+    }
+  }
+  toggle(at2) {
+    if (this.isOpen(at2)) {
+      this.chosen.delete(at2);
+      this.passing.delete(at2);
+    } else this.keepOpen([...this.around(at2), at2]);
+  }
+  /** A layer of one operation says all there is to say folded. Returns whether anything changed. */
+  reveal(at2) {
+    const before = String(this.walk().groups);
+    const isOperation = this.item(at2).kind === "operation";
+    this.passing = new Set(this.around(at2).filter((up) => !isOperation || this.count(up) > 1));
+    this.makeRoom();
+    return String(this.walk().groups) !== before;
+  }
+  sight() {
+    const shown = [];
+    for (const [at2, { parent }] of this.items.entries()) {
+      const isInSight = parent < 0 || shown[parent] === parent && this.isOpen(parent);
+      shown.push(isInSight ? at2 : shown[parent]);
+    }
+    const carried = /* @__PURE__ */ new Map();
+    for (const [from, to, tensor] of this.graph.edges) {
+      if (shown[from] === shown[to]) continue;
+      const key = `${shown[from]} ${shown[to]}`;
+      carried.set(key, (carried.get(key) ?? /* @__PURE__ */ new Set()).add(tensor));
+    }
+    const links = [...carried].map(([key, numbers]) => {
+      const [from, to] = key.split(" ").map(Number);
+      const tensors = [...numbers].map((number) => this.graph.tensors[number]);
+      const tensor = tensors.reduce((most, each) => sizeOf(each) > sizeOf(most) ? each : most);
+      return { from, to, tensor, others: tensors.length - 1 };
+    });
+    return { ...this.walk(), links };
+  }
+  count(at2) {
+    return this.operations[at2] ?? 0;
+  }
+  keepOpen(path) {
+    for (const at2 of path) this.chosen.add(at2);
+    if (this.walk().nodes.length > MOST_NODES) {
+      this.chosen = new Set(path);
+      this.passing = /* @__PURE__ */ new Set();
+    }
+  }
+  makeRoom() {
+    if (this.walk().nodes.length > MOST_NODES) this.chosen = /* @__PURE__ */ new Set();
+  }
+  walk() {
+    const found = { nodes: [], groups: [] };
+    const visit = (at2) => {
+      found[this.isOpen(at2) ? "groups" : "nodes"].push(at2);
+      if (this.isOpen(at2)) this.partsOf(at2).forEach(visit);
+    };
+    this.partsOf(-1).forEach(visit);
+    return found;
+  }
+};
+
 // src/graph/diagram.ts
 var ROLES = ["input", "parameter", "buffer", "activation"];
 var ZOOM = 1.4;
@@ -2797,8 +2761,7 @@ var Diagram = class {
   constructor(parent, choose, roles = ROLES) {
     this.root = add(parent, "diagram");
     const bar = add(this.root, "toolbar");
-    const search = addElement(bar, "input", "typed");
-    Object.assign(search, { type: "search", placeholder: "Find", ariaLabel: "Find in the graph" });
+    const search = addSearch(bar, "Find in the graph");
     search.addEventListener("input", () => this.search(search.value));
     search.addEventListener("keydown", ({ key, shiftKey }) => {
       const item = key === "Enter" ? this.nextMatch(shiftKey ? -1 : 1) : void 0;
@@ -2813,9 +2776,9 @@ var Diagram = class {
       this.redraw();
       this.camera.fit(false);
     });
-    addButton(bar, "export", "SVG", () => saveSvg(this.svg, "graph.svg")).title = "Save as SVG";
+    addButton(bar, "export", "Save SVG", () => saveSvg(this.svg, "graph.svg"));
     this.port = add(this.root, "port");
-    this.port.tabIndex = 0;
+    Object.assign(this.port, { tabIndex: 0, role: "group", ariaLabel: "Graph" });
     this.svg = addShape(this.port, "svg", { class: "actiscope-drawing" });
     this.camera = new Camera(this.port, this.svg);
     this.key = add(this.root, "swatches");
@@ -2941,6 +2904,66 @@ function addGraph(sheet, graph, open) {
     }
   };
 }
+
+// src/report/layers.ts
+var FIGURES2 = ["mean", "std", "min", "max", "zeros"];
+var LayerTree = class extends Tree {
+  rows = [];
+  tensors;
+  constructor(sheet, { layers, tensors }, open) {
+    const search = addSearch(add(sheet, "filters"), "Find a layer or tensor");
+    const titles = ["layer", "shape", "dtype", "elements", "bytes", "values", ...FIGURES2];
+    super(sheet, titles, (_, at2) => {
+      const tensor = this.rows[at2]?.tensor;
+      if (tensor !== void 0) open(tensor);
+    });
+    this.tensors = tensors;
+    search.addEventListener("input", () => this.filter(search.value, false));
+    const owned = layers.map(() => []);
+    for (const [number, { layer }] of tensors.entries()) owned[layer]?.push(number);
+    const branches = [];
+    const places = [];
+    for (const [layer, [path, parent, kind]] of layers.entries()) {
+      const here = layer ? branches.push([path, places[parent] ?? -1, kind, true]) - 1 : -1;
+      places.push(here);
+      if (layer) this.rows.push({ elements: 0, bytes: 0 });
+      for (const tensor of owned[layer] ?? []) {
+        const { name, shape, bytes: bytes2, tiedTo, isBuffer, use } = tensors[tensor];
+        branches.push([name, here, tiedTo ? `tied to ${tiedTo}` : isBuffer ? use : "", true]);
+        const elements = sizeOf({ shape });
+        this.rows.push({ elements, bytes: bytes2, tensor });
+        for (let up = tiedTo ? -1 : here; up >= 0; up = branches[up]?.[1] ?? -1) {
+          const sum = this.rows[up];
+          [sum.elements, sum.bytes] = [sum.elements + elements, sum.bytes + bytes2];
+        }
+      }
+    }
+    this.grow(branches);
+    this.showLevels(new Map(tensors.filter(isFlagged).map(({ name }) => [name, "warning"])));
+  }
+  mark(number) {
+    this.showSelected(this.tensors[number]?.name ?? null);
+  }
+  stateOf() {
+    return "fixed";
+  }
+  fill(row, _name, at2) {
+    const { elements, bytes: size, tensor: number = -1 } = this.rows[at2];
+    const tensor = this.tensors[number];
+    const shape = tensor ? briefShape(tensor) : "";
+    add(row, "cell", shape).title = shape;
+    for (const text of [tensor?.dtype, count(elements), bytes(size)]) add(row, "cell", text);
+    if (!tensor) return;
+    if (isBroken(tensor))
+      add(row, "cell", tensor.nan ? "NaN" : "Inf").classList.add("actiscope-alarm");
+    else if (tensor.histogram.length === 1) add(row, "cell", "constant");
+    else addSmall(row, bars(tensor.histogram), "bars");
+    for (const figure2 of FIGURES2) {
+      const value = figureOf(tensor, figure2);
+      add(row, "cell", value === null ? "" : (figure2 === "zeros" ? share : brief)(value));
+    }
+  }
+};
 
 // node_modules/d3-hierarchy/dist/d3-hierarchy.mjs
 function count2(node) {
@@ -3554,7 +3577,7 @@ function addSummary(sheet, { findings, metadata, models }, model, open) {
   addFacts(architecture, model.architecture);
   for (const line of model.evidence) add(architecture, "advice", line);
   const found = addSection(sheet, "Findings");
-  if (!findings.length) add(found, "caption", "Nothing was flagged.");
+  if (!findings.length) add(found, "caption", "No findings.");
   addSome(add(found, "listing"), findings, (list, { level, model: owner, tensor, text }) => {
     const row = add(list, "finding");
     row.dataset.level = level;
@@ -3620,7 +3643,7 @@ function addPlots(sheet, model, open) {
   const sizes = add(sheet, "columns");
   const numbers = new Map(distinct.map(([number, { name }]) => [name, number]));
   const titles = { parameters: "parameters", buffers: "buffers" };
-  const map = new Treemap(addSection(sizes, "Size by module"), titles, (name) => {
+  const map = new Treemap(addSection(sizes, "Size by layer"), titles, (name) => {
     const number = numbers.get(name);
     if (number !== void 0) open(number);
     return number !== void 0;
@@ -3641,7 +3664,7 @@ function addValues(sheet, measured, open) {
   const sorts = /* @__PURE__ */ new Map();
   for (const [, { use }] of measured) sorts.set(use, (sorts.get(use) ?? 0) + 1);
   const label = addElement(add(sheet, "filters"), "label", "choice", "Tensors");
-  const chooser = addElement(label, "select", "typed");
+  const chooser = addElement(label, "select", "choose");
   for (const [use, many] of [[ALL, measured.length], ...sorts])
     chooser.add(new Option(`${use} (${count(many)})`, use));
   const hidesTrouble = measured.some(([, each]) => each.use !== "weight" && isFlagged(each));
@@ -3695,12 +3718,13 @@ var Page = class {
   constructor(parent, content, ask) {
     this.content = content;
     this.ask = ask;
-    this.root = add(parent, "view");
+    this.root = addElement(parent, parent === document.body ? "main" : "div", "view");
     this.root.classList.add("actiscope-report");
     const header = add(this.root, "header");
-    add(header, "name", content.title);
+    const title = add(header, "name", content.title);
+    if (parent === document.body) Object.assign(title, { role: "heading", ariaLevel: "1" });
     this.subtitle = add(header, "subject");
-    this.chooser = addElement(header, "select", "typed");
+    this.chooser = addElement(header, "select", "choose");
     this.chooser.ariaLabel = "Model";
     this.chooser.addEventListener("change", () => this.showModel(this.chooser.selectedIndex));
     this.tabs = add(this.root, "tabs");
@@ -3759,7 +3783,7 @@ var Page = class {
     const builders = {
       Summary: (sheet) => addSummary(sheet, report, model, openNamed),
       Layers: (sheet) => this.markers.push(new LayerTree(sheet, model, this.open)),
-      Diagram: (sheet) => this.markers.push(addGraph(sheet, model.diagram, this.open)),
+      Graph: (sheet) => this.markers.push(addGraph(sheet, model.diagram, this.open)),
       Plots: (sheet) => addPlots(sheet, model, this.open)
     };
     const turns = Object.entries(builders).map(([title, build]) => {
@@ -3789,7 +3813,7 @@ var Page = class {
 };
 
 // src/report.ts
-if (document.documentElement.classList.contains("actiscope-alone")) {
+if (document.documentElement.classList.contains("actiscope-page")) {
   const content = document.getElementById("actiscope-content")?.textContent ?? "";
   new Page(document.body, JSON.parse(content), () => {
   });

@@ -53,17 +53,31 @@ async function copyText(button, text, tell) {
     tell(text);
   }
 }
+function addText(parent, name, text, x, y) {
+  const label = addShape(parent, "text", { class: `actiscope-${name}`, x: `${x}`, y: `${y}` });
+  label.textContent = text;
+  return label;
+}
+function addSearch(parent, hint) {
+  const search = addElement(parent, "input", "typed");
+  return Object.assign(search, { type: "search", placeholder: hint, ariaLabel: hint });
+}
+var EXTRA = "actiscope-extra";
+function addExtra(parent, name) {
+  const part = add(parent, name);
+  part.classList.add(EXTRA);
+  return part;
+}
+function addCheckbox(parent, text) {
+  const label = addElement(parent, "label", "choice");
+  const box = addElement(label, "input", "check");
+  box.type = "checkbox";
+  label.append(text);
+  return box;
+}
 
 // src/format.ts
 var COUNT = new Intl.NumberFormat("en-US");
-var KINDS = {
-  grad: "gradient",
-  input_grad: "input's gradient",
-  weight: "weights"
-};
-function kindName(kind) {
-  return KINDS[kind] ?? kind;
-}
 function count(value) {
   return COUNT.format(value);
 }
@@ -85,22 +99,30 @@ function percent(share2) {
   if (share2 < 1 && share2 > 0.999) return ">99.9%";
   return `${Number((100 * share2).toFixed(1))}%`;
 }
-function megabytes(bytes2) {
-  return `${count(Math.ceil(bytes2 / 1e6))} MB`;
-}
 function bytes(size) {
-  const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), 4);
-  return `${Number((size / 1e3 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+  const rounded = Number(size.toPrecision(3));
+  const power = Math.min(Math.floor(Math.log10(Math.max(rounded, 1)) / 3), 4);
+  return `${Number((rounded / 1e3 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 function age(seconds) {
   if (seconds < 10) return `${seconds.toFixed(1)} s ago`;
   if (seconds < 120) return `${Math.round(seconds)} s ago`;
   if (seconds < 7200) return `${Math.round(seconds / 60)} min ago`;
-  return `${Math.round(seconds / 3600)} h ago`;
+  if (seconds < 172800) return `${Math.round(seconds / 3600)} h ago`;
+  return `${Math.round(seconds / 86400)} days ago`;
 }
 function share(value) {
   if (value > 0 && value < 0.01) return "<1%";
   return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
+}
+function shapeText({ shape }) {
+  return shape.map(count).join(" × ") || "scalar";
+}
+function briefShape({ shape }) {
+  return shape.join("×") || "scalar";
+}
+function sizeOf({ shape }) {
+  return shape.reduce((size, length) => size * length, 1);
 }
 
 // src/slider.ts
@@ -130,8 +152,6 @@ var Slider = class {
 // src/axes.ts
 var ROLES = ["rows", "columns", "tiles", "slider", "mean", "max", "abs-max", "std"];
 var Axes = class {
-  /** For other buttons. */
-  bar;
   guessed;
   toggle;
   editor;
@@ -142,11 +162,11 @@ var Axes = class {
   openFor;
   chips = [];
   constructor(parent, send) {
-    this.bar = add(parent, "axes");
-    const list = add(this.bar, "chips");
-    this.guessed = add(this.bar, "guessed", "names guessed");
-    this.toggle = addButton(this.bar, "edit", "Edit axes", () => this.open(!this.isOpen));
-    this.editor = add(parent, "editor");
+    const bar = addExtra(parent, "axes");
+    const list = add(bar, "chips");
+    this.guessed = add(bar, "guessed", "names guessed");
+    this.toggle = addButton(bar, "edit", "Edit axes", () => this.open(!this.isOpen));
+    this.editor = addExtra(parent, "editor");
     this.dims = new Field(
       this.editor,
       "Names",
@@ -198,7 +218,7 @@ var Chip = class {
     this.root = add(parent, "chip");
     add(this.root, "axis", name);
     this.length = add(this.root, "caption");
-    const select = addElement(this.root, "select", "role");
+    const select = addElement(this.root, "select", "choose");
     select.ariaLabel = `${name} axis`;
     select.addEventListener("change", () => send({ type: "role", axis: name, role: select.value }));
     this.slider = new Slider(
@@ -243,9 +263,111 @@ var Field = class {
   }
 };
 
+// src/cells.ts
+var [BLANK, BROKEN, ZERO] = [0, 1, 2];
+var FIRST_LEVEL = 3;
+var LEVELS = 256 - FIRST_LEVEL;
+var [MAGENTA, BLACK] = [
+  [255, 0, 255, 255],
+  [0, 0, 0, 255]
+];
+var LABEL_HEIGHT = 12;
+var Strip = class {
+  root;
+  plot;
+  canvas;
+  labels;
+  gaps;
+  constructor(parent, name) {
+    this.root = add(parent, name);
+    this.labels = add(this.root, "side");
+    this.plot = add(this.root, "plot");
+    this.canvas = addElement(this.plot, "canvas", "cells");
+    this.gaps = add(this.plot, "gaps");
+  }
+  /** `rows` are of equal height. Neighbours that are alike share their elements. */
+  hatch(rows, columns) {
+    this.gaps.replaceChildren();
+    let top = 0;
+    for (const [row, gaps] of rows.entries()) {
+      if (row + 1 < rows.length && String(gaps) === String(rows[row + 1])) continue;
+      const [above, below] = [top / rows.length, 1 - (row + 1) / rows.length];
+      for (const [start, stop] of gaps) {
+        const sides = [above, 1 - stop / columns, below, start / columns];
+        add(this.gaps, "hatch").style.inset = sides.map((share2) => `${100 * share2}%`).join(" ");
+      }
+      top = row + 1;
+    }
+  }
+  cellAt(event, rows = 1, columns = 1) {
+    const box = this.plot.getBoundingClientRect();
+    const among = (share2, all) => Math.min(Math.max(Math.floor(share2 * all), 0), all - 1);
+    return [
+      among((event.clientY - box.top) / box.height, rows),
+      among((event.clientX - box.left) / box.width, columns)
+    ];
+  }
+  /** As many as there is room for. */
+  labelRows(names) {
+    const every = Math.ceil(names.length * LABEL_HEIGHT / (this.plot.clientHeight || 1));
+    const labels = names.map((name, at2) => [(at2 + 0.5) / names.length, name]);
+    this.label(labels.filter((_, at2) => at2 % every === Math.floor(every / 2)));
+  }
+  label(labels) {
+    this.labels.replaceChildren();
+    for (const [share2, text] of labels) {
+      const label = add(this.labels, "side-label");
+      addElement(label, "bdi", "words", text);
+      label.style.top = `${100 * share2}%`;
+      label.title = text;
+    }
+  }
+};
+function paint(canvas, cells, columns, colours) {
+  const colourOf = (level) => typeof colours === "function" ? colours(level) : colours.subarray(4 * level, 4 * level + 4);
+  const image = new ImageData(columns, cells.length / columns);
+  for (const [at2, cell] of cells.entries()) {
+    if (cell === BLANK) continue;
+    image.data.set(
+      cell === BROKEN ? MAGENTA : cell === ZERO ? BLACK : colourOf(cell - FIRST_LEVEL),
+      4 * at2
+    );
+  }
+  [canvas.width, canvas.height] = [image.width, image.height];
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+}
+function bytesOf(buffers) {
+  return buffers.map((each) => new Uint8Array(each.buffer, each.byteOffset, each.byteLength));
+}
+var MapKey = class {
+  caption;
+  ramp;
+  ends;
+  constructor(head) {
+    this.caption = add(head, "readout");
+    const low = add(head, "caption");
+    this.ramp = addElement(head, "canvas", "ramp");
+    this.ends = [low, add(head, "caption")];
+  }
+  show(colours, ends) {
+    const levels = Uint8Array.from({ length: LEVELS }, (_, at2) => at2 + FIRST_LEVEL);
+    paint(this.ramp, levels, LEVELS, colours);
+    for (const [side, end] of this.ends.entries()) write(end, ends[side] ?? "");
+  }
+};
+function cellText(cell, value) {
+  const special = ["not known", "NaN or Inf", "exactly 0"][cell];
+  return special ?? `≈ ${value((cell - FIRST_LEVEL) / (LEVELS - 1))}`;
+}
+function followPointer(area, cellAt, point, click) {
+  area.addEventListener("pointermove", (event) => point(cellAt(event)));
+  area.addEventListener("pointerleave", () => point(null));
+  area.addEventListener("pointerdown", (event) => event.button === 0 && click(cellAt(event)));
+}
+
 // src/figures.ts
 var FIGURES = {
-  shape: (pane) => pane.shape.join(" × ") || "scalar",
+  shape: shapeText,
   dtype: (pane) => pane.dtype,
   device: (pane) => pane.device,
   NaN: (pane) => count(pane.nan),
@@ -275,24 +397,12 @@ var Figures = class {
 };
 
 // src/findings.ts
-var KINDS2 = {
-  nonfinite: "NaN or Inf",
-  dead_units: "Dead units",
-  saturated: "Saturated",
-  exploding: "Exploding",
-  vanishing_gradient: "Vanishing gradient",
-  no_gradient: "No gradient",
-  collapsed: "Collapsed",
-  outlier_channels: "Outlier channels",
-  near_overflow: "Near overflow"
-};
 var FindingList = class {
   constructor(bar, parent, send) {
     this.send = send;
-    this.badge = addButton(bar, "badge", "No findings", () => {
-      this.list.hidden = !this.list.hidden;
-      this.badge.ariaExpanded = String(!this.list.hidden);
-    });
+    this.badge = addButton(bar, "badge", "", () => this.toggle());
+    this.headline = addElement(this.badge, "span", "headline", "No findings");
+    this.others = addElement(this.badge, "span", "others");
     this.badge.ariaExpanded = "false";
     this.badge.ariaLive = "polite";
     this.list = add(parent, "findings");
@@ -302,15 +412,21 @@ var FindingList = class {
   send;
   show;
   badge;
+  headline;
+  others;
   list;
+  toggle() {
+    this.list.hidden = !this.list.hidden;
+    this.badge.ariaExpanded = String(!this.list.hidden);
+  }
   rebuild({ list, muted }) {
     const first = list.find((each) => each.ongoing && each.level === "warning") ?? list[0];
-    const more = list.length > 1 ? ` +${list.length - 1}` : "";
-    write(this.badge, first ? `${KINDS2[first.kind]} at ${first.tap}${more}` : "No findings");
+    write(this.headline, first?.title ?? "No findings");
+    write(this.others, list.length > 1 ? ` +${list.length - 1}` : "");
     this.badge.dataset.level = first ? levelOf(first) : "";
     this.list.replaceChildren();
     for (const finding of list) this.addFinding(finding);
-    if (!list.length) add(this.list, "caption", "Nothing has been found wrong so far.");
+    if (!list.length) add(this.list, "caption", "No findings so far.");
     if (muted) addButton(this.list, "unmute", `Unmute ${muted}`, () => this.send({ type: "mute" }));
   }
   addFinding(finding) {
@@ -321,14 +437,9 @@ var FindingList = class {
     body.addEventListener("click", () => {
       if (!getSelection()?.toString()) this.send({ type: "finding", kind, tap });
     });
-    addElement(body, "b", "what", `${KINDS2[kind]} at ${tap}`);
+    addElement(body, "b", "what", finding.title);
     const over = finding.ongoing ? "" : ", now over";
-    addElement(
-      body,
-      "span",
-      "caption",
-      ` ${finding.level}, from step ${count(finding.step)}${over}`
-    );
+    addElement(body, "span", "caption", ` ${finding.level}, since ${finding.since}${over}`);
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", () => this.send({ type: "finding", kind, tap }));
@@ -339,20 +450,73 @@ function levelOf(finding) {
   return finding.ongoing ? finding.level : "over";
 }
 
+// src/timeline.ts
+var BUTTONS = {
+  running: "Pause",
+  pausing: "Pausing…",
+  paused: "Resume",
+  recorded: "",
+  ended: ""
+};
+function isOver(run) {
+  return run?.[0] === "recorded" || run?.[0] === "ended";
+}
+var Timeline = class {
+  root;
+  time;
+  run;
+  pause;
+  slider;
+  text;
+  live;
+  why;
+  isRunning = true;
+  constructor(parent, send) {
+    this.root = add(parent, "timeline");
+    this.time = addExtra(this.root, "time");
+    const run = add(this.time, "run");
+    this.run = run;
+    this.pause = addButton(
+      run,
+      "pause",
+      BUTTONS.running,
+      () => send({ type: "run", command: this.isRunning ? "pause" : "resume" })
+    );
+    this.pause.title = "Stop training before its next update, or let it go on";
+    addButton(run, "step", "Step", () => send({ type: "run", command: "step" })).title = "Run to just before the next update";
+    addButton(run, "module", "Step a layer", () => send({ type: "run", command: "module" })).title = "Run until the next layer returns";
+    this.slider = new Slider(this.time, "Time", (at2) => send({ type: "rewind", at: at2 }));
+    this.text = add(this.time, "when");
+    this.live = addButton(this.time, "live", "Live", () => {
+      this.slider.letGo();
+      send({ type: "rewind", at: -1 });
+    });
+    this.why = add(parent, "halt");
+    this.why.role = "status";
+    this.root.hidden = true;
+  }
+  show({ timeline: [stops, at2, text], run, isReel }) {
+    this.root.hidden = !run;
+    this.time.classList.toggle(EXTRA, run?.[0] === "running" && at2 >= stops && !isReel);
+    this.run.hidden = isOver(run);
+    write(this.live, this.run.hidden ? "Latest" : "Live");
+    this.isRunning = run?.[0] === "running";
+    write(this.pause, BUTTONS[run?.[0] ?? "running"]);
+    press(this.pause, run?.[0] === "paused");
+    write(this.why, run?.[1] ?? "");
+    this.slider.show(at2, stops);
+    this.slider.input.ariaValueText = text;
+    this.slider.input.disabled = stops === 0;
+    write(this.text, text);
+    this.live.style.visibility = at2 < stops ? "" : "hidden";
+  }
+};
+
 // src/footer.ts
 var RATE_WINDOW = 2e3;
 var Footer = class {
-  notes;
-  rate;
-  cost;
-  memory;
-  route;
-  problem;
-  showMarks;
-  notice = "";
-  lastPass;
-  arrivals = [];
-  constructor(parent) {
+  constructor(parent, hint = ", double-click to fit") {
+    this.hint = hint;
     const root = add(parent, "footer");
     const marks = add(root, "marks");
     this.notes = add(root, "notes");
@@ -370,19 +534,24 @@ var Footer = class {
         add(marks, "mark", text).style.setProperty("--mark", colour);
     });
   }
-  show({ update, heading, pane }) {
+  hint;
+  notes;
+  rate;
+  cost;
+  memory;
+  route;
+  problem;
+  showMarks;
+  notice = "";
+  lastPass;
+  arrivals = [];
+  show(frame) {
+    const { update, heading, pane } = frame;
     const pass = heading?.moment?.pass;
     if (pass !== this.lastPass) this.arrivals.push(performance.now());
     this.lastPass = pass;
-    this.rate.hidden = Boolean(pane) && pass === void 0;
-    this.showMarks(pane?.legend.marks ?? []);
-    const notes = [
-      pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×, double-click to fit`,
-      ...pane?.notes ?? [],
-      heading?.waveform === "too large" && "too little was kept for a spectrogram",
-      pane && update.squeezed && "coarser to suit the connection"
-    ];
-    write(this.notes, notes.filter(Boolean).join(" · "));
+    this.rate.hidden = Boolean(pane) && pass === void 0 || isOver(update.run);
+    this.showNotes(frame, update.squeezed && "coarser to suit the connection");
     const starting = update.onCredit ? " (starting)" : "";
     write(this.cost, update.cost === null ? "" : `cost ${percent(update.cost)}${starting}`);
     this.showMemory(update.bytes);
@@ -390,13 +559,23 @@ var Footer = class {
     this.route.title = update.route[1];
     this.warn(update.problem ?? this.notice);
   }
+  showNotes({ heading, pane }, coarseness) {
+    this.showMarks(pane?.legend.marks ?? []);
+    const notes = [
+      pane && pane.zoom > 1 && `zoom ${figure(Number(pane.zoom.toFixed(1)))}×${this.hint}`,
+      ...pane?.notes ?? [],
+      heading?.waveform === "too large" && "too little was kept for a spectrogram",
+      pane && coarseness
+    ];
+    write(this.notes, notes.filter(Boolean).join(" · "));
+  }
   showMemory({ host, ring, process }) {
     const gpu = ring + (process ?? 0);
-    write(this.memory, `host ${megabytes(host)}${gpu ? `, GPU ${megabytes(gpu)}` : ""}`);
+    write(this.memory, `host ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
     const parts = [
-      `Host: ${megabytes(host)} of values, kept or on their way.`,
-      ring && `GPU: ${megabytes(ring)} for the ring.`,
-      process && `GPU: about ${megabytes(process)} for the renderer's contexts and buffers.`
+      `Host: ${steady(host)} of values, kept or on their way.`,
+      ring && `GPU: ${steady(ring)} for the ring.`,
+      process && `GPU: about ${steady(process)} for the renderer's contexts and buffers.`
     ];
     this.memory.title = parts.filter(Boolean).join("\n");
   }
@@ -415,6 +594,9 @@ var Footer = class {
     write(this.rate, `${rate < 5 ? rate : Math.round(rate)} fps`);
   }
 };
+function steady(size) {
+  return bytes(1e6 * Math.ceil(size / 1e6));
+}
 
 // src/framebuffer.ts
 var FrameBuffer = class {
@@ -438,12 +620,17 @@ var FrameBuffer = class {
     theirs.render({ el: parent });
     this.wrapper = parent.querySelector(".renderview-wrapper");
     this.image = parent.querySelector("img");
+    this.keyCatcher = document.getElementById("rendercanvas-focus-element-container");
+    this.keyCatcher?.lastElementChild?.setAttribute("aria-label", "Keys for the picture");
+    this.image.alt = "The tensor on show";
     this.image.addEventListener("load", () => this.loaded());
     this.image.addEventListener("error", () => this.loaded());
   }
   onShown;
   wrapper;
   image;
+  /** Out of sight, at the end of the page. jupyter_rfb gives it the focus at a press. */
+  keyCatcher;
   close;
   feed = () => {
   };
@@ -474,51 +661,6 @@ var FrameBuffer = class {
     if (next) this.load(next);
   }
 };
-
-// src/graph/boxes.ts
-var THINNEST = 3;
-var LARGEST_CELL = 12;
-var SHEET = 3;
-function shapeText({ shape }) {
-  return shape.length ? shape.map(count).join(" × ") : "scalar";
-}
-function addText(parent, name, text, x, y) {
-  const label = addShape(parent, "text", { class: `actiscope-${name}`, x: `${x}`, y: `${y}` });
-  label.textContent = text;
-  return label;
-}
-function scaleFor(tensors, room) {
-  const longest = Math.max(1, ...tensors.flatMap(({ shape }) => shape.slice(-2)));
-  return Math.min(room / longest, LARGEST_CELL);
-}
-function boxSize({ shape }, scale) {
-  const side = (length = 1) => Math.max(length * scale, THINNEST);
-  const depth = SHEET * sheetsOf(shape);
-  return [side(shape.at(-1)) + depth, side(shape.at(-2)) + depth];
-}
-function addBox(parent, tensor, scale, [left, top], clashes = []) {
-  const { shape, role } = tensor;
-  const depth = SHEET * sheetsOf(shape);
-  const [width, height] = boxSize(tensor, scale).map((side) => side - depth);
-  for (let back = depth; back >= 0; back -= SHEET) {
-    addShape(parent, "rect", {
-      class: "actiscope-box",
-      "data-role": role,
-      x: `${left + back}`,
-      y: `${top + depth - back}`,
-      width: `${width}`,
-      height: `${height}`
-    });
-  }
-  for (const axis of clashes) {
-    const along = [`h${width}`, `v${height}`][shape.length - 1 - axis] ?? `l${depth} ${-depth}`;
-    addShape(parent, "path", { class: "actiscope-clash", d: `M${left} ${top + depth}${along}` });
-  }
-}
-function sheetsOf(shape) {
-  const planes = shape.slice(0, -2).reduce((all, length) => all * length, 1);
-  return Math.min(Math.max(planes - 1, 0), 3);
-}
 
 // src/graph/builder.ts
 var TYPING_MS = 120;
@@ -601,7 +743,7 @@ var Builder = class {
   addField(row, field, block) {
     const label = addElement(row, "label", "field", field.name);
     const isChoice = field.choices.length > 0 && !field.is_tensor;
-    const input = isChoice ? addElement(label, "select", "role") : addElement(label, "input", "typed");
+    const input = isChoice ? addElement(label, "select", "choose") : addElement(label, "input", "typed");
     const options = field.choices.map((choice) => new Option(choice));
     if (isChoice) input.append(...options);
     if (field.is_tensor) {
@@ -2665,127 +2807,42 @@ function _e(e) {
 var Or = { graphlib: oe, version: le, layout: Oe, debug: _e, util: { time: de, notime: H } };
 var Uo = Or;
 
-// src/graph/folding.ts
-var FIRST_NODES = 26;
-var MOST_NODES = 160;
-function sizeOf({ shape }) {
-  return shape.reduce((size, length) => size * length, 1);
+// src/graph/boxes.ts
+var THINNEST = 3;
+var LARGEST_CELL = 12;
+var SHEET = 3;
+function scaleFor(tensors, room) {
+  const longest = Math.max(1, ...tensors.flatMap(({ shape }) => shape.slice(-2)));
+  return Math.min(room / longest, LARGEST_CELL);
 }
-var Folding = class {
-  constructor(graph) {
-    this.graph = graph;
-    this.items = graph.items;
-    this.operations = graph.items.map(({ kind }) => Number(kind === "operation"));
-    for (const [at2, { parent }] of graph.items.entries()) {
-      if (!this.parts.has(parent)) this.parts.set(parent, []);
-      this.parts.get(parent)?.push(at2);
-    }
-    for (let at2 = graph.items.length - 1; at2 >= 0; at2--) {
-      const { parent } = this.item(at2);
-      if (parent >= 0) this.operations[parent] = this.count(parent) + this.count(at2);
-    }
-    this.reset();
-  }
-  graph;
-  items;
-  parts = /* @__PURE__ */ new Map();
-  operations;
-  chosen = /* @__PURE__ */ new Set();
-  /** Open only while the step is inside them. */
-  passing = /* @__PURE__ */ new Set();
-  item(at2) {
-    return this.items[at2];
-  }
-  partsOf(at2) {
-    return this.parts.get(at2) ?? [];
-  }
-  isOpen(at2) {
-    return this.chosen.has(at2) || this.passing.has(at2);
-  }
-  /** From the outermost. */
-  around(at2) {
-    const groups = [];
-    for (let up = this.item(at2).parent; up >= 0; up = this.item(up).parent) groups.unshift(up);
-    return groups;
-  }
-  /** Itself, or the folded group that stands for it. */
-  shownAs(at2) {
-    return this.around(at2).find((group) => !this.isOpen(group)) ?? at2;
-  }
-  lastIn(at2) {
-    const last = this.partsOf(at2).at(-1);
-    return last === void 0 ? at2 : this.lastIn(last);
-  }
-  /** A level of modules at a time, while the whole still reads at a glance. */
-  reset() {
-    this.chosen = /* @__PURE__ */ new Set();
-    this.passing = /* @__PURE__ */ new Set();
-    for (; ; ) {
-      const { nodes } = this.walk();
-      const level = nodes.filter((at2) => this.item(at2).kind === "module" && this.count(at2) > 1);
-      const after = level.reduce((sum, at2) => sum + this.partsOf(at2).length - 1, nodes.length);
-      const busy = nodes.filter((at2) => this.count(at2) > 0).length;
-      if (!level.length || after > FIRST_NODES && (busy > 3 || after > MOST_NODES)) return;
-      for (const at2 of level) this.chosen.add(at2);
-    }
-  }
-  toggle(at2) {
-    if (this.isOpen(at2)) {
-      this.chosen.delete(at2);
-      this.passing.delete(at2);
-    } else this.keepOpen([...this.around(at2), at2]);
-  }
-  /** A layer of one operation says all there is to say folded. Returns whether anything changed. */
-  reveal(at2) {
-    const before = String(this.walk().groups);
-    const isOperation = this.item(at2).kind === "operation";
-    this.passing = new Set(this.around(at2).filter((up) => !isOperation || this.count(up) > 1));
-    this.makeRoom();
-    return String(this.walk().groups) !== before;
-  }
-  sight() {
-    const shown = [];
-    for (const [at2, { parent }] of this.items.entries()) {
-      const isInSight = parent < 0 || shown[parent] === parent && this.isOpen(parent);
-      shown.push(isInSight ? at2 : shown[parent]);
-    }
-    const carried = /* @__PURE__ */ new Map();
-    for (const [from, to, tensor] of this.graph.edges) {
-      if (shown[from] === shown[to]) continue;
-      const key = `${shown[from]} ${shown[to]}`;
-      carried.set(key, (carried.get(key) ?? /* @__PURE__ */ new Set()).add(tensor));
-    }
-    const links = [...carried].map(([key, numbers]) => {
-      const [from, to] = key.split(" ").map(Number);
-      const tensors = [...numbers].map((number) => this.graph.tensors[number]);
-      const tensor = tensors.reduce((most, each) => sizeOf(each) > sizeOf(most) ? each : most);
-      return { from, to, tensor, others: tensors.length - 1 };
+function boxSize({ shape }, scale) {
+  const side = (length = 1) => Math.max(length * scale, THINNEST);
+  const depth = SHEET * sheetsOf(shape);
+  return [side(shape.at(-1)) + depth, side(shape.at(-2)) + depth];
+}
+function addBox(parent, tensor, scale, [left, top], clashes = []) {
+  const { shape, role } = tensor;
+  const depth = SHEET * sheetsOf(shape);
+  const [width, height] = boxSize(tensor, scale).map((side) => side - depth);
+  for (let back = depth; back >= 0; back -= SHEET) {
+    addShape(parent, "rect", {
+      class: "actiscope-box",
+      "data-role": role,
+      x: `${left + back}`,
+      y: `${top + depth - back}`,
+      width: `${width}`,
+      height: `${height}`
     });
-    return { ...this.walk(), links };
   }
-  count(at2) {
-    return this.operations[at2] ?? 0;
+  for (const axis of clashes) {
+    const along = [`h${width}`, `v${height}`][shape.length - 1 - axis] ?? `l${depth} ${-depth}`;
+    addShape(parent, "path", { class: "actiscope-clash", d: `M${left} ${top + depth}${along}` });
   }
-  keepOpen(path) {
-    for (const at2 of path) this.chosen.add(at2);
-    if (this.walk().nodes.length > MOST_NODES) {
-      this.chosen = new Set(path);
-      this.passing = /* @__PURE__ */ new Set();
-    }
-  }
-  makeRoom() {
-    if (this.walk().nodes.length > MOST_NODES) this.chosen = /* @__PURE__ */ new Set();
-  }
-  walk() {
-    const found = { nodes: [], groups: [] };
-    const visit = (at2) => {
-      found[this.isOpen(at2) ? "groups" : "nodes"].push(at2);
-      if (this.isOpen(at2)) this.partsOf(at2).forEach(visit);
-    };
-    this.partsOf(-1).forEach(visit);
-    return found;
-  }
-};
+}
+function sheetsOf(shape) {
+  const planes = shape.slice(0, -2).reduce((all, length) => all * length, 1);
+  return Math.min(Math.max(planes - 1, 0), 3);
+}
 
 // src/graph/drawing.ts
 var LETTER = 6.6;
@@ -2830,7 +2887,6 @@ function draw(svg, folding) {
     const placed = { x: x - width2 / 2, y: y - height2 / 2, width: width2, height: height2 };
     const element = addShape(svg, "g", {
       "data-item": `${at2}`,
-      "data-kind": folding.item(at2).kind,
       transform: `translate(${placed.x} ${placed.y})`
     });
     const { name, title, detail } = folding.item(at2);
@@ -2986,6 +3042,125 @@ function plain(value) {
   return parts ? `rgb(${parts.map((part) => Math.round(255 * Number(part))).join(", ")})` : value;
 }
 
+// src/graph/folding.ts
+var FIRST_NODES = 26;
+var MOST_NODES = 160;
+var Folding = class {
+  constructor(graph) {
+    this.graph = graph;
+    this.items = graph.items;
+    this.operations = graph.items.map(({ kind }) => Number(kind === "operation"));
+    for (const [at2, { parent }] of graph.items.entries()) {
+      if (!this.parts.has(parent)) this.parts.set(parent, []);
+      this.parts.get(parent)?.push(at2);
+    }
+    for (let at2 = graph.items.length - 1; at2 >= 0; at2--) {
+      const { parent } = this.item(at2);
+      if (parent >= 0) this.operations[parent] = this.count(parent) + this.count(at2);
+    }
+    this.reset();
+  }
+  graph;
+  items;
+  parts = /* @__PURE__ */ new Map();
+  operations;
+  chosen = /* @__PURE__ */ new Set();
+  /** Open only while the step is inside them. */
+  passing = /* @__PURE__ */ new Set();
+  item(at2) {
+    return this.items[at2];
+  }
+  partsOf(at2) {
+    return this.parts.get(at2) ?? [];
+  }
+  isOpen(at2) {
+    return this.chosen.has(at2) || this.passing.has(at2);
+  }
+  /** From the outermost. */
+  around(at2) {
+    const groups = [];
+    for (let up = this.item(at2).parent; up >= 0; up = this.item(up).parent) groups.unshift(up);
+    return groups;
+  }
+  /** Itself, or the folded group that stands for it. */
+  shownAs(at2) {
+    return this.around(at2).find((group) => !this.isOpen(group)) ?? at2;
+  }
+  lastIn(at2) {
+    const last = this.partsOf(at2).at(-1);
+    return last === void 0 ? at2 : this.lastIn(last);
+  }
+  /** A level of modules at a time, while the whole still reads at a glance. */
+  reset() {
+    this.chosen = /* @__PURE__ */ new Set();
+    this.passing = /* @__PURE__ */ new Set();
+    for (; ; ) {
+      const { nodes } = this.walk();
+      const level = nodes.filter((at2) => this.item(at2).kind === "module" && this.count(at2) > 1);
+      const after = level.reduce((sum, at2) => sum + this.partsOf(at2).length - 1, nodes.length);
+      const busy = nodes.filter((at2) => this.count(at2) > 0).length;
+      if (!level.length || after > FIRST_NODES && (busy > 3 || after > MOST_NODES)) return;
+      for (const at2 of level) this.chosen.add(at2);
+    }
+  }
+  toggle(at2) {
+    if (this.isOpen(at2)) {
+      this.chosen.delete(at2);
+      this.passing.delete(at2);
+    } else this.keepOpen([...this.around(at2), at2]);
+  }
+  /** A layer of one operation says all there is to say folded. Returns whether anything changed. */
+  reveal(at2) {
+    const before = String(this.walk().groups);
+    const isOperation = this.item(at2).kind === "operation";
+    this.passing = new Set(this.around(at2).filter((up) => !isOperation || this.count(up) > 1));
+    this.makeRoom();
+    return String(this.walk().groups) !== before;
+  }
+  sight() {
+    const shown = [];
+    for (const [at2, { parent }] of this.items.entries()) {
+      const isInSight = parent < 0 || shown[parent] === parent && this.isOpen(parent);
+      shown.push(isInSight ? at2 : shown[parent]);
+    }
+    const carried = /* @__PURE__ */ new Map();
+    for (const [from, to, tensor] of this.graph.edges) {
+      if (shown[from] === shown[to]) continue;
+      const key = `${shown[from]} ${shown[to]}`;
+      carried.set(key, (carried.get(key) ?? /* @__PURE__ */ new Set()).add(tensor));
+    }
+    const links = [...carried].map(([key, numbers]) => {
+      const [from, to] = key.split(" ").map(Number);
+      const tensors = [...numbers].map((number) => this.graph.tensors[number]);
+      const tensor = tensors.reduce((most, each) => sizeOf(each) > sizeOf(most) ? each : most);
+      return { from, to, tensor, others: tensors.length - 1 };
+    });
+    return { ...this.walk(), links };
+  }
+  count(at2) {
+    return this.operations[at2] ?? 0;
+  }
+  keepOpen(path) {
+    for (const at2 of path) this.chosen.add(at2);
+    if (this.walk().nodes.length > MOST_NODES) {
+      this.chosen = new Set(path);
+      this.passing = /* @__PURE__ */ new Set();
+    }
+  }
+  makeRoom() {
+    if (this.walk().nodes.length > MOST_NODES) this.chosen = /* @__PURE__ */ new Set();
+  }
+  walk() {
+    const found = { nodes: [], groups: [] };
+    const visit = (at2) => {
+      found[this.isOpen(at2) ? "groups" : "nodes"].push(at2);
+      if (this.isOpen(at2)) this.partsOf(at2).forEach(visit);
+    };
+    this.partsOf(-1).forEach(visit);
+    return found;
+  }
+};
+
 // src/graph/diagram.ts
 var ROLES2 = ["input", "parameter", "buffer", "activation"];
 var ZOOM = 1.4;
@@ -3005,8 +3180,7 @@ var Diagram = class {
   constructor(parent, choose, roles = ROLES2) {
     this.root = add(parent, "diagram");
     const bar = add(this.root, "toolbar");
-    const search = addElement(bar, "input", "typed");
-    Object.assign(search, { type: "search", placeholder: "Find", ariaLabel: "Find in the graph" });
+    const search = addSearch(bar, "Find in the graph");
     search.addEventListener("input", () => this.search(search.value));
     search.addEventListener("keydown", ({ key, shiftKey }) => {
       const item = key === "Enter" ? this.nextMatch(shiftKey ? -1 : 1) : void 0;
@@ -3021,9 +3195,9 @@ var Diagram = class {
       this.redraw();
       this.camera.fit(false);
     });
-    addButton(bar, "export", "SVG", () => saveSvg(this.svg, "graph.svg")).title = "Save as SVG";
+    addButton(bar, "export", "Save SVG", () => saveSvg(this.svg, "graph.svg"));
     this.port = add(this.root, "port");
-    this.port.tabIndex = 0;
+    Object.assign(this.port, { tabIndex: 0, role: "group", ariaLabel: "Graph" });
     this.svg = addShape(this.port, "svg", { class: "actiscope-drawing" });
     this.camera = new Camera(this.port, this.svg);
     this.key = add(this.root, "swatches");
@@ -3559,7 +3733,7 @@ var resquarify = (function custom2(ratio) {
 })(phi);
 
 // src/graph/treemap.ts
-var [HEADING, LETTER2, LEVELS] = [15, 5.6, 2];
+var [HEADING, LETTER2, LEVELS2] = [15, 5.6, 2];
 var WRAPPER_SHARE = 0.85;
 var Treemap = class {
   /** `open` is told of a click on what has no parts, and says whether it has dealt with it. */
@@ -3597,7 +3771,7 @@ var Treemap = class {
   draw() {
     if (!this.at || !this.map.clientWidth) return;
     const { clientWidth: width, clientHeight: height } = this.map;
-    const tiles = hierarchy(tileOf(this.at, LEVELS)).sum(({ size }) => size ?? 0).sort((a, b) => (b.value ?? 0) - (a.value ?? 0));
+    const tiles = hierarchy(tileOf(this.at, LEVELS2)).sum(({ size }) => size ?? 0).sort((a, b) => (b.value ?? 0) - (a.value ?? 0));
     const laid = index().size([width, height])(tiles);
     this.map.replaceChildren();
     const svg = addShape(this.map, "svg", { width: `${width}`, height: `${height}` });
@@ -3778,6 +3952,7 @@ var Stepper = class {
     this.places.hidden = true;
     this.source = add(this.root, "source");
     this.equation = add(this.root, "equation");
+    Object.assign(this.equation, { tabIndex: 0, role: "group", ariaLabel: "Operands and results" });
     this.error = add(this.root, "raised");
     this.error.role = "alert";
   }
@@ -3969,13 +4144,13 @@ var Explorer = class {
 };
 
 // src/graph/live.ts
-var LEVELS2 = ["warning", "note", "over"];
+var LEVELS3 = ["warning", "note", "over"];
 var LiveGraph = class {
   side;
   status;
   diagram;
   modules = /* @__PURE__ */ new Map();
-  findings = { list: [], muted: 0 };
+  findings = { list: [], muted: 0, unit: "step" };
   tap = null;
   constructor(bar, parent, ask, select) {
     const button = addButton(bar, "open-graph", "Graph", () => {
@@ -3993,7 +4168,7 @@ var LiveGraph = class {
       const tap = this.tapOf(item);
       if (tap) select(tap);
     });
-    for (const level of LEVELS2.slice(0, 2)) {
+    for (const level of LEVELS3.slice(0, 2)) {
       addElement(this.diagram.key, "span", "swatch", level).dataset.health = level;
     }
   }
@@ -4016,7 +4191,7 @@ var LiveGraph = class {
     const marks = findings.list.map((each) => [this.itemOf(each.tap), levelOf(each)]);
     this.diagram.mark(
       "health",
-      marks.sort((a, b) => LEVELS2.indexOf(a[1]) - LEVELS2.indexOf(b[1]))
+      marks.sort((a, b) => LEVELS3.indexOf(a[1]) - LEVELS3.indexOf(b[1]))
     );
   }
   showSelected(tap) {
@@ -4053,16 +4228,18 @@ var Header = class {
     this.actions = actions;
     const root = add(parent, "header");
     this.tap = add(root, "name");
+    if (!actions.popOut) Object.assign(this.tap, { role: "heading", ariaLevel: "1" });
     this.subject = add(root, "subject");
     this.play = addButton(root, "play", "", () => actions.press("p"));
     this.waveform = addButton(root, "waveform", "", () => actions.press("w"));
     this.moment = add(root, "moment");
     this.age = add(root, "age");
     this.lamp = add(root, "lamp");
-    this.layer = addButton(root, "layer", "Layer view", () => actions.press("a"));
+    this.buttons = add(root, "buttons");
+    this.layer = addButton(this.buttons, "layer", "Layer view", () => actions.press("a"));
     this.layer.title = "This layer's input, weight and output, above their gradients";
     this.popOut = addButton(
-      root,
+      this.buttons,
       "pop-out",
       "Pop out",
       (event) => actions.popOut?.(event.shiftKey)
@@ -4070,6 +4247,7 @@ var Header = class {
     this.popOut.title = "Show this in a window of its own. With Shift, always in a browser window";
   }
   actions;
+  buttons;
   tap;
   subject;
   moment;
@@ -4083,13 +4261,14 @@ var Header = class {
     const heading = frame?.heading;
     const moment = heading?.moment;
     write(this.tap, heading?.tap ?? "");
-    const kind = heading?.tap ? kindName(heading.kind) : "";
+    const kind = heading?.tap ? heading.title : "";
     write(this.subject, `${kind} ${frame?.pane?.slice ?? ""}`.trim());
     const waveform = closed ? null : heading?.waveform;
     this.play.hidden = waveform !== "spectrogram";
     this.waveform.hidden = waveform !== "spectrogram" && waveform !== "values";
     this.layer.hidden = closed || !frame?.update.run;
     press(this.layer, Boolean(frame?.update.isLayer));
+    this.layer.classList.toggle(EXTRA, !frame?.update.isLayer);
     this.popOut.hidden = closed || !this.actions.popOut;
     write(this.play, playing ? "Stop" : "Play Waveform");
     write(this.waveform, waveform === "values" ? "Spectrogram" : "Values");
@@ -4098,13 +4277,32 @@ var Header = class {
     write(this.moment, parts.join(" · "));
     const seconds = frame && moment ? (performance.now() - frame.takenAt) / 1e3 : null;
     write(this.age, seconds === null ? "" : age(seconds));
-    const moving = seconds !== null && seconds < LIVE_SECONDS ? "live" : "waiting";
+    const resting = frame?.update.run?.[0] === "recorded" ? "recorded" : "waiting";
+    const recent = seconds !== null && seconds < LIVE_SECONDS ? "live" : resting;
+    const moving = frame?.update.run?.[0] === "ended" ? "ended" : recent;
     const held = frame?.update.run?.[0] === "paused" ? "paused" : frame?.update.frozen && "frozen";
     const [stops, at2] = frame?.update.timeline ?? [0, 0];
     const state = closed ? "closed" : held || (at2 < stops ? "rewound" : moving);
     this.lamp.hidden = !closed && Boolean(frame?.pane) && !moment;
     write(this.lamp, state);
     this.lamp.dataset.state = state;
+  }
+};
+
+// src/keepsake.ts
+var PATIENCE_MS = 3e3;
+var Keepsake = class {
+  style = document.createElement("style");
+  waitingSince = Number.POSITIVE_INFINITY;
+  constructor(parent, name) {
+    const own = `.${CSS.escape(name)}`;
+    this.style.textContent = `${own}, .jp-OutputArea-child:has(> * > ${own}) { display: none; }`;
+    if (name) parent.append(this.style);
+  }
+  tick(inSight, hasFrame) {
+    if (inSight) this.waitingSince = Math.min(this.waitingSince, performance.now());
+    const media = hasFrame || performance.now() < this.waitingSince + PATIENCE_MS ? "" : "not all";
+    if (this.style.media !== media) this.style.media = media;
   }
 };
 
@@ -4115,7 +4313,7 @@ function addKeyList(parent) {
     add(list, "key", key);
     add(list, "effect", effect);
   }
-  list.hidden = true;
+  Object.assign(list, { hidden: true, tabIndex: 0, role: "group", ariaLabel: "Keys" });
   return list;
 }
 
@@ -4167,6 +4365,7 @@ var Legend = class {
       this.handles[end]?.setAttribute("aria-valuenow", String(limit));
     }
     this.lock.ariaPressed = String(locked);
+    this.lock.classList.toggle(EXTRA, !locked);
     this.lock.style.visibility = legend.unit ? "hidden" : "";
     if (!this.dragged) this.draw(legend);
   }
@@ -4305,6 +4504,8 @@ var Link = class {
       if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
     } else if (message.type === "overview") {
       if (message.view === this.name) this.listener.overview(message, buffers);
+    } else if (message.type === "ranks") {
+      if (message.view === this.name) this.listener.ranks(message.map, buffers);
     } else if (message.type === "graph") {
       if (message.view === this.name)
         this.listener.graph(JSON.parse(new TextDecoder().decode(buffers[0])));
@@ -4405,7 +4606,7 @@ var Pane = class {
     const { moment } = heading;
     const time = moment?.step == null ? "" : `step ${count(moment.step)}, `;
     const details = [
-      kindName(heading.kind),
+      heading.title,
       pane?.notes.find((note) => note.startsWith("minus ")),
       pane && `${figure(pane.legend.low)} to ${figure(pane.legend.high)} ${pane.legend.unit}`,
       isApart && moment && `${time}pass ${count(moment.pass)}`
@@ -4633,7 +4834,7 @@ var Tree = class {
     row.dataset.tap = name;
     row.addEventListener("click", () => this.select(name, at2));
     const label = add(row, "twig");
-    label.style.paddingLeft = `${Math.min(8 * (this.depths[at2] ?? 0), 56)}px`;
+    label.style.paddingLeft = `${Math.min(6 * (this.depths[at2] ?? 0), 60)}px`;
     const fold = addElement(label, "span", "fold");
     if (this.branches[at2 + 1]?.[1] === at2) {
       row.ariaExpanded = String(Boolean(this.search) || !this.folded.has(name));
@@ -4697,6 +4898,7 @@ function reading(figure2, value) {
   return figure2 === "zeros" || figure2 === "dead" ? share(value) : brief(value);
 }
 var TapTree = class extends Tree {
+  unit = "step";
   figures = /* @__PURE__ */ new Map();
   constructor(parent, select, moved) {
     const titles = ["layer", "shape", "values", ...COLUMNS.map((each) => FIGURES2[each] ?? ""), ""];
@@ -4704,10 +4906,10 @@ var TapTree = class extends Tree {
   }
   showFigures(rows, figure2) {
     this.figures = new Map(Object.entries(rows));
-    const time = Math.min(...Object.values(rows).map((row) => row.time));
+    const time = Math.min(...Object.values(rows).flatMap((row) => row.isStale ? [] : row.time));
     write(
       this.titles[0],
-      Number.isFinite(time) ? `layer, as of step ${count(time)}` : "layer"
+      Number.isFinite(time) ? `layer, as of ${this.unit} ${count(time)}` : "layer"
     );
     write(this.titles.at(-1), FIGURES2[figure2] ?? "");
     this.draw();
@@ -4717,8 +4919,10 @@ var TapTree = class extends Tree {
   }
   fill(row, name) {
     const figures = this.figures.get(name);
+    row.classList.toggle("actiscope-stale", Boolean(figures?.isStale));
     if (!figures) return;
-    add(row, "cell", figures.shape.join("×"));
+    const words = figures.isStale ? `at ${this.unit} ${count(figures.time)}` : briefShape(figures);
+    add(row, "cell", words).title = shapeText(figures);
     addSmall(row, bars(figures.histogram), "bars");
     for (const figure2 of COLUMNS) {
       const value = figures.figures[figure2];
@@ -4743,24 +4947,13 @@ function spark(values) {
 }
 
 // src/charts.ts
-var [BLANK, BROKEN, ZERO, FIRST_LEVEL] = [0, 1, 2, 3];
-var LEVELS3 = 256 - FIRST_LEVEL;
-var [MAGENTA, BLACK, INK] = [
-  [255, 0, 255, 255],
-  [0, 0, 0, 255],
-  [91, 135, 189]
-];
-var LABEL_HEIGHT = 12;
+var INK = [91, 135, 189];
 var TICKS = 5;
 var Charts = class {
   constructor(parent, send) {
     this.send = send;
     this.root = add(parent, "charts");
-    const top = add(this.root, "chart-head");
-    this.caption = add(top, "readout");
-    const low = add(top, "caption");
-    this.ramp = addElement(top, "canvas", "ramp");
-    this.ends = [low, add(top, "caption")];
+    this.key = new MapKey(add(this.root, "chart-head"));
     this.depth = new Strip(this.root, "depth");
     this.marks = add(this.depth.plot, "pins");
     this.spread = new Strip(this.root, "spread");
@@ -4774,9 +4967,7 @@ var Charts = class {
   }
   send;
   root;
-  caption;
-  ramp;
-  ends;
+  key;
   depth;
   spread;
   marks;
@@ -4790,26 +4981,19 @@ var Charts = class {
     this.chart = chart;
     this.root.hidden = !chart;
     if (!chart) return;
-    const [colours, cells, inks] = buffers.map(
-      (each) => new Uint8Array(each.buffer, each.byteOffset, each.byteLength)
-    );
+    const [colours, cells, inks] = bytesOf(buffers);
     if (!(colours && cells)) return;
     this.cells = cells;
-    const colourOf = (level) => colours.subarray(4 * level, 4 * level + 4);
-    paint(this.depth.canvas, cells, chart.columns, colourOf);
-    paint(
-      this.ramp,
-      Uint8Array.from({ length: LEVELS3 }, (_, at2) => at2 + FIRST_LEVEL),
-      LEVELS3,
-      colourOf
-    );
-    for (const [side, end] of this.ends.entries())
-      write(end, reading(chart.figure, chart.legend[side]));
+    this.depth.root.dataset.figure = chart.figure;
+    paint(this.depth.canvas, cells, chart.columns, colours);
+    const [least, most] = chart.legend;
+    this.key.show(colours, [reading(chart.figure, least), reading(chart.figure, most)]);
     this.labelBands(chart);
-    for (const strip of [this.depth, this.spread]) strip.hatch(chart);
+    this.depth.hatch(chart.gaps, chart.columns);
     this.spread.root.hidden = !chart.spread;
     if (chart.spread && inks) {
-      const [tap, low, high, isLog] = chart.spread;
+      const [tap, low, high, isLog, gaps] = chart.spread;
+      this.spread.hatch([gaps], chart.columns);
       paint(this.spread.canvas, inks, chart.columns, (level) => [...INK, 24 + level * 0.9]);
       this.spread.label([
         [0.1, brief(high)],
@@ -4828,39 +5012,36 @@ var Charts = class {
   }
   listen(area, hasBands) {
     const cellAt = (event) => {
-      const box = this.depth.plot.getBoundingClientRect();
-      const among = (share2, all = 1) => Math.min(Math.max(Math.floor(share2 * all), 0), all - 1);
-      const band = among((event.clientY - box.top) / box.height, this.chart?.bands.length);
-      return [
-        hasBands ? band : null,
-        among((event.clientX - box.left) / box.width, this.chart?.columns)
-      ];
+      const [band, column] = this.depth.cellAt(
+        event,
+        this.chart?.bands.length,
+        this.chart?.columns
+      );
+      return [hasBands ? band : null, column];
     };
-    area.addEventListener("pointermove", (event) => {
-      this.pointed = cellAt(event);
+    const point = (cell) => {
+      this.pointed = cell;
       this.describe();
-    });
-    area.addEventListener("pointerleave", () => {
-      this.pointed = null;
-      this.describe();
-    });
-    area.addEventListener("pointerdown", (event) => {
-      const [band, column] = cellAt(event);
-      if (event.button === 0) this.send({ type: "cell", band, column });
-    });
+    };
+    followPointer(
+      area,
+      cellAt,
+      point,
+      ([band, column]) => this.send({ type: "cell", band, column })
+    );
   }
   describe() {
     const { chart } = this;
     if (!chart) return;
     if (!this.pointed) {
-      write(this.caption, `${FIGURES2[chart.figure]} by depth and ${chart.unit}`);
+      write(this.key.caption, `${FIGURES2[chart.figure]} by depth and ${chart.unit}`);
       return;
     }
     const [band, column] = this.pointed;
     const parts = [`${chart.unit} ${count(chart.times[column] ?? 0)}`];
     const [first, last, taps] = chart.bands[band ?? -1] ?? [];
     if (band !== null && first !== void 0) {
-      const isGap = chart.gaps.some(([start, stop]) => start <= column && column < stop);
+      const isGap = chart.gaps[band]?.some(([start, stop]) => start <= column && column < stop);
       const cell = this.cells[band * chart.columns + column] ?? BLANK;
       parts.push(isGap ? "not surveyed" : wordsFor(chart, cell));
       parts.push(taps === 1 ? first : `the most of ${first} to ${last}`);
@@ -4868,13 +5049,11 @@ var Charts = class {
       for (const { name, highs } of chart.scalars)
         if (highs[column] != null) parts.push(`${name} ${brief(highs[column])}`);
     }
-    write(this.caption, parts.join(" · "));
+    write(this.key.caption, parts.join(" · "));
   }
   labelBands({ bands, band, findings, columns }) {
-    const every = Math.ceil(bands.length * LABEL_HEIGHT / (this.depth.plot.clientHeight || 1));
     const middle = (at2) => (at2 + 0.5) / bands.length;
-    const labels = bands.map(([first], at2) => [middle(at2), first]);
-    this.depth.label(labels.filter((_, at2) => at2 % every === Math.floor(every / 2)));
+    this.depth.labelRows(bands.map(([first]) => first));
     this.marks.replaceChildren();
     if (band !== null) {
       const { style } = add(this.marks, "band");
@@ -4887,7 +5066,7 @@ var Charts = class {
       pin.style.left = `${100 * (column + 0.5) / columns}%`;
     }
   }
-  labelTimes({ times, columns, unit }) {
+  labelTimes({ times: times2, columns, unit }) {
     this.ticks.replaceChildren();
     add(this.ticks, "unit", unit);
     const chosen = new Set(
@@ -4895,7 +5074,7 @@ var Charts = class {
     );
     for (const column of chosen) {
       const share2 = (column + 0.5) / columns;
-      const { style } = add(this.ticks, "tick", count(times[column] ?? 0));
+      const { style } = add(this.ticks, "tick", count(times2[column] ?? 0));
       style.left = `${100 * share2}%`;
       style.transform = `translateX(${share2 > 0.9 ? -100 : share2 < 0.1 ? 0 : -50}%)`;
     }
@@ -4923,84 +5102,33 @@ var Charts = class {
     });
     addShape(svg, "path", {
       d: broken.map((at2) => `M${at2} 0h1v1h-1z`).join(""),
-      class: "actiscope-gap"
+      class: "actiscope-broken-steps"
     });
-    if (points.length) addShape(svg, "path", { d: `M${points.join("L")}` });
+    const kind = points.length === 2 ? "actiscope-lone-point" : "";
+    if (points.length) addShape(svg, "path", { d: `M${points.join("L")}`, class: kind });
     add(strip.plot, "range", range);
   }
 };
-var Strip = class {
-  root;
-  plot;
-  canvas;
-  labels;
-  gaps;
-  constructor(parent, name) {
-    this.root = add(parent, name);
-    this.labels = add(this.root, "side");
-    this.plot = add(this.root, "plot");
-    this.canvas = addElement(this.plot, "canvas", "cells");
-    this.gaps = add(this.plot, "gaps");
-  }
-  hatch({ gaps, columns }) {
-    this.gaps.replaceChildren();
-    for (const [start, stop] of gaps) {
-      const { style } = add(this.gaps, "hatch");
-      style.left = `${100 * start / columns}%`;
-      style.width = `${100 * (stop - start) / columns}%`;
-    }
-  }
-  label(labels) {
-    this.labels.replaceChildren();
-    for (const [share2, text] of labels) {
-      const label = add(this.labels, "side-label");
-      addElement(label, "bdi", "words", text);
-      label.style.top = `${100 * share2}%`;
-      label.title = text;
-    }
-  }
-};
-function paint(canvas, cells, columns, colourOf) {
-  const image = new ImageData(columns, cells.length / columns);
-  for (const [at2, cell] of cells.entries()) {
-    if (cell === BLANK) continue;
-    image.data.set(
-      cell === BROKEN ? MAGENTA : cell === ZERO ? BLACK : colourOf(cell - FIRST_LEVEL),
-      4 * at2
-    );
-  }
-  [canvas.width, canvas.height] = [image.width, image.height];
-  canvas.getContext("2d")?.putImageData(image, 0, 0);
-}
 function wordsFor({ legend: [low, high, isLog], figure: figure2 }, cell) {
-  if (cell < FIRST_LEVEL) return ["not known", "not finite", "exactly 0"][cell] ?? "";
-  const share2 = (cell - FIRST_LEVEL) / (LEVELS3 - 1);
-  return `≈ ${reading(figure2, isLog ? low * (high / low) ** share2 : low + share2 * (high - low))}`;
+  return cellText(
+    cell,
+    (share2) => reading(figure2, isLog ? low * (high / low) ** share2 : low + share2 * (high - low))
+  );
 }
 
 // src/overview.ts
-var PATIENCE_MS = 5e3;
+var PATIENCE_MS2 = 5e3;
 var SCROLL_MS = 80;
 var Overview = class {
   constructor(bar, parent, send, isVisible) {
     this.send = send;
     this.isVisible = isVisible;
-    const button = addButton(bar, "open-overview", "Overview", () => {
-      this.root.hidden = !this.root.hidden;
-      press(button, !this.root.hidden);
-      this.hasTree = false;
-      this.ask();
-    });
-    press(button, false);
+    this.button = addButton(bar, "open-overview", "Overview", () => this.toggle());
+    press(this.button, false);
     this.root = add(parent, "overview");
     this.root.hidden = true;
     const controls = add(this.root, "filters");
-    const search = addElement(controls, "input", "typed");
-    Object.assign(search, {
-      type: "search",
-      placeholder: "Find a layer",
-      ariaLabel: "Find a layer"
-    });
+    const search = addSearch(controls, "Find a layer");
     const trainable = addCheckbox(controls, "trainable only");
     const filter = () => this.tree.filter(search.value, trainable.checked);
     search.addEventListener("input", filter);
@@ -5008,7 +5136,7 @@ var Overview = class {
     this.figure = addElement(
       addElement(controls, "label", "choice", "Over time"),
       "select",
-      "role"
+      "choose"
     );
     for (const [name, title] of Object.entries(FIGURES2)) this.figure.add(new Option(title, name));
     this.logTime = addCheckbox(controls, "log time");
@@ -5026,12 +5154,19 @@ var Overview = class {
   isVisible;
   tree;
   root;
+  button;
   charts;
   figure;
   logTime;
   askedAt = Number.NEGATIVE_INFINITY;
   hasTree = false;
   isScrolling = false;
+  toggle() {
+    this.root.hidden = !this.root.hidden;
+    press(this.button, !this.root.hidden);
+    this.hasTree = false;
+    this.ask();
+  }
   show(answer, buffers) {
     if (answer.tree) {
       this.tree.grow(answer.tree);
@@ -5044,11 +5179,12 @@ var Overview = class {
     this.askedAt = Number.NEGATIVE_INFINITY;
     this.ask();
   }
-  showFindings({ list }) {
+  showFindings({ list, unit }) {
+    this.tree.unit = unit;
     this.tree.showLevels(new Map([...list].reverse().map((each) => [each.tap, levelOf(each)])));
   }
   tick() {
-    if (performance.now() > this.askedAt + PATIENCE_MS) this.ask();
+    if (performance.now() > this.askedAt + PATIENCE_MS2) this.ask();
   }
   scrolled() {
     if (this.isScrolling) return;
@@ -5071,13 +5207,6 @@ var Overview = class {
     });
   }
 };
-function addCheckbox(parent, text) {
-  const label = addElement(parent, "label", "choice");
-  const box = addElement(label, "input", "check");
-  box.type = "checkbox";
-  label.append(text);
-  return box;
-}
 
 // src/player.ts
 var Player = class {
@@ -5184,8 +5313,9 @@ function sendClicks(image, send) {
 // src/popup.ts
 var FEATURES = "popup,width=1180,height=700";
 var THEME = [
-  ...["layout-color1", "ui-font-color1", "ui-font-color2", "ui-font-family", "code-font-family"],
-  ...["brand-color1", "error-color1", "success-color1", "warn-color1"]
+  ...["jp-layout-color1", "jp-ui-font-color1", "jp-ui-font-family", "jp-code-font-family"],
+  ...["jp-brand-color1", "jp-error-color1", "jp-success-color1", "jp-warn-color1"],
+  "colab-primary-surface-color"
 ];
 var popups = /* @__PURE__ */ new WeakMap();
 function openPopup(model, from) {
@@ -5198,10 +5328,11 @@ function openPopup(model, from) {
   window.addEventListener("pagehide", () => popup.close());
   const page = popup.document;
   page.title = "actiscope";
+  page.documentElement.lang = "en";
   page.body.className = "actiscope-alone";
   for (const name of THEME) {
-    const value = getComputedStyle(from).getPropertyValue(`--jp-${name}`);
-    page.body.style.setProperty(`--jp-${name}`, value);
+    const value = getComputedStyle(from).getPropertyValue(`--${name}`);
+    page.body.style.setProperty(`--${name}`, value);
   }
   page.head.appendChild(page.createElement("style")).textContent = model.get("_css");
   const bundle = new Blob([model.get("_esm")], { type: "text/javascript" });
@@ -5214,6 +5345,125 @@ function openPopup(model, from) {
     addEventListener("pagehide", widget.render({ model, el: document.body, alone: true }));`;
   page.head.append(script);
   return true;
+}
+
+// src/ranks.ts
+var MOST_TICKS = 16;
+var MARKS = [
+  [BROKEN, "magenta: NaN or Inf"],
+  [ZERO, "black: exactly 0"],
+  [BLANK, "hatched: not known"]
+];
+var Ranks = class {
+  button;
+  root;
+  choice;
+  key;
+  strip;
+  marks;
+  ticks;
+  map = null;
+  cells = new Uint8Array();
+  pointed = null;
+  constructor(bar, parent, send, changed) {
+    this.button = addButton(bar, "open-ranks", "Ranks", () => {
+      this.open(this.root.hidden !== false);
+      changed();
+    });
+    this.root = add(parent, "ranks");
+    const head = add(this.root, "chart-head");
+    this.choice = addElement(head, "select", "choose");
+    this.choice.ariaLabel = "Figure";
+    for (const name of ["std", "abs_max", "grad_rms"])
+      this.choice.add(new Option(FIGURES2[name], name));
+    this.choice.addEventListener("change", changed);
+    this.key = new MapKey(head);
+    this.strip = new Strip(this.root, "depth");
+    this.marks = add(this.strip.plot, "pins");
+    this.ticks = add(this.root, "ticks");
+    const { plot } = this.strip;
+    const cellAt = (event) => this.strip.cellAt(event, this.map?.bands.length, this.map?.columns.length);
+    followPointer(
+      plot,
+      cellAt,
+      (cell) => this.point(cell),
+      ([band, column]) => send({ type: "rank cell", band, column })
+    );
+    this.offer(false);
+    this.point(null);
+  }
+  /** Null while it is shut. */
+  get figure() {
+    return this.root.hidden ? null : this.choice.value;
+  }
+  offer(isJob) {
+    this.button.hidden = !isJob;
+    if (!isJob) this.open(false);
+  }
+  show(map, buffers) {
+    const [colours, cells] = buffers;
+    this.map = map;
+    this.strip.root.style.visibility = this.ticks.style.visibility = map ? "" : "hidden";
+    if (map && colours && cells) {
+      this.cells = cells;
+      paint(this.strip.canvas, cells, map.columns.length, colours);
+      this.key.show(colours, [times(-map.span), times(map.span)]);
+      this.strip.labelRows(map.bands.map(([first]) => first));
+      this.labelRanks(map);
+    }
+    this.point(this.pointed);
+  }
+  open(isOpen) {
+    this.root.hidden = !isOpen;
+    press(this.button, isOpen);
+  }
+  labelRanks({ columns, rank, first }) {
+    this.ticks.replaceChildren();
+    this.marks.replaceChildren();
+    add(this.ticks, "unit", "rank");
+    const every = 2 ** Math.ceil(Math.log2(Math.max(columns.length / MOST_TICKS, 1)));
+    for (const [at2, [low, high]] of columns.entries()) {
+      const [left, width] = [100 * at2 / columns.length, 100 / columns.length];
+      const isFirst = first.some((each) => low <= each && each <= high);
+      if (at2 % every === 0) {
+        const { style } = add(this.ticks, "tick", count(low));
+        [style.left, style.transform] = [`${left + width / 2}%`, "translateX(-50%)"];
+      }
+      if (low <= rank && rank <= high) {
+        const { style } = add(this.marks, "own-rank");
+        [style.left, style.width] = [`${left}%`, `${width}%`];
+      }
+      if (isFirst && first.length < columns.length) {
+        const flag = add(this.marks, "first-rank", columns.length > MOST_TICKS ? "" : "first");
+        flag.style.left = `${left + width / 2}%`;
+      }
+    }
+  }
+  point(at2) {
+    this.pointed = at2;
+    write(this.key.caption, this.map ? this.words(this.map) : "Waiting for the ranks' reports…");
+  }
+  words({ bands, columns, span, step, unit, furthest, compared }) {
+    const when = `${unit} ${count(step)}`;
+    const [band, column] = this.pointed ?? [-1, -1];
+    const [taps, ranks] = [bands[band], columns[column]];
+    if (!(taps && ranks)) {
+      const [rank, tap, doublings] = furthest ?? [];
+      const most = furthest ? ` · furthest: rank ${rank} at ${tap}, ${times(doublings ?? 0)}` : "";
+      const key = MARKS.map(([cell2, words]) => this.cells.includes(cell2) ? ` · ${words}` : "");
+      const [some, all] = compared.map(count);
+      const median = some === all ? "ranks' median" : `median of ${some} of ${all} ranks`;
+      return `over the ${median}, at ${when}${most}${key.join("")}`;
+    }
+    const cell = this.cells[band * columns.length + column] ?? 0;
+    const value = cellText(cell, (share2) => times((2 * share2 - 1) * span));
+    const range = ([first, last]) => first === last ? `${first}` : `${first} to ${last}`;
+    return [`rank ${range(ranks)}`, range(taps), value, when].join(" · ");
+  }
+};
+function times(doublings) {
+  const size = 2 ** Math.abs(doublings);
+  return `${doublings < 0 ? "÷" : "×"}${size < 1.1 ? size.toFixed(2) : brief(size)}`;
 }
 
 // src/sidebar.ts
@@ -5234,52 +5484,6 @@ var Sidebar = class {
   }
 };
 
-// src/timeline.ts
-var BUTTONS = { running: "Pause", pausing: "Pausing…", paused: "Resume" };
-var Timeline = class {
-  root;
-  pause;
-  slider;
-  text;
-  live;
-  why;
-  isRunning = true;
-  constructor(parent, send) {
-    this.root = add(parent, "timeline");
-    const run = add(this.root, "run");
-    this.pause = addButton(
-      run,
-      "pause",
-      BUTTONS.running,
-      () => send({ type: "run", command: this.isRunning ? "pause" : "resume" })
-    );
-    this.pause.title = "Stop training before its next update, or let it go on";
-    addButton(run, "step", "Step", () => send({ type: "run", command: "step" })).title = "Run to just before the next update";
-    addButton(run, "module", "Module", () => send({ type: "run", command: "module" })).title = "Run until the next module returns";
-    this.slider = new Slider(this.root, "Time", (at2) => send({ type: "rewind", at: at2 }));
-    this.text = add(this.root, "when");
-    this.live = addButton(this.root, "live", "Live", () => {
-      this.slider.letGo();
-      send({ type: "rewind", at: -1 });
-    });
-    this.why = add(parent, "halt");
-    this.why.role = "status";
-    this.root.hidden = true;
-  }
-  show({ timeline: [stops, at2, text], run }) {
-    this.root.hidden = !run;
-    this.isRunning = run?.[0] === "running";
-    write(this.pause, BUTTONS[run?.[0] ?? "running"]);
-    press(this.pause, run?.[0] === "paused");
-    write(this.why, run?.[1] ?? "");
-    this.slider.show(at2, stops);
-    this.slider.input.ariaValueText = text;
-    this.slider.input.disabled = stops === 0;
-    write(this.text, text);
-    this.live.style.visibility = at2 < stops ? "" : "hidden";
-  }
-};
-
 // src/tools.ts
 var MOST_PANES = 4;
 var Tools = class {
@@ -5288,7 +5492,7 @@ var Tools = class {
   copy;
   frame = null;
   constructor(parent, send, tell) {
-    const root = add(parent, "tools");
+    const root = addExtra(parent, "tools");
     this.pin = addButton(root, "pin", "Pin", () => send({ type: "key", key: "n" }));
     this.pin.title = "Keep this picture, and go on in a pane beside it";
     this.unpin = addButton(root, "unpin", "Close pane", () => send({ type: "key", key: "u" }));
@@ -5366,7 +5570,8 @@ var View = class {
       audio: (audio, data) => this.player.start(audio, data),
       notice: (text) => this.footer.tell(text),
       file: (png) => this.tools.download(png),
-      overview: (answer, buffers) => this.overview.show(answer, buffers)
+      overview: (answer, buffers) => this.overview.show(answer, buffers),
+      ranks: (map, buffers) => this.ranks.show(map, bytesOf(buffers))
     });
     this.timeline = new Timeline(this.root, send);
     this.findings = new FindingList(this.timeline.root, this.root, send);
@@ -5376,6 +5581,7 @@ var View = class {
       send,
       () => !document.hidden && this.root.checkVisibility()
     );
+    this.ranks = new Ranks(this.timeline.root, this.root, send, () => this.describeScreen());
     const ask = (command) => send({ type: "graph", ...command });
     if (model.get("graph") === "trace") {
       this.graph = new Explorer(this.root, ask, (text) => this.footer.tell(text));
@@ -5392,13 +5598,17 @@ var View = class {
       ...alone ? {} : { popOut: (inBrowser) => this.popOut(inBrowser) }
     });
     this.axes = new Axes(this.root, send);
-    this.tools = new Tools(this.axes.bar, send, (text) => this.footer.tell(text));
+    this.tools = new Tools(this.header.buttons, send, (text) => this.footer.tell(text));
     this.frames = new FrameBuffer(
       add(this.root, "picture"),
       { get: (name) => alone && name === "css_height" ? "100%" : model.get(name) },
       (event) => this.handle(event),
       (frame) => this.show(frame)
     );
+    if (alone) {
+      this.root.role = "main";
+      if (this.frames.keyCatcher) this.root.append(this.frames.keyCatcher);
+    }
     this.overlay = new Overlay(this.frames.wrapper, send);
     this.keyList = addKeyList(this.overlay.root);
     this.player = new Player(this.overlay.root, send, (problem) => {
@@ -5410,6 +5620,7 @@ var View = class {
     this.legend = new Legend(readings, send);
     this.figures = new Figures(readings);
     this.footer = new Footer(this.root);
+    this.keepsake = new Keepsake(this.root, alone ? "" : model.get("keepsake"));
     this.overlay.say("Waiting for the kernel…");
     this.listen();
     this.tick();
@@ -5424,6 +5635,7 @@ var View = class {
   timeline;
   findings;
   overview;
+  ranks;
   graph = null;
   frames;
   overlay;
@@ -5431,6 +5643,7 @@ var View = class {
   figures;
   footer;
   player;
+  keepsake;
   keyList;
   ending = new AbortController();
   frame = null;
@@ -5501,6 +5714,7 @@ var View = class {
   /** At once, since a frame may be dropped for a newer one. */
   showRun({ update, heading }) {
     this.timeline.show(update);
+    this.ranks.offer(update.isJob);
     this.overview.tree.showSelected(heading?.tap ?? null);
     const graph = this.graph instanceof LiveGraph ? this.graph : null;
     graph?.showSelected(heading?.tap ?? null);
@@ -5517,6 +5731,8 @@ var View = class {
     this.showHeader();
     this.footer.tick();
     this.overview.tick();
+    nameSliders(this.root);
+    this.keepsake.tick(this.inSight, this.frame !== null);
     this.root.classList.toggle("actiscope-closed", Boolean(closed));
     this.root.classList.toggle("actiscope-narrow", (this.root.clientWidth || NARROW) < NARROW);
     this.describeScreen();
@@ -5532,7 +5748,8 @@ var View = class {
       background: this.background(),
       visible,
       listsTaps: this.alone,
-      showsGraph: Boolean(this.graph?.isOpen)
+      showsGraph: Boolean(this.graph?.isOpen),
+      rankFigure: this.ranks.figure
     };
     const text = JSON.stringify(visible && screen);
     if (text !== this.described || answers !== null) {
@@ -5546,10 +5763,14 @@ var View = class {
   }
   popOut(inBrowser) {
     this.footer.tell("");
-    if (!inBrowser && this.model.get("has_display") && THIS_MACHINE.test(location.hostname)) {
+    const isVsCode = location.protocol === "vscode-webview:";
+    const wantsDesktop = isVsCode || !inBrowser && THIS_MACHINE.test(location.hostname);
+    if (wantsDesktop && this.model.get("has_display")) {
       this.link.send({ type: "pop out", background: this.background() });
     } else if (!openPopup(this.model, this.root)) {
-      this.footer.tell("The browser blocked the window. Allow pop-ups for this page.");
+      this.footer.tell(
+        isVsCode ? "VS Code allows no browser window, and the kernel has no display." : "The browser blocked the window. Allow pop-ups for this page."
+      );
     }
   }
   press(key, shift = false) {
@@ -5605,6 +5826,12 @@ var View = class {
     this.link.send({ type: "pointer", at: at2 });
   }
 };
+function nameSliders(view) {
+  const unnamed = view.closest(".actiscope")?.querySelectorAll(".noUi-handle:not([aria-label])");
+  for (const handle of unnamed ?? []) {
+    handle.ariaLabel = handle.closest(".widget-slider")?.querySelector("label")?.textContent || null;
+  }
+}
 
 // src/widget.ts
 var widget_default = {

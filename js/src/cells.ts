@@ -1,0 +1,135 @@
+/** Small heat maps whose cells come as bytes. */
+
+import { add, addElement, write } from "./dom";
+import type { Gaps } from "./protocol";
+
+/** As in viewer/levels.py. */
+export const [BLANK, BROKEN, ZERO] = [0, 1, 2];
+const FIRST_LEVEL = 3;
+const LEVELS = 256 - FIRST_LEVEL;
+const [MAGENTA, BLACK] = [
+  [255, 0, 255, 255],
+  [0, 0, 0, 255],
+];
+const LABEL_HEIGHT = 12;
+
+/** A plot, with labels to its left. */
+export class Strip {
+  readonly root: HTMLElement;
+  readonly plot: HTMLElement;
+  readonly canvas: HTMLCanvasElement;
+  private readonly labels: HTMLElement;
+  private readonly gaps: HTMLElement;
+
+  constructor(parent: HTMLElement, name: string) {
+    this.root = add(parent, name);
+    this.labels = add(this.root, "side");
+    this.plot = add(this.root, "plot");
+    this.canvas = addElement(this.plot, "canvas", "cells");
+    this.gaps = add(this.plot, "gaps");
+  }
+
+  /** `rows` are of equal height. Neighbours that are alike share their elements. */
+  hatch(rows: Gaps[], columns: number): void {
+    this.gaps.replaceChildren();
+    let top = 0;
+    for (const [row, gaps] of rows.entries()) {
+      if (row + 1 < rows.length && String(gaps) === String(rows[row + 1])) continue;
+      const [above, below] = [top / rows.length, 1 - (row + 1) / rows.length];
+      for (const [start, stop] of gaps) {
+        const sides = [above, 1 - stop / columns, below, start / columns];
+        add(this.gaps, "hatch").style.inset = sides.map((share) => `${100 * share}%`).join(" ");
+      }
+      top = row + 1;
+    }
+  }
+
+  cellAt(event: MouseEvent, rows = 1, columns = 1): [row: number, column: number] {
+    const box = this.plot.getBoundingClientRect();
+    const among = (share: number, all: number) =>
+      Math.min(Math.max(Math.floor(share * all), 0), all - 1);
+    return [
+      among((event.clientY - box.top) / box.height, rows),
+      among((event.clientX - box.left) / box.width, columns),
+    ];
+  }
+
+  /** As many as there is room for. */
+  labelRows(names: string[]): void {
+    const every = Math.ceil((names.length * LABEL_HEIGHT) / (this.plot.clientHeight || 1));
+    const labels = names.map((name, at): [number, string] => [(at + 0.5) / names.length, name]);
+    this.label(labels.filter((_, at) => at % every === Math.floor(every / 2)));
+  }
+
+  label(labels: [share: number, text: string][]): void {
+    this.labels.replaceChildren();
+    for (const [share, text] of labels) {
+      const label = add(this.labels, "side-label");
+      addElement(label, "bdi", "words", text);
+      label.style.top = `${100 * share}%`;
+      label.title = text;
+    }
+  }
+}
+
+/** `colours` is RGBA for each level, or a function that gives it. */
+export function paint(
+  canvas: HTMLCanvasElement,
+  cells: Uint8Array,
+  columns: number,
+  colours: Uint8Array | ((level: number) => ArrayLike<number>),
+): void {
+  const colourOf = (level: number) =>
+    typeof colours === "function" ? colours(level) : colours.subarray(4 * level, 4 * level + 4);
+  const image = new ImageData(columns, cells.length / columns);
+  for (const [at, cell] of cells.entries()) {
+    if (cell === BLANK) continue;
+    image.data.set(
+      cell === BROKEN ? MAGENTA : cell === ZERO ? BLACK : colourOf(cell - FIRST_LEVEL),
+      4 * at,
+    );
+  }
+  [canvas.width, canvas.height] = [image.width, image.height];
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+}
+
+export function bytesOf(buffers: DataView[]): Uint8Array[] {
+  return buffers.map((each) => new Uint8Array(each.buffer, each.byteOffset, each.byteLength));
+}
+
+/** A line of text, and the colour bar with the values of its ends. */
+export class MapKey {
+  readonly caption: HTMLElement;
+  private readonly ramp: HTMLCanvasElement;
+  private readonly ends: HTMLElement[];
+
+  constructor(head: HTMLElement) {
+    this.caption = add(head, "readout");
+    const low = add(head, "caption");
+    this.ramp = addElement(head, "canvas", "ramp");
+    this.ends = [low, add(head, "caption")];
+  }
+
+  show(colours: Uint8Array, ends: [low: string, high: string]): void {
+    const levels = Uint8Array.from({ length: LEVELS }, (_, at) => at + FIRST_LEVEL);
+    paint(this.ramp, levels, LEVELS, colours);
+    for (const [side, end] of this.ends.entries()) write(end, ends[side] ?? "");
+  }
+}
+
+/** `value` is given the cell's place along the colour bar, from 0 to 1. */
+export function cellText(cell: number, value: (share: number) => string): string {
+  const special = ["not known", "NaN or Inf", "exactly 0"][cell];
+  return special ?? `≈ ${value((cell - FIRST_LEVEL) / (LEVELS - 1))}`;
+}
+
+export function followPointer<Cell>(
+  area: HTMLElement,
+  cellAt: (event: MouseEvent) => Cell,
+  point: (cell: Cell | null) => void,
+  click: (cell: Cell) => void,
+): void {
+  area.addEventListener("pointermove", (event) => point(cellAt(event)));
+  area.addEventListener("pointerleave", () => point(null));
+  area.addEventListener("pointerdown", (event) => event.button === 0 && click(cellAt(event)));
+}

@@ -1,0 +1,142 @@
+/** Every rank of a job by every layer: which differs, or is not finite. A click goes there. */
+
+import { BLANK, BROKEN, cellText, followPointer, MapKey, paint, Strip, ZERO } from "./cells";
+import { add, addButton, addElement, press, write } from "./dom";
+import { brief, count } from "./format";
+import type { RankMap, Request } from "./protocol";
+import { FIGURES } from "./taps";
+
+const MOST_TICKS = 16;
+const MARKS = [
+  [BROKEN, "magenta: NaN or Inf"],
+  [ZERO, "black: exactly 0"],
+  [BLANK, "hatched: not known"],
+] as const;
+
+export class Ranks {
+  private readonly button: HTMLElement;
+  private readonly root: HTMLElement;
+  private readonly choice: HTMLSelectElement;
+  private readonly key: MapKey;
+  private readonly strip: Strip;
+  private readonly marks: HTMLElement;
+  private readonly ticks: HTMLElement;
+  private map: RankMap | null = null;
+  private cells: Uint8Array = new Uint8Array();
+  private pointed: [band: number, column: number] | null = null;
+
+  constructor(
+    bar: HTMLElement,
+    parent: HTMLElement,
+    send: (request: Request) => void,
+    changed: () => void,
+  ) {
+    this.button = addButton(bar, "open-ranks", "Ranks", () => {
+      this.open(this.root.hidden !== false);
+      changed();
+    });
+    this.root = add(parent, "ranks");
+    const head = add(this.root, "chart-head");
+    this.choice = addElement(head, "select", "choose");
+    this.choice.ariaLabel = "Figure";
+    for (const name of ["std", "abs_max", "grad_rms"])
+      this.choice.add(new Option(FIGURES[name], name));
+    this.choice.addEventListener("change", changed);
+    this.key = new MapKey(head);
+    this.strip = new Strip(this.root, "depth");
+    this.marks = add(this.strip.plot, "pins");
+    this.ticks = add(this.root, "ticks");
+    const { plot } = this.strip;
+    const cellAt = (event: MouseEvent) =>
+      this.strip.cellAt(event, this.map?.bands.length, this.map?.columns.length);
+    followPointer(
+      plot,
+      cellAt,
+      (cell) => this.point(cell),
+      ([band, column]) => send({ type: "rank cell", band, column }),
+    );
+    this.offer(false);
+    this.point(null);
+  }
+
+  /** Null while it is shut. */
+  get figure(): string | null {
+    return this.root.hidden ? null : this.choice.value;
+  }
+
+  offer(isJob: boolean): void {
+    this.button.hidden = !isJob;
+    if (!isJob) this.open(false);
+  }
+
+  show(map: RankMap | null, buffers: Uint8Array[]): void {
+    const [colours, cells] = buffers;
+    this.map = map;
+    this.strip.root.style.visibility = this.ticks.style.visibility = map ? "" : "hidden";
+    if (map && colours && cells) {
+      this.cells = cells;
+      paint(this.strip.canvas, cells, map.columns.length, colours);
+      this.key.show(colours, [times(-map.span), times(map.span)]);
+      this.strip.labelRows(map.bands.map(([first]) => first));
+      this.labelRanks(map);
+    }
+    this.point(this.pointed);
+  }
+
+  private open(isOpen: boolean): void {
+    this.root.hidden = !isOpen;
+    press(this.button, isOpen);
+  }
+
+  private labelRanks({ columns, rank, first }: RankMap): void {
+    this.ticks.replaceChildren();
+    this.marks.replaceChildren();
+    add(this.ticks, "unit", "rank");
+    const every = 2 ** Math.ceil(Math.log2(Math.max(columns.length / MOST_TICKS, 1)));
+    for (const [at, [low, high]] of columns.entries()) {
+      const [left, width] = [(100 * at) / columns.length, 100 / columns.length];
+      const isFirst = first.some((each) => low <= each && each <= high);
+      if (at % every === 0) {
+        const { style } = add(this.ticks, "tick", count(low));
+        [style.left, style.transform] = [`${left + width / 2}%`, "translateX(-50%)"];
+      }
+      if (low <= rank && rank <= high) {
+        const { style } = add(this.marks, "own-rank");
+        [style.left, style.width] = [`${left}%`, `${width}%`];
+      }
+      if (isFirst && first.length < columns.length) {
+        const flag = add(this.marks, "first-rank", columns.length > MOST_TICKS ? "" : "first");
+        flag.style.left = `${left + width / 2}%`;
+      }
+    }
+  }
+
+  private point(at: [number, number] | null): void {
+    this.pointed = at;
+    write(this.key.caption, this.map ? this.words(this.map) : "Waiting for the ranks' reports…");
+  }
+
+  private words({ bands, columns, span, step, unit, furthest, compared }: RankMap): string {
+    const when = `${unit} ${count(step)}`;
+    const [band, column] = this.pointed ?? [-1, -1];
+    const [taps, ranks] = [bands[band], columns[column]];
+    if (!(taps && ranks)) {
+      const [rank, tap, doublings] = furthest ?? [];
+      const most = furthest ? ` · furthest: rank ${rank} at ${tap}, ${times(doublings ?? 0)}` : "";
+      const key = MARKS.map(([cell, words]) => (this.cells.includes(cell) ? ` · ${words}` : ""));
+      const [some, all] = compared.map(count);
+      const median = some === all ? "ranks' median" : `median of ${some} of ${all} ranks`;
+      return `over the ${median}, at ${when}${most}${key.join("")}`;
+    }
+    const cell = this.cells[band * columns.length + column] ?? 0;
+    const value = cellText(cell, (share) => times((2 * share - 1) * span));
+    const range = ([first, last]: [unknown, unknown]) =>
+      first === last ? `${first}` : `${first} to ${last}`;
+    return [`rank ${range(ranks)}`, range(taps), value, when].join(" · ");
+  }
+}
+
+function times(doublings: number): string {
+  const size = 2 ** Math.abs(doublings);
+  return `${doublings < 0 ? "÷" : "×"}${size < 1.1 ? size.toFixed(2) : brief(size)}`;
+}

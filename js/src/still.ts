@@ -1,0 +1,193 @@
+/** A run as a page of its own, with no kernel. outputs/page.py writes its content. */
+
+import { add, addButton, addElement } from "./dom";
+import { Figures } from "./figures";
+import { FindingList } from "./findings";
+import { Footer } from "./footer";
+import { Header } from "./header";
+import { Legend } from "./legend";
+import { Overlay } from "./overlay";
+import { Overview } from "./overview";
+import type {
+  Branch,
+  Chart,
+  Findings,
+  Frame,
+  PaneDescription,
+  PaneHeading,
+  Reading,
+  Request,
+  TapRow,
+  Update,
+} from "./protocol";
+import "./widget.css";
+import "./run.css";
+import "./still.css";
+
+interface Picture {
+  image: string | null;
+  squeezed: boolean;
+  size: [number, number];
+  active: number;
+  headings: PaneHeading[];
+  panes: (PaneDescription | null)[];
+}
+
+/** Taps are listed, not keyed, since one may be called `constructor`. Bytes are in base 64. */
+interface Content {
+  title: string;
+  written: string;
+  view: Picture;
+  taps: [tap: string, picture: Picture][];
+  findings: Findings;
+  evidence: [kind: string, tap: string, picture: Picture][];
+  tree: Branch[];
+  rows: [tap: string, row: TapRow][];
+  spreads: [tap: string, spread: Chart["spread"], inks: string][];
+  /** `sparks` and `bands` go with `rows`. */
+  charts: Record<
+    string,
+    { chart: Chart | null; buffers: string[]; sparks: Reading[][]; bands: (number | null)[] }
+  >;
+}
+
+type Asked = Extract<Request, { type: "overview" }>;
+
+class Still {
+  private readonly back: HTMLElement;
+  private readonly overview: Overview;
+  private readonly header: Header;
+  private readonly image: HTMLImageElement;
+  private readonly overlay: Overlay;
+  private readonly legend: Legend;
+  private readonly figures: Figures;
+  private readonly footer: Footer;
+  private readonly places: Map<string, number>;
+  private picture: Picture;
+  private asked: Asked | null = null;
+
+  constructor(private readonly content: Content) {
+    this.picture = content.view;
+    this.places = new Map(content.rows.map(([tap], at) => [tap, at]));
+    const obey = (request: Request) => this.obey(request);
+    const root = addElement(document.body, "main", "view");
+    const bar = add(root, "timeline");
+    addElement(bar, "h1", "run-title", content.title);
+    add(bar, "written", `written by actiscope, ${content.written}`);
+    this.back = addButton(bar, "back", "Back to the view", () => this.show(content.view));
+    const findings = new FindingList(bar, root, obey);
+    this.overview = new Overview(bar, root, obey, () => true);
+    this.header = new Header(root, { press: () => {} });
+    const picture = add(root, "picture");
+    this.image = addElement(picture, "img", "image");
+    this.overlay = new Overlay(picture, obey);
+    const readings = add(root, "readings");
+    this.legend = new Legend(readings, obey);
+    this.figures = new Figures(readings);
+    this.footer = new Footer(root, "");
+
+    findings.show(content.findings);
+    if (content.findings.list.length) findings.toggle();
+    this.overview.showFindings(content.findings);
+    this.show(content.view);
+    this.overview.toggle();
+  }
+
+  private get tap(): string | null {
+    return this.picture.headings[this.picture.active]?.tap ?? null;
+  }
+
+  private obey(request: Request): void {
+    const { content } = this;
+    if (request.type === "select") {
+      this.showTap(request.tap);
+    } else if (request.type === "cell") {
+      const band = content.charts[this.asked?.figure ?? ""]?.chart?.bands[request.band ?? -1];
+      if (band) this.showTap(band[0]);
+    } else if (request.type === "finding") {
+      const own = content.evidence.find(
+        ([kind, tap]) => kind === request.kind && tap === request.tap,
+      );
+      if (own) this.show(own[2]);
+      else this.showTap(request.tap);
+      this.image.scrollIntoView({ block: "nearest" });
+    } else if (request.type === "key") {
+      this.show({ ...this.picture, active: Number(request.key) - 1 });
+    } else if (request.type === "overview") {
+      // It asks again after every answer.
+      if (JSON.stringify(request) === JSON.stringify(this.asked)) return;
+      const isNew = request.figure !== this.asked?.figure;
+      this.asked = request;
+      queueMicrotask(() => this.answer(request, isNew));
+    }
+  }
+
+  private showTap(tap: string): void {
+    const { view, taps } = this.content;
+    const [width, height] = view.size;
+    const message = "This page has no picture of it.";
+    const heading = {
+      tap,
+      kind: "output",
+      title: "output",
+      waveform: null,
+      message,
+      moment: null,
+      mark: null,
+    };
+    const headings: PaneHeading[] = [{ ...heading, box: [0, 0, width, height] }];
+    const none = { ...view, image: null, active: 0, headings, panes: [] };
+    this.show(taps.find(([name]) => name === tap)?.[1] ?? none);
+  }
+
+  private show(picture: Picture): void {
+    this.picture = picture;
+    const frame = frameOf(picture);
+    this.image.hidden = !picture.image;
+    if (picture.image) this.image.src = picture.image;
+    this.image.alt = `A picture of ${this.tap}`;
+    this.back.hidden = picture.headings === this.content.view.headings;
+    this.header.show(frame, true, false);
+    this.overlay.show(frame);
+    this.legend.show(frame.pane?.legend, false);
+    this.figures.show(frame.pane);
+    this.footer.showNotes(frame, picture.squeezed && "coarser to keep this page small");
+    this.overview.tree.showSelected(this.tap);
+    if (this.asked) this.answer(this.asked, true);
+  }
+
+  private answer({ figure, rows, afresh }: Asked, withChart: boolean): void {
+    const { content, places, tap } = this;
+    const { chart = null, buffers = [], sparks = [], bands = [] } = content.charts[figure] ?? {};
+    const [, spread = null, inks = ""] = content.spreads.find(([name]) => name === tap) ?? [];
+    const band = bands[places.get(tap ?? "") ?? -1] ?? null;
+    const listed = rows.flatMap((name) => {
+      const at = places.get(name) ?? -1;
+      const row = content.rows[at]?.[1];
+      return row ? [[name, { ...row, spark: sparks[at] ?? [] }]] : [];
+    });
+    this.overview.show(
+      {
+        type: "overview",
+        view: "",
+        ...(afresh ? { tree: content.tree } : {}),
+        ...(withChart ? { chart: chart && { ...chart, band, spread } } : {}),
+        rows: Object.fromEntries(listed),
+        cursor: null,
+      },
+      [...buffers, inks].map(decoded),
+    );
+  }
+}
+
+function frameOf({ headings, panes, active, size }: Picture): Frame {
+  const update = { panes: headings, active, size } as Update;
+  const pane = panes[active] ?? null;
+  return { update, heading: headings[active], pane, panes, takenAt: 0, delay: 0 };
+}
+
+function decoded(text: string): DataView {
+  return new DataView(Uint8Array.from(atob(text), (each) => each.charCodeAt(0)).buffer);
+}
+
+new Still(JSON.parse(document.getElementById("actiscope-content")?.textContent ?? ""));

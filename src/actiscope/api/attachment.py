@@ -1,0 +1,120 @@
+"""A run in another process."""
+
+import contextlib
+import numbers
+import operator
+from collections.abc import Sequence
+
+from actiscope.api.display import open_displays
+from actiscope.api.replicated import Replicated
+from actiscope.core.sample import Sample
+from actiscope.core.view import Pane
+from actiscope.notebook.cells import kernel_shell
+from actiscope.record.file import PathLike
+from actiscope.remote import runs
+from actiscope.remote.source import RemoteSource
+
+
+class Attachment(Replicated):
+    """What `attach` returns. It is read as a scope is, and closing it leaves the run alone."""
+
+    _CLOSED = "This view is closed; the run is left as it was."
+    _source: RemoteSource
+
+    def __init__(self, choices: Sequence[runs.Run], pid: int | None, rank: int | None) -> None:
+        with contextlib.ExitStack() as parts:
+            self._source = source = RemoteSource(choices, pid)
+            parts.callback(source.close)
+            source.begin(rank)
+            self._start_at_its_view(parts, source.guide)
+            self._opened(parts)
+
+    @property
+    def taps(self) -> list[str]:
+        """The names of the tensors seen so far, in the order that they were computed."""
+        self._settle()
+        return super().taps
+
+    @property
+    def is_running(self) -> bool:
+        """False once the run has ended. Its statistics and the last pictures remain."""
+        self._settle()
+        return not self._source.link.is_over
+
+    @property
+    def ranks(self) -> list[int]:
+        """Those of the job that are watched."""
+        self._settle()
+        return self._source.ranks.watched or [self.rank]
+
+    @property
+    def rank(self) -> int:
+        """The one that is shown and read. Set it to turn to another."""
+        return self._source.link.rank
+
+    @rank.setter
+    def rank(self, rank: int) -> None:
+        self._require_open()
+        viewer = self._viewer
+        self._source.visit(rank, lambda chosen: viewer.worker.call(lambda: viewer.turn_to(chosen)))
+
+    @property
+    def first_nonfinite_ranks(self) -> list[int]:
+        """Of the ranks that have reported so far, those on which NaN or Inf came first."""
+        return self._source.ranks.first_flawed()
+
+    def export(self, path: PathLike) -> None:
+        """As a scope's."""
+        self._source.link.ask("survey")
+        super().export(path)
+
+    def __repr__(self) -> str:
+        link = self._source.link
+        state = ", closed" if self not in open_displays else ", ended" if link.is_over else ""
+        return f"<actiscope.Attachment to {link.run}{state}>"
+
+    def _read(self, pane: Pane, *, whole: bool) -> Sequence[Sample] | str:
+        return self._source.read(pane, whole=whole)
+
+    def _settle(self) -> None:
+        link, asked = self._source.link, None
+        # A picture that comes may call for others, such as its tokens.
+        for _ in range(3):
+            if link.is_over:
+                return
+            self._viewer.worker.call(self._viewer.look_again)
+            if link.panes == asked:
+                return
+            asked = link.panes
+            link.ask("catch up")
+
+    def _cell_ended(self, result: object) -> None:
+        """The notebook's cells do not wait for the run."""
+        if self._host is not None:
+            self._host.cell_ended()
+
+
+def attach(
+    pid: int | None = None, *, rank: int | None = None, timeout: float | None = None
+) -> Attachment:
+    """Show a script on this machine that has called `watch`, or that `actiscope run` has started.
+
+    Args:
+        pid: Of the script, of one of its ranks, or of their launcher. With none it takes the only
+            run; of several, a notebook shows the newest and offers the others.
+        rank: Of a distributed job; by default, the lowest on this machine.
+        timeout: Seconds to wait for the script to get to `watch`: by default 60 for a pid, else 0.
+    """
+    if pid is not None and (isinstance(pid, bool) or operator.index(pid) < 1):
+        raise ValueError(f"pid is the number of a process, not {pid!r}.")
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
+        raise ValueError(f"timeout is a number of seconds, not {timeout!r}.")
+    choices = runs.await_runs(pid, timeout)
+    if kernel_shell() is None:
+        choices = [runs.only(choices)]
+    attachment = Attachment(choices, pid, rank)
+    attachment._present(
+        "This cell has attached again.",
+        "This view was closed to free memory. Run its cell again to attach.",
+    )
+    return attachment

@@ -1,0 +1,69 @@
+"""A run that is read from a file."""
+
+import contextlib
+from typing import Any
+
+from numpy.typing import NDArray
+
+from actiscope.api import monitoring
+from actiscope.api.display import open_displays
+from actiscope.api.replicated import Replicated
+from actiscope.record.file import PathLike, resolved
+from actiscope.record.follower import Follower
+from actiscope.viewer.chore import Chore
+
+_INTERVAL = 0.25  # seconds between looks at a file that may grow
+
+
+class Recording(Replicated):
+    """What `open` returns. It is read as a scope is."""
+
+    _CLOSED = "This recording is closed."
+
+    def __init__(self, path: PathLike) -> None:
+        with contextlib.ExitStack() as parts:
+            self._follower = follower = Follower(resolved(path))
+            parts.callback(follower.close)
+            follower.catch_up()
+            self._source = source = follower.replica
+            self._start_at_its_view(parts)
+            if not source.run.is_over:
+                parts.callback(Chore(follower.catch_up, _INTERVAL, self._lost).finish)
+            self._opened(parts)
+
+    def history(
+        self, name: str, kind: str | None = None, *, phase: str | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """As a scope's, but with every row that the file has."""
+        self._settle()
+        series = monitoring.series_of(self._source, name, kind, phase)
+        rows = self._follower.every_row(series.key)
+        return self._source.monitor.history.table(series, series.rows() if rows is None else rows)
+
+    def __repr__(self) -> str:
+        state = "" if self in open_displays else ", closed"
+        return f"<actiscope.Recording of {self._follower.path.name}: {len(self.taps)} taps{state}>"
+
+    def _settle(self) -> None:
+        if self._source.problem is None:
+            try:
+                self._follower.catch_up()
+            except (FileNotFoundError, ValueError) as error:
+                self._lost(error)
+
+    def _lost(self, error: Exception) -> None:
+        self._source.problem = f"This recording is no longer followed: {error}"
+        self._source.changed()
+
+
+def open(path: PathLike) -> Recording:
+    """Show a recording, made by `watch(record=)` or `Scope.save`, and follow it if it grows.
+
+    It needs neither the model nor a GPU, and nothing in the file is run.
+    """
+    recording = Recording(path)
+    recording._present(
+        "This recording was opened again.",
+        "This recording was closed to free memory. Run its cell again to explore it.",
+    )
+    return recording

@@ -1,0 +1,120 @@
+"""Hearing every call of some modules, with no passes, budget or scope."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import nn
+
+from actiscope.capture import torch_cuda
+from actiscope.capture.catalogue import Catalogue, Node
+from actiscope.capture.hook_tables import Gate, ModuleHooks
+from actiscope.capture.torch_internals import is_replay, never_compiled, undisturbed
+from actiscope.capture.weights import holders_in
+from actiscope.capture.wrappers import unwrapped
+from actiscope.core.names import nearest
+
+UNHEARD = "no hook runs inside torch.compile, TorchScript or a fused TransformerEncoderLayer"
+
+Layers = Iterable[str | nn.Module] | str | nn.Module
+
+_log = logging.getLogger("actiscope")
+
+
+class EveryCall:
+    """The hooks are a scope's, so copies and exports carry none. A recomputation is no call."""
+
+    def __init__(
+        self, model: nn.Module, layers: Layers | None, take: Callable[[str, object], None]
+    ) -> None:
+        """`take` is given a name and an output. With no `layers`, they are the model's leaves."""
+        check_model(model)
+        catalogue, gate = Catalogue(model, None, None), Gate()
+        nodes = _leaves(catalogue) if layers is None else _chosen(catalogue, layers)
+        self.names = [node.name for node in nodes]
+        self._take, self._has_failed = take, False
+        self._hooks = {
+            node: ModuleHooks(gate, node, _pass, functools.partial(self._after, node.name), _pass)
+            for node in nodes
+        }
+
+    def attach(self) -> None:
+        for node, hooks in self._hooks.items():
+            if (module := node.module()) is not None:
+                hooks.attach(module)
+
+    def detach(self) -> None:
+        for node, hooks in self._hooks.items():
+            if (module := node.module()) is not None:
+                hooks.detach(module)
+
+    @never_compiled
+    def _after(self, name: str, _module: nn.Module, _args: object, output: object) -> None:
+        if torch.compiler.is_compiling() or is_replay() or torch_cuda.is_capturing():
+            return
+        try:
+            undisturbed(self._take, name, output)
+        except Exception as error:
+            if not self._has_failed:
+                self._has_failed = True
+                _log.warning("actiscope: training goes on, but reading %r failed: %r", name, error)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+
+
+@never_compiled
+def _pass(*_: object) -> None:
+    pass
+
+
+def _leaves(catalogue: Catalogue) -> list[Node]:
+    """Children that only hold or make a layer's weights do not count."""
+    modules = [module for node in catalogue if (module := node.module()) is not None]
+    holders = (holder for module in modules for holder in holders_in(module).values())
+    held = {node for holder in holders for node in catalogue.within(holder)}
+    outside = [node for node in catalogue if node not in held]
+    parents = {node.parent for node in outside}
+    return [node for node in outside if node not in parents]
+
+
+def _chosen(catalogue: Catalogue, layers: Layers) -> list[Node]:
+    if isinstance(layers, nn.ModuleDict):
+        layers = layers.values()
+    elif isinstance(layers, str) or not isinstance(layers, Iterable):
+        layers = [layers]
+    nodes: list[Node] = []
+    for layer in layers:
+        if isinstance(layer, str):
+            nodes += _named(catalogue, layer)
+        elif not isinstance(layer, nn.Module):
+            raise TypeError(f"A layer is a module or its name, not {layer!r}.")
+        elif (node := catalogue.find(unwrapped(layer))) is None:
+            raise ValueError(f"That {type(layer).__name__} is not part of the model.")
+        else:
+            nodes.append(node)
+    return list(dict.fromkeys(each for node in nodes for each in _callable(catalogue, node)))
+
+
+def _callable(catalogue: Catalogue, node: Node) -> list[Node]:
+    """A list of modules is never called, so it stands for what is in it."""
+    if not isinstance(node.module(), nn.ModuleList | nn.ModuleDict):
+        return [node]
+    children = (each for each in catalogue.inside(node) if each.parent is node)
+    return [each for child in children for each in _callable(catalogue, child)]
+
+
+def _named(catalogue: Catalogue, name: str) -> list[Node]:
+    if name in catalogue.names:
+        return [catalogue.names[name]]
+    root = catalogue.roots[0]()
+    # The root's empty name, and the second name of a module that is used twice.
+    aliases = dict(root.named_modules(remove_duplicate=False)) if root is not None else {}
+    if name in aliases and (node := catalogue.find(aliases[name])):
+        return [node]
+    if not (matching := catalogue.matching(name)):
+        raise ValueError(f"There is no layer named {name!r}. {nearest(name, catalogue.names)}")
+    return [node for node in catalogue if node in matching]

@@ -1,0 +1,54 @@
+"""The distributed job that this process is a rank of. Nothing here talks to another rank."""
+
+import os
+from typing import Any, NamedTuple
+
+import torch
+
+from actiscope.capture.torch_internals import default_store
+
+# A build of torch may lack all of it, so its names are looked up only when they are used.
+distributed: Any = torch.distributed
+
+
+class Job(NamedTuple):
+    rank: int
+    size: int
+    address: tuple[str, int] | None  # of its Store, if that is a TCPStore
+
+
+def _has_group() -> bool:
+    return bool(distributed.is_available() and distributed.is_initialized())
+
+
+def job_size() -> int:
+    try:
+        return int(distributed.get_world_size()) if _has_group() else 1
+    except ValueError:  # another thread has just ended the group
+        return 1
+
+
+def current_job() -> Job | None:
+    if (size := job_size()) == 1:
+        return None
+    try:
+        store, rank = default_store(), distributed.get_rank()
+    except (ValueError, KeyError):
+        return None
+    while isinstance(store, distributed.PrefixStore):
+        store = store.underlying_store
+    is_tcp = isinstance(store, distributed.TCPStore)
+    return Job(rank, size, (store.host, store.port) if is_tcp else None)
+
+
+def own_rank() -> int:
+    """Also before the process group has begun."""
+    if _has_group():
+        return int(distributed.get_rank())
+    given = os.environ.get("RANK", "")
+    return int(given) if given.isdecimal() else 0
+
+
+def has_lasting_store() -> bool:
+    """torchrun's outlives the ranks. Any other is rank 0's, and ends with its process group."""
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"

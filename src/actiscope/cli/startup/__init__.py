@@ -1,0 +1,15 @@
+"""`actiscope run`. This folder goes on PYTHONPATH, so that Python loads its sitecustomize.
+
+The script is then run by Python itself, as are any workers that it starts.
+"""
+
+import os
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+
+def become_python(words: list[str]) -> NoReturn:
+    folders = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    os.execve(sys.executable, [sys.executable, *words], environment)

@@ -1,0 +1,1 @@
+"""Judging a run's passes, and stopping it."""

@@ -1,0 +1,43 @@
+"""What a pane can go back to: a reel if it has one, or else the tape and the history."""
+
+from collections.abc import Sequence
+
+from actiscope.core.sample import Sample
+from actiscope.core.source import Stops
+from actiscope.core.view import Pane
+from actiscope.health.history import History
+from actiscope.health.past import Past
+from actiscope.live.past.reels import Reels
+from actiscope.live.past.tape import Subject, Tape
+from actiscope.live.store import Store
+
+
+class Rewind:
+    def __init__(self, store: Store, reels: Reels, tape: Tape, history: History) -> None:
+        self._store, self._reels, self._tape, self._past = store, reels, tape, Past(history)
+
+    def subject(self, pane: Pane) -> Subject:
+        return self._store.home(pane.tap or "", pane.kind), pane.kind, pane.phase or ""
+
+    def stops(self, pane: Pane) -> Stops:
+        if reel := self._reels.stops(pane):
+            texts = dict(reel)
+            return Stops(list(texts), texts.__getitem__, texts, is_reel=True)
+        return self._past.stops(pane, self._tape.passes(self.subject(pane)))
+
+    def stop_of(self, pane: Pane) -> int | None:
+        passes = () if pane.rewound is None else self.stops(pane).passes
+        return passes[pane.position_among(passes)] if passes else None
+
+    def samples(self, pane: Pane, latest: Sequence[Sample]) -> Sequence[Sample] | str | None:
+        """For a pane that is rewound; None if there is nothing to go back to."""
+        if self._reels.stops(pane):
+            earlier = self._reels.sample(pane)
+            return [earlier] if isinstance(earlier, Sample) else earlier
+        if same := [each for each in latest if each.pass_index == pane.rewound]:
+            return [*same, *self._tape.samples(self.subject(pane), same[0].pass_index)]
+        if (stop := self.stop_of(pane)) is None:
+            return None
+        found = self._tape.samples(self.subject(pane), stop)
+        found += [each for each in latest if each.pass_index == stop]
+        return found or self._past.in_place_of_picture(pane, self.stops(pane), stop)

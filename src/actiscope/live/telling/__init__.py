@@ -1,0 +1,1 @@
+"""A live run as a recording's parts, for a file or an attached viewer."""

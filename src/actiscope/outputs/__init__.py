@@ -1,0 +1,1 @@
+"""What is written for later, or for others: text, TensorBoard, pages and animations."""

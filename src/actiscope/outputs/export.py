@@ -1,0 +1,27 @@
+"""What there is to see, as a file of a common kind."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from actiscope.core.view import Screen
+from actiscope.outputs.animation import as_gif, as_webp
+from actiscope.outputs.page import as_page
+from actiscope.viewer.viewer import Viewer
+
+_WRITERS: dict[str, Callable[[Viewer, str], bytes]] = {
+    ".html": as_page,
+    ".png": lambda viewer, _title: viewer.worker.call(lambda: viewer.snapshot(Screen())),
+    ".gif": lambda viewer, _title: as_gif(viewer),
+    ".webp": lambda viewer, _title: as_webp(viewer),
+}
+
+
+def export(viewer: Viewer, title: str, path: Path) -> None:
+    if (write := _WRITERS.get(path.suffix.lower())) is None:
+        raise ValueError(
+            f"export() writes {', '.join(_WRITERS)}, and {path.name!r} is none of those. "
+            "A recording is written by save()."
+        )
+    data = write(viewer, title)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)

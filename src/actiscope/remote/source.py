@@ -1,0 +1,264 @@
+"""A run in another process, as a Source."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from msgspec.structs import astuple
+
+from actiscope.core.code import tensor_call
+from actiscope.core.sample import Sample
+from actiscope.core.source import About, Source, Status, Stops
+from actiscope.core.view import Pane
+from actiscope.health.breaks import Halt
+from actiscope.record import parts
+from actiscope.record.parts import DamageError, Part, content_of
+from actiscope.record.pictures import sample_of
+from actiscope.record.replica import Replica
+from actiscope.remote import protocol, reports
+from actiscope.remote.controls import RemoteBreaks, RemoteGuide
+from actiscope.remote.link import Link, Outcome
+from actiscope.remote.protocol import Detail, Reply
+from actiscope.remote.ranks import Ranks, named
+from actiscope.remote.runs import Run
+from actiscope.remote.shelf import Shelf
+
+
+class RemoteSource(Replica):
+    """It holds one rank's history, and the pictures that have been asked for.
+
+    Threads: the link's takes what comes, the viewer's turns to another rank or run, and any reads.
+    """
+
+    def __init__(self, choices: Sequence[Run], pid: int | None) -> None:
+        self.link = link = Link(self, choices, pid)
+        self.guide, self.ranks = RemoteGuide(link), Ranks(link.run.info.ranks)
+        self._breaks = RemoteBreaks(link, self._news)
+        super().__init__(lambda _number: None, self._breaks)
+        self._stops_seen: dict[int, int] = {}
+        self._ending: str | None = None
+        self._start_again()
+
+    @property
+    def is_final(self) -> bool:
+        return self.link.is_over
+
+    def close(self) -> None:
+        self.link.close()
+        self._shelf.close()
+        super().close()
+
+    def begin(self, rank: int | None) -> None:
+        """Returns when the run has answered."""
+        link = self.link
+        link.start()
+        link.ask("catch up")
+        if self._reply is None:
+            raise LookupError(self._ending or f"Process {link.run.info.pid} does not answer.")
+        if rank is not None:
+            self.visit(rank, lambda chosen: self.turn_to(link.run, chosen))
+
+    def visit(self, rank: int, turn_to: Callable[[int], object]) -> None:
+        """Returns when that rank has answered. If it does not, the one before stays."""
+        link, before = self.link, self.link.rank
+        if (rank := operator.index(rank)) == before:
+            return
+        if link.run.info.job is None or not 0 <= rank < self.ranks.count:
+            has = (
+                f"ranks 0 to {self.ranks.count - 1}" if link.run.info.job else f"only rank {before}"
+            )
+            raise ValueError(f"There is no rank {rank} to be seen: this run has {has}.")
+        if link.is_over:
+            raise LookupError(f"The run has ended, and only what rank {before} sent remains.")
+        turn_to(rank)
+        link.ask("catch up")
+        if self._reply is None:
+            why = (
+                "it does not answer" if rank in self.ranks.watched else "it has not called watch()"
+            )
+            turn_to(before)
+            raise LookupError(f"Rank {rank} cannot be shown: {why}.")
+
+    def turn_to(self, run: Run, rank: int) -> None:
+        """Nothing of the rank before stays."""
+        with self.link.lock:
+            if run != self.link.run:
+                self.ranks, self._stops_seen = Ranks(run.info.ranks), {}
+            self.link.turn_to(run, rank)
+            self._start_again()
+            self.guide.start_again()
+
+    def newly_stopped_rank(self) -> int | None:
+        """One to turn to. Each stop is given once, and none while the rank on screen is stopped."""
+        if self._breaks.halt is not None or self.link.is_over:
+            return None
+        for rank, report in self.ranks.latest.items():
+            if report.is_stopped and report.stops > self._stops_seen.get(rank, 0):
+                self._stops_seen[rank] = report.stops
+                return None if rank == self.link.rank else rank
+        return None
+
+    def read(self, pane: Pane, *, whole: bool) -> Sequence[Sample] | str:
+        """As `samples`, but waits for the run, so it need not be on screen."""
+        is_known = pane.tap is not None and pane.phase
+        found = self.link.ask("whole" if whole else "read", pane) if is_known else None
+        return [found] if isinstance(found, Sample) else found or self.samples(pane)
+
+    # The link's Hearer.
+
+    def hear(self, message: Sequence[Part]) -> None:
+        version = self.ranks.version
+        for kind, text, arrays in message:  # first, since the rest may say that all is over
+            if kind == protocol.REPORT:
+                self.ranks.take(content_of(text, int), arrays)
+        has_news = self._hear_rank(message)
+        for kind, text, arrays in message:
+            match kind:
+                case protocol.RELAYED:
+                    has_news |= self._hear_rank(protocol.decoded(arrays))
+                case protocol.REFUSAL | protocol.FAREWELL:
+                    self.lost(content_of(text, str))
+        if has_news or version != self.ranks.version:
+            self.changed()
+
+    def lost(self, why: str) -> None:
+        self._ending, self._breaks.halt = why, None
+        self.link.end()
+        self.changed()
+
+    # The viewer's Source.
+
+    def turns(self, pane: Pane) -> int:
+        detail = self._detail(pane)
+        return detail.turns if detail else super().turns(pane)
+
+    def samples(self, pane: Pane) -> Sequence[Sample] | str:
+        if self._reply is None or pane.tap is None or pane.phase is None:
+            return "No forward pass yet." if self._reply else self._why_none(pane)
+        asked = replace(pane, rewound=self._stop_of(pane))
+        told = None if self.is_final else self._found.get(asked.subject)
+        if isinstance(told, str) and asked.rewound is None:
+            return told
+        found = super().samples(pane)
+        if isinstance(found, str):
+            is_on_its_way = told is None and asked.rewound in self._pictured(pane)
+            return self._why_none(pane) if is_on_its_way else found
+        # An older survey may be all that has this sample, or a pass in common with other panes.
+        missing = set(told if isinstance(told, list) else ()) - {e.pass_index for e in found}
+        numbered = self.gallery.of(self.subject(pane), pane.turn) if missing else ()
+        older = {
+            e.picture.pass_index: e for e in reversed(numbered) if e.picture.pass_index in missing
+        }
+        return [*found, *map(self.gallery.sample, reversed(older.values()))]
+
+    def about(self, pane: Pane, sample: Sample) -> About:
+        about, link = super().about(pane, sample), self.link
+        return about._replace(notes=(f"rank {link.rank}",)) if link.run.info.ranks > 1 else about
+
+    def stops(self, pane: Pane) -> Stops:
+        own, theirs = super().stops(pane), self._pictured(pane)
+        if not theirs:
+            return own
+        pictured = {*theirs, *(each for each in own.passes if each in own.pictured)}
+        passes = sorted({*own.passes, *theirs})
+        return Stops(passes, lambda index: theirs.get(index) or own.text(index), pictured)
+
+    def rivals(self, pane: Pane) -> Mapping[str, tuple[Source, str]]:
+        detail = self._detail(pane)
+        return {title: (self, tap) for title, tap in detail.rivals.items()} if detail else {}
+
+    def python(self, pane: Pane) -> str:
+        return tensor_call("scope", pane, len(self.phases()) > 1, self._stop_of(pane))
+
+    def look_at(self, panes: Sequence[Pane], *, live: bool) -> None:
+        asked = [replace(each, rewound=self._stop_of(each)) for each in panes]
+        rivals = [
+            replace(each, tap=rival[1], rewound=None, minus=None)
+            for each in panes
+            if each.minus and (rival := self.rivals(each).get(each.minus))
+        ]
+        self.link.look_at([*asked, *rivals], live)
+
+    def status(self) -> Status:
+        size = self._shelf.nbytes + self.monitor.history.nbytes
+        if (reply := self._reply) is None:
+            return Status(None, False, None, size)
+        cost, problem = None if self.is_final else reply.cost, reply.problem or self.gallery.problem
+        return Status(cost, reply.on_credit, problem, size, reply.hidden)
+
+    def _why_none(self, pane: Pane) -> str:
+        if self.is_final:
+            return "No picture of it had come when the run ended."
+        return "The run does not answer." if self.link.is_silent else "Asking the run…"
+
+    def _start_again(self) -> None:
+        self.forget()
+        self._shelf = Shelf()
+        self.gallery = self._shelf.gallery
+        self._reply: Reply | None = None
+        self._ending = None
+        self._found: dict[object, list[int] | str] = {}
+        self._details: dict[object, Detail] = {}
+        self._breaks.want = self._breaks.halt = None
+
+    def _detail(self, pane: Pane) -> Detail | None:
+        return self._details.get(pane.subject[:3])
+
+    def _pictured(self, pane: Pane) -> dict[int, str]:
+        detail = None if self.is_final else self._detail(pane)
+        return dict(detail.pictured) if detail else {}
+
+    def _hear_rank(self, message: Sequence[Part]) -> bool:
+        """Returns whether there was anything new. What is of an earlier talk is passed over."""
+        last = next((each for each in message if each.kind == protocol.REPLY), None)
+        if last is None or (reply := content_of(last.json, Reply)).talk != self.link.talk:
+            return False
+        if self.link.run.info.job:
+            self.ranks.take(self.link.rank, reports.WATCHED)  # its report may be yet to come
+        reads: list[Sample] = []
+        for kind, text, arrays in message:
+            match kind:
+                case parts.STATISTICS | parts.SUMMARY:
+                    self.take_statistics(parts.arrays_of(arrays))
+                case parts.PICTURE:
+                    self._shelf.add(self._note_picture(text), arrays)
+                case protocol.READ:
+                    reads.append(sample_of(content_of(text, parts.Picture), arrays))
+                case protocol.DETAILS:
+                    self._details |= {e.subject: e for e in content_of(text, list[Detail])}
+                case protocol.GRAPH:
+                    self.guide.take(content_of(text, dict[str, Any]))
+                case _:
+                    self.take(0, kind, text)
+        if len(reads) != sum(why is None for _, why in reply.reads):
+            raise DamageError("it did not send what it read")
+        outcomes: dict[int, Outcome] = {n: why or reads.pop(0) for n, why in reply.reads}
+        has_news = self._take_reply(reply) or len(message) > 1
+        self.link.answered(reply.done, outcomes)
+        if self.run.is_over:
+            self.lost(self.run.why_stopped or "The run has ended.")
+        return has_news
+
+    def _take_reply(self, reply: Reply) -> bool:
+        before, self._reply, breaks = self._reply, reply, self._breaks
+        self._found, breaks.want = dict(reply.found), reply.want
+        if reply.stop is None:
+            breaks.halt = None
+        elif breaks.halt is None or before is None or before.stops != reply.stops:
+            breaks.halt, self._stops_seen[self.link.rank] = Halt(*astuple(reply.stop)), reply.stops
+        return before != reply
+
+    def _news(self) -> list[str]:
+        ranks, link = self.ranks, self.link
+        news = [ranks.account_of_flaw() or ""]
+        if self._ending is not None:
+            last = "its last state" if self.run.is_over else "the last that was heard of it"
+            return [self._ending, f"This is {last}.", *news]
+        if link.is_silent:
+            news.append(f"{named([link.rank]) if ranks.count > 1 else 'The run'} does not answer.")
+        elif silent := ranks.silent():
+            news.append(f"{named(silent)} stopped reporting.")
+        if others := [each for each in ranks.stopped() if each != link.rank]:
+            news.append(f"{named(others)} paused, and the job's timeout is running.")
+        return news

@@ -1,0 +1,163 @@
+"""Several ranks as threads of this process, on a real TCPStore."""
+
+import contextlib
+import functools
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from torch import nn
+
+import actiscope
+from actiscope.capture.job import Job
+from actiscope.core.events import Key
+from actiscope.core.view import Screen
+from actiscope.gateway import board, door
+from actiscope.gateway.reporter import Reporter
+from actiscope.remote import reports
+from actiscope.remote.ranks import Ranks, Table
+from actiscope.remote.reports import Flaw, Report
+from actiscope.viewer.levels import BROKEN, FIRST_LEVEL, LEVELS
+from actiscope.viewer.rank_map import RankMap
+from tests.remote.launching import loopback_store
+from tests.support import eventually, mlp, train
+
+
+@pytest.fixture
+def job(watch, monkeypatch):
+    """Each call watches a model as one more rank, of four."""
+    store, doors = loopback_store(), []
+    monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
+
+    def join(model, rank, **options):
+        monkeypatch.setattr(door, "_open", [])
+        monkeypatch.setattr(door, "current_job", lambda: Job(rank, 4, ("127.0.0.1", store.port)))
+        scope = stack.enter_context(watch(model, **options))
+        doors.extend(door._open)
+        eventually(lambda: doors[-1].member)
+        monkeypatch.setattr(door, "_open", doors)
+        return scope
+
+    join.store = store
+    with contextlib.ExitStack() as stack:
+        yield join
+
+
+def test_a_large_tensor_crosses_in_small_values_and_no_key_is_left(job, monkeypatch):
+    sizes, put = [], board.Board.put
+    monkeypatch.setattr(board.Board, "put", lambda *args: (sizes.append(len(args[3])), put(*args)))
+    job(nn.Identity(), 0)
+    job(model := nn.Identity(), 2, memory="1GB")
+    model(x := torch.randn(3, 1000, 1000))
+    for _ in range(3):
+        with actiscope.attach(rank=2) as scope:
+            assert torch.equal(scope.tensor("model"), x)
+            assert scope.ranks == [0, 2]
+        eventually(lambda: job.store.num_keys() == 1 + 4)
+    assert 800_000 < max(sizes) < 10**6
+
+
+def test_a_rank_that_is_not_watched_is_named(job, monkeypatch):
+    monkeypatch.setattr("actiscope.remote.link._SILENCE", 0.5)
+    job(model := mlp(), 1)
+    train(model)
+    with actiscope.attach() as scope:
+        with pytest.raises(LookupError, match=r"Rank 3 cannot be shown: it has not called watch"):
+            scope.rank = 3
+        with pytest.raises(ValueError, match="has ranks 0 to 3"):
+            scope.rank = 4
+        assert (scope.rank, scope.stats("last").shape) == (1, (3, 2))
+
+
+def test_a_key_goes_round_the_ranks_and_no_picture_of_the_last_one_stays(job):
+    for rank in (0, 3):
+        job(model := nn.Identity(), rank)
+        model(torch.full((2, 2), float(rank)))
+    with actiscope.attach() as scope:
+        viewer = scope._viewer
+        eventually(lambda: scope.ranks == [0, 3])
+        for rank in (3, 0):
+            scope.screenshot()
+            for key in "fb":  # even if it was frozen
+                viewer.worker.call(functools.partial(viewer.handle, Key(key), Screen()))
+            sample = eventually(lambda: viewer.worker.call(viewer.showing)[0].sample)
+            assert (scope.rank, sample.stats.max) == (rank, rank)
+
+
+def test_the_map_compares_one_step_and_finds_the_rank_that_differs(job):
+    models, outputs = [mlp() for _ in range(3)], {}
+    for rank, model in enumerate(models):
+        model.load_state_dict(models[0].state_dict())
+        job(model, rank)
+        model.act.register_forward_hook(
+            lambda _m, _i, y, rank=rank: outputs.setdefault(rank, []).append(y.detach().numpy())
+        )
+    models[2].last.weight.data *= 50
+    for rank, model in enumerate(models):
+        train(model, 9 + 2 * rank, torch.optim.SGD(model.parameters(), lr=0))
+    with actiscope.attach() as scope:
+        ranks = scope._source.ranks
+        eventually(lambda: len(ranks.latest) == 3)
+        table = ranks.table("std")
+    assert table.step == 8
+    expected = [*(outputs[rank][8].astype(float).std() for rank in range(3)), math.nan]
+    np.testing.assert_allclose(table.values[table.taps.index("act")], expected, rtol=1e-6)
+    content = RankMap(table, Screen()).content
+    assert (content["furthest"][:2], content["compared"]) == ((2, "last"), (3, 4))
+
+
+@pytest.mark.parametrize(
+    ("flaws", "time", "account"),
+    [
+        (
+            [(5, 0), (4, 0), (5, 0)],
+            9,
+            "Rank 1 had NaN or Inf first, in step 4 at x; 2 more followed.",
+        ),
+        ([None, (4, 1), None], 9, "Rank 1 had NaN or Inf alone, in step 4 at x."),
+        ([(4, 0), (4, 0), None], 9, "Ranks 0 and 1 had NaN or Inf together, in step 4 at x."),
+        (
+            [(4, 0), (4, 1), None],
+            4,
+            "Rank 0 had NaN or Inf in step 4 at x. Still to report: rank 2.",
+        ),
+        ([None] * 3, 9, None),
+    ],
+)
+def test_first_is_said_only_when_it_is_known(flaws, time, account):
+    ranks = Ranks(3)
+    for rank, order in enumerate(flaws):
+        flaw = order and Flaw(order[0], order, "x")
+        report = Report(1, time, True, None, [], flaw, 0, False, False)
+        ranks.take(rank, reports.packed(report, np.zeros((0, 3), np.float32)))
+    assert ranks.account_of_flaw() == account
+
+
+@given(array_shapes(min_dims=2, max_dims=2, min_side=3, max_side=600), st.data())
+def test_one_odd_cell_is_never_lost_in_a_large_map(shape, data):
+    values = np.tile(
+        data.draw(arrays(float, shape[0], elements=st.floats(1e-9, 1e9)))[:, None], shape[1]
+    )
+    tap, rank = (data.draw(st.integers(0, each - 1)) for each in shape)
+    factor, level = data.draw(
+        st.sampled_from([(8, FIRST_LEVEL + LEVELS - 1), (1 / 8, FIRST_LEVEL), (math.inf, BROKEN)])
+    )
+    values[tap, rank] *= factor
+    chart = RankMap(Table(0, [str(n) for n in range(shape[0])], values), Screen())
+    cells = np.frombuffer(chart.buffers[1], np.uint8).reshape(-1, len(chart.content["columns"]))
+    ((band, column),) = np.argwhere(cells == level)
+    assert chart.target(band, column) == (str(tap), rank)
+
+
+def test_a_nan_that_is_over_counts_if_it_led_to_the_rest(watch):
+    scope = watch(model := mlp())
+    train(model, 3, optimizer := torch.optim.SGD(model.parameters(), lr=0.01))
+    for value in (math.nan, 1):
+        model(torch.full((3, 4), value, dtype=torch.float32)).sum().backward()
+    optimizer.step()
+    report, _ = reports.unpacked(Reporter(scope._source).report(is_over=False))
+    assert (report.flaw.order, report.flaw.tap) == ((3, 0), "first")
