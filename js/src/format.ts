@@ -50,7 +50,7 @@ export function share(value: number): string {
 }
 
 export function shapeText({ shape }: { shape: number[] }): string {
-  return shape.map(count).join(" × ") || "scalar";
+  return shape.join(" × ") || "scalar";
 }
 
 /** As `shapeText`, for a narrow column. */

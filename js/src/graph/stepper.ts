@@ -130,6 +130,6 @@ function addOperand(parent: HTMLElement, operand: Operand, scale: number): void 
   for (const [axis, length] of operand.shape.entries()) {
     if (axis) lengths.append(" × ");
     const name = operand.clashes.includes(axis) ? "clashing" : "length";
-    addElement(lengths, "span", name, count(length)).title = operand.dims[axis] ?? "";
+    addElement(lengths, "span", name, String(length)).title = operand.dims[axis] ?? "";
   }
 }

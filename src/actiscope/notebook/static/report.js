@@ -84,7 +84,7 @@ function share(value) {
   return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
 }
 function shapeText({ shape }) {
-  return shape.map(count).join(" × ") || "scalar";
+  return shape.join(" × ") || "scalar";
 }
 function briefShape({ shape }) {
   return shape.join("×") || "scalar";

@@ -116,7 +116,7 @@ function share(value) {
   return `${Math.min(Math.round(100 * value), value < 1 ? 99 : 100)}%`;
 }
 function shapeText({ shape }) {
-  return shape.map(count).join(" × ") || "scalar";
+  return shape.join(" × ") || "scalar";
 }
 function briefShape({ shape }) {
   return shape.join("×") || "scalar";
@@ -4043,7 +4043,7 @@ function addOperand(parent, operand, scale) {
   for (const [axis, length] of operand.shape.entries()) {
     if (axis) lengths.append(" × ");
     const name = operand.clashes.includes(axis) ? "clashing" : "length";
-    addElement(lengths, "span", name, count(length)).title = operand.dims[axis] ?? "";
+    addElement(lengths, "span", name, String(length)).title = operand.dims[axis] ?? "";
   }
 }
 
