@@ -72,6 +72,12 @@ net(x + int(os.environ["RANK"])).sum().backward()
 wait()
 torch.distributed.destroy_process_group()
 """
+BARE_TENSORS = """
+for _ in range(30):
+    torch.optim.SGD([nn.Parameter(torch.zeros(2))], lr=0.1)
+"""
+LOOKING = "actiscope: looking for a model that is being trained\n"
+GIVEN_UP = "actiscope: no module holds what is being trained, so no more are looked for\n"
 
 
 def command(*words):
@@ -93,7 +99,7 @@ def test_run_changes_nothing_of_the_script(launch, tmp_path):
     watched.tell("stop")
     assert watched.wait() == plain.wait() == 7
     note = f"actiscope: watching Net; `actiscope attach {watched.pid}` shows it\n"
-    assert watched.output == note + plain.output
+    assert watched.output == LOOKING + note + plain.output
     assert "__main__ ['train.py', '--help', '-x', '--', 'a b', '']" in plain.output
 
 
@@ -116,6 +122,16 @@ def test_run_finds_what_is_trained(launch, tmp_path, rest, taps, ending):
         script.tell("stop")
         eventually(lambda: not scope.is_running)
         assert scope._source.monitor.breaks.why.startswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("rest", "rank", "said"),
+    [("net(x)", "0", LOOKING), (BARE_TENSORS, "0", LOOKING + GIVEN_UP), (BARE_TENSORS, "1", "")],
+    ids=["inference", "bare tensors", "another rank"],
+)
+def test_run_says_why_nothing_is_watched(launch, rest, rank, said):
+    script = launch("-m", "actiscope", "run", "-c", PLAIN + rest, RANK=rank)
+    assert (script.wait(), script.output) == (0, said)
 
 
 def test_run_reaches_the_ranks_that_torchrun_starts(launch, tmp_path):

@@ -50,6 +50,8 @@ class _AutoWatch:
             return
         if not (found := _outermost(is_trained)):
             self._fruitless += 1
+            if self._fruitless == _MOST_FRUITLESS:
+                _say("no module holds what is being trained, so no more are looked for")
             return
         from actiscope.api.watch import watch
 

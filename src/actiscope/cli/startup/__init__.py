@@ -10,6 +10,9 @@ from typing import NoReturn
 
 
 def become_python(words: list[str]) -> NoReturn:
+    # Said now, since at its end a launcher cannot tell whether its workers found a model.
+    if os.environ.get("RANK", "0") == "0":
+        print("actiscope: looking for a model that is being trained", file=sys.stderr, flush=True)
     folders = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
     os.execve(sys.executable, [sys.executable, *words], environment)
