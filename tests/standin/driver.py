@@ -1,6 +1,7 @@
 """A CUDA driver with no GPU, which is as strict and as lazy as NVIDIA's documentation allows.
 
-A stream runs nothing until someone waits for it, and an event is never done when first asked.
+A stream runs nothing until someone waits for it. An event is never done when first asked, unless
+its stream has been asked about since it was recorded: a GPU does not take one event a query.
 Memory opened by IPC has addresses that cannot be read directly, and shows a write only after a
 wait for an event that was recorded since. An OpenGL buffer gets its values, by a plain OpenGL
 write, when it is unmapped. A renderer sees the two cards in the opposite order.
@@ -50,6 +51,7 @@ class Region:
 class Stream:
     card: int
     training: bool
+    queries: int = 0
     work: collections.deque = field(default_factory=collections.deque)
 
 
@@ -60,7 +62,7 @@ class Event:
     name: str = ""
     imported: bool = False
     stream: Stream | None = None
-    asked: bool = False
+    queries_before: int = 0
     time: float | None = None
 
 
@@ -213,7 +215,7 @@ class Driver:
     def cuEventRecord(self, handle, stream):
         event, stream = self.events[handle], self._stream(stream)
         require(event.card == stream.card, "an event and its stream must share a context")
-        event.stream, event.asked, event.time = stream, False, None
+        event.stream, event.queries_before, event.time = stream, stream.queries, None
         stream.work.append(lambda: setattr(event, "time", self._clock))
         for region in self.regions.values() if event.name else ():
             if region.name and region.card == event.card:
@@ -223,8 +225,9 @@ class Driver:
     def cuEventQuery(self, handle):
         self._unsafe_in_capture()
         event = self.events[handle]
-        asked, event.asked = event.asked, True
         if event.time is None:
+            asked = event.stream.queries > event.queries_before
+            event.stream.queries += 1
             if self.stalled or not asked:
                 raise Refusal("CUDA_ERROR_NOT_READY")
             self._run(event.stream, lambda: event.time is not None)
