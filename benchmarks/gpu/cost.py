@@ -15,6 +15,7 @@ from benchmarks.training import ratio
 ROUTES = ("interop", "gpu", "cpu")
 SHARE = 0.01  # watch()'s default budget
 FRAME_INTERVAL = 1 / 30
+MOST_ROUNDS = 20  # of turns, while no frame has come: the budget spaces out costly ones
 
 
 class Trainer:
@@ -75,7 +76,10 @@ class Comparison:
             audience.look(state == "streaming")
             self._watched.run(self._steps)
             audience.forget()
-            watched, twin = self._take_turns(scope._source._budget)
+            rounds = [self._take_turns(scope._source._budget)]
+            while state == "streaming" and not audience.passes and len(rounds) < MOST_ROUNDS:
+                rounds.append(self._take_turns(scope._source._budget))
+            watched, twin = np.hstack(rounds)
             watched *= 1 + surveying
             yield f"{route}, {state}", ratio(watched, twin)
         self.streaming[route] = watched.sum() / twin.sum()
@@ -86,6 +90,7 @@ class Comparison:
         )
         yield f"{route}, GPU memory", f"{(self._gpu.used_bytes() - before) / 1e6:.0f} MB"
         problem = scope._source.status().problem or scope._viewer.problem
+        problem = problem or (None if audience.passes else "no frame came")
         if problem or scope.route != route:
             del self.streaming[route]
             yield f"{route}, NOT VALID", problem or scope._viewer.renderer.route.reason

@@ -3,7 +3,8 @@
 import torch
 from torch import nn
 
-from benchmarks.gpu import models
+from benchmarks.gpu import cost, models
+from benchmarks.gpu.audience import Audience
 from benchmarks.gpu.cost import Comparison
 
 
@@ -19,10 +20,21 @@ def test_the_models_are_of_the_published_sizes():
         assert not list(model.get_submodule(layer).children())
 
 
-def test_it_gives_every_row(gpu):
+def small_workload():
     model = nn.Sequential(nn.Linear(8, 64), nn.Linear(64, 4))
-    workload = models.Workload(model, torch.randn(16, 8), torch.randint(4, (16,)), "0")
-    rows = dict(Comparison(workload, gpu, turns=2, turn_seconds=0.2).rows())
+    return models.Workload(model, torch.randn(16, 8), torch.randint(4, (16,)), "0")
+
+
+def test_a_route_that_streams_nothing_is_not_the_cheapest(gpu, monkeypatch):
+    monkeypatch.setattr(cost, "ROUTES", ("cpu",))
+    monkeypatch.setattr(Audience, "look", lambda *_: None)
+    rows = dict(Comparison(small_workload(), gpu, turns=2, turn_seconds=0.01).rows())
+    assert rows["cpu, NOT VALID"] == "no frame came"
+    assert "cheapest route while streaming" not in rows
+
+
+def test_it_gives_every_row(gpu):
+    rows = dict(Comparison(small_workload(), gpu, turns=2, turn_seconds=0.2).rows())
     measures = ("hidden", "streaming", "frames", "GPU memory")
     assert list(rows)[:-3] == [f"{r}, {m}" for r in ("interop", "gpu", "cpu") for m in measures]
     assert "nan" not in str(rows)
