@@ -10,7 +10,7 @@ NONFINITE, EXPLODING, NEAR_OVERFLOW = "nonfinite", "exploding", "near_overflow"
 DEAD_UNITS, SATURATED, COLLAPSED = "dead_units", "saturated", "collapsed"
 VANISHING, NO_GRADIENT, OUTLIERS = "vanishing_gradient", "no_gradient", "outlier_channels"
 EVAL_MODE = "eval_mode"
-NOTE, WARNING = "note", "warning"
+NOTE, WARNING, OVER = "note", "warning", "over"
 # What every screen calls each kind.
 TITLES = {
     NONFINITE: "NaN or Inf",
@@ -66,6 +66,11 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.level}: {self.kind} at {self.tap}, {since(self)}. {self.message}"
+
+
+def level_now(finding: Finding) -> str:
+    """What decides its colour."""
+    return finding.level if finding.ongoing else OVER
 
 
 def since(finding: Finding) -> str:

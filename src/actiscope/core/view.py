@@ -1,7 +1,7 @@
 """What the user wants to see, and the surface it is seen on. Small, frozen, serialisable."""
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -83,6 +83,11 @@ class Pane:
         if self.rewound is None:
             return len(passes)
         return max(bisect.bisect_right(passes, self.rewound) - 1, 0)
+
+    def stop_among(self, list_passes: Callable[[], Sequence[int]]) -> int | None:
+        """None for the latest, for which they are not listed, since that takes time."""
+        passes = () if self.rewound is None else list_passes()
+        return passes[self.position_among(passes)] if passes else None
 
     def fitted(self) -> "Pane":
         return replace(self, zoom=1.0, centre=(0.5, 0.5), region=None)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.void]
 
-_LATE_ROWS = 8  # a gradient comes no more than so many rows after its pass
+LATE_ROWS = 8  # a gradient comes no more than so many rows after its pass
 
 
 class Key(NamedTuple):
@@ -48,7 +48,7 @@ class Series:
     def amend(self, pass_index: int, figure: str, value: float) -> bytes | None:
         """Returns the row, if there is one and it has changed."""
         data, size = self.data, self.columns.dtype.itemsize
-        for start in range(len(data) - size, -1, -size)[:_LATE_ROWS]:
+        for start in range(len(data) - size, -1, -size)[:LATE_ROWS]:
             if struct.unpack_from("<q", data, start + 8)[0] == pass_index:
                 before = data[start : start + size]
                 struct.pack_into("<d", data, start + self.columns.offsets[figure], value)

@@ -149,8 +149,9 @@ class LiveSource:
 
     def lacks(self, name: str) -> str | None:
         """Why there is no such tap, if there is none."""
-        if name not in self.names():
-            self.watcher.review()
+        if name in self.names():
+            return None
+        self.watcher.review()
         if name in (names := self.names()):
             return None
         if name in self.catalogue.names:

@@ -13,11 +13,12 @@ from typing import Any
 from IPython.display import display
 
 from actiscope.core.names import STILL, title_of
-from actiscope.core.text import printable, shape_text, time_text
+from actiscope.core.text import printable, shape_text
 from actiscope.core.view import Screen
 from actiscope.notebook.standalone import data_address
 from actiscope.viewer.renderer import RenderError
 from actiscope.viewer.showing import Showing
+from actiscope.viewer.together import when
 from actiscope.viewer.viewer import Viewer
 
 _SCREEN, _LARGEST, _MOST_FINDINGS, _LONGEST_LINE = Screen(960, 360), 300_000, 10, 1000
@@ -111,9 +112,9 @@ def _line(shown: Showing) -> str:
     pane = shown.pane
     if shown.sample is None:
         return f"{pane.tap or 'actiscope'}: {shown.message}"
-    stats, time = shown.sample.stats, time_text(shown.sample.time, stepped=shown.sample.stepped)
-    when = f" {title_of(pane.kind)}, {stats.phase} {time}"
+    stats = shown.sample.stats
+    about = f" {title_of(pane.kind)}, {stats.phase} {when(shown.sample)}"
     figures = [f"{name} {getattr(stats, name):.4g}" for name in ("min", "max", "mean", "std")]
     parts = [f"{shape_text(stats.shape)} {stats.dtype}", *figures]
     parts += [f"NaN {stats.nan:,}", f"Inf {stats.inf:,}", *filter(None, [stats.note])]
-    return f"{pane.tap}{'' if stats.phase == STILL else when}: {', '.join(parts)}"
+    return f"{pane.tap}{'' if stats.phase == STILL else about}: {', '.join(parts)}"

@@ -230,8 +230,7 @@ class Replica:
         return _NO_PICTURE
 
     def _stop_of(self, pane: Pane) -> int | None:
-        passes = () if pane.rewound is None else self.stops(pane).passes
-        return passes[pane.position_among(passes)] if passes else None
+        return pane.stop_among(lambda: self.stops(pane).passes)
 
     def _usual_phase(self, pane: Pane) -> str | None:
         phases, taps = sorted(self.phases(), key=lambda p: p != TRAIN), self.monitor.history.taps

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actiscope.core.findings import Finding
+from actiscope.core.findings import level_now
 from actiscope.core.names import GRAD, OUTPUT
 from actiscope.core.view import Screen
 from actiscope.health import charts
 from actiscope.health.charts import Floats, TimeAxis
 from actiscope.health.monitor import Monitor
-from actiscope.health.series import Series
+from actiscope.health.series import LATE_ROWS, Series
 from actiscope.viewer.levels import BLANK, BROKEN, ZERO, band_edges, level_colours, levels_of
 
 _ROWS, _COLUMNS, _BINS, _SMALL_BINS, _SPARKS = 120, 200, 40, 16, 24
 _MOST_SCALARS = 8
-_LATE_ROWS = 8
 _MISSED = 3  # surveyed steps in a row, after which a tap's latest figures are stale
 
 
@@ -65,7 +64,7 @@ class Chart:
             "spread": spread and self._about(asked.tap, spread),
             "scalars": [self._scalar(name, series) for name, series in scalars if series.data],
             "findings": [
-                (band, self.column_of(each.since.pass_index), _level_of(monitor.book.finding(each)))
+                (band, self.column_of(each.since.pass_index), level_now(monitor.book.finding(each)))
                 for each in list(monitor.book.cases.values())
                 if each.since.phase == asked.phase and not monitor.book.is_muted(*each.key)
                 if (band := self.band_of(each.tap)) is not None
@@ -163,7 +162,7 @@ class Chart:
 
 def latest_figures(series: Series) -> dict[str, float]:
     """Inf for a tensor that is not all finite, and NaN where it is not known."""
-    recent, figures = series.rows()[-_LATE_ROWS:], {}
+    recent, figures = series.rows()[-LATE_ROWS:], {}
     # The last step's gradient may be yet to come. Before the step before, it is no longer current.
     recent = recent[_starts_of(recent["step"])[-2:][0] :]
     for figure in charts.FIGURES:
@@ -176,10 +175,6 @@ def latest_figures(series: Series) -> dict[str, float]:
 def _starts_of(times: NDArray[np.int64]) -> NDArray[np.intp]:
     """Where each step's rows begin. Steps are not sorted: a new optimizer counts from 0."""
     return np.flatnonzero(np.diff(times, prepend=times[0] - 1))
-
-
-def _level_of(finding: Finding) -> str:
-    return finding.level if finding.ongoing else "over"
 
 
 def _has(series: Series, figure: str) -> bool:

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from time import perf_counter
 
 from actiscope.core.events import Click, Drag, Fit, Key, Zoom
-from actiscope.core.findings import WARNING
+from actiscope.core.findings import WARNING, level_now
 from actiscope.core.text import finding_text
 from actiscope.core.view import Screen
 from actiscope.health.monitor import Monitor
@@ -193,7 +193,7 @@ def _finding_news(viewer: Viewer, monitor: Monitor) -> News | None:
     tap = viewer.view.panes[viewer.view.active].tap
     if 0 <= (at := viewer.finding_shown) < len(findings) and (shown := findings[at]).tap == tap:
         text = f"{finding_text(shown)}. {shown.message} {shown.advice}"
-        return News(text, shown.level if shown.ongoing else "over")
+        return News(text, level_now(shown))
     first = next((each for each in findings if each.level == WARNING and each.ongoing), None)
     if first is None:
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import PIL.Image
 
-from actiscope.core.findings import NOTE, WARNING
+from actiscope.core.findings import NOTE, OVER, WARNING
 from actiscope.core.names import STILL, title_of
 from actiscope.core.text import moment_text
 from actiscope.render.pen import Box, Colour, Pen
@@ -79,7 +79,7 @@ class Page:
             pen, below, pane, [*self._settings(), rate, f"{update.route} route"] if update else []
         )
         if news := News(self.notice) if self.notice else update and update.news:
-            frames = {WARNING: pen.alarm, NOTE: pen.accent, "over": pen.faint}
+            frames = {WARNING: pen.alarm, NOTE: pen.accent, OVER: pen.faint}
             _paragraph(pen, picture, news.text, frames.get(news.level, pen.amber))
         hover = next((each["hover"] for each in self._panes if each and each.get("hover")), None)
         if hover and self.pointer and picture.holds(self.pointer):

@@ -96,8 +96,7 @@ class Reels:
         return next(iter(self.captured_sample(pane, self.stop_of(pane) or 0)), _CHANGED)
 
     def stop_of(self, pane: Pane) -> int | None:
-        passes = [] if pane.rewound is None else [stop.pass_index for stop in self.stops(pane)]
-        return passes[pane.position_among(passes)] if passes else None
+        return pane.stop_among(lambda: [stop.pass_index for stop in self.stops(pane)])
 
     def captured_sample(self, pane: Pane, pass_index: int) -> list[Sample]:
         """The one of that pass, if there is one."""

@@ -26,8 +26,7 @@ class Rewind:
         return self._past.stops(pane, self._tape.passes(self.subject(pane)))
 
     def stop_of(self, pane: Pane) -> int | None:
-        passes = () if pane.rewound is None else self.stops(pane).passes
-        return passes[pane.position_among(passes)] if passes else None
+        return pane.stop_among(lambda: self.stops(pane).passes)
 
     def samples(self, pane: Pane, latest: Sequence[Sample]) -> Sequence[Sample] | str | None:
         """For a pane that is rewound; None if there is nothing to go back to."""
