@@ -63,8 +63,7 @@ def watch():
 
         yield watch
     for scope in scopes:
-        assert scope._source.status().problem is None
-        assert scope._viewer.problem is None
+        assert scope.problems == []
 
 
 @pytest.fixture

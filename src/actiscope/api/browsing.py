@@ -36,6 +36,14 @@ class Browsable(Display):
         self._settle()
         return self._source.monitor.book.findings()
 
+    @property
+    def problems(self) -> list[str]:
+        """What has gone wrong in actiscope itself, such as a hook or a probe that failed.
+
+        The widget shows the same messages. What is wrong with the model is in `findings`.
+        """
+        return [each for each in (self._source.status().problem, self._viewer.problem) if each]
+
     def select(
         self,
         name: str,
