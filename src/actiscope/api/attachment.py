@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from actiscope.api.display import open_displays
 from actiscope.api.replicated import Replicated
+from actiscope.core.files import PathLike
 from actiscope.core.sample import Sample
 from actiscope.core.view import Pane
 from actiscope.notebook.cells import kernel_shell
-from actiscope.record.file import PathLike
 from actiscope.remote import runs
 from actiscope.remote.source import RemoteSource
 

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from actiscope.api import checks, monitoring
 from actiscope.api.choices import Dims, apply_checked, pane_fields
 from actiscope.api.display import Display
+from actiscope.core.files import PathLike
 from actiscope.core.findings import Finding
 from actiscope.core.names import OUTPUT
 from actiscope.core.sample import Sample
 from actiscope.core.stats import Stats
 from actiscope.core.view import KEPT, LAYER, Pane
 from actiscope.outputs.export import export
-from actiscope.record.file import PathLike
 
 
 class Browsable(Display):
@@ -169,7 +169,7 @@ class Browsable(Display):
         """
         self._require_open()
         self._settle()
-        export(self._viewer, self._source.title, Path(path).expanduser())
+        export(self._viewer, self._source.title, Path(path).expanduser(), self._files_in_use())
 
     def _read(self, pane: Pane, *, whole: bool) -> Sequence[Sample] | str:
         """`whole`: its values are wanted, and not only its figures."""

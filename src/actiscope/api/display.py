@@ -14,6 +14,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from actiscope.core.files import PNG, PathLike, write_output
 from actiscope.core.guide import Guide
 from actiscope.core.source import Source
 from actiscope.core.view import Screen
@@ -90,13 +91,13 @@ class Display:
             self._hosted(self._host)
         return self._host.box
 
-    def screenshot(self, path: str | os.PathLike[str] | None = None) -> NDArray[np.uint8]:
+    def screenshot(self, path: PathLike | None = None) -> NDArray[np.uint8]:
         """The current view as an RGB array, with its labels; also written to `path` as a PNG."""
         self._require_open()
         self._settle()
         png = self._viewer.worker.call(lambda: self._viewer.snapshot(Screen()))
         if path is not None:
-            Path(path).expanduser().write_bytes(png)
+            write_output(path, png, PNG, self._files_in_use())
         return np.array(PIL.Image.open(io.BytesIO(png)))
 
     def pop_out(self) -> None:
@@ -131,6 +132,10 @@ class Display:
 
     def _hosted(self, host: "NotebookHost") -> None:
         pass
+
+    def _files_in_use(self) -> list[Path]:
+        """The files that this reads or records to, which no export may replace."""
+        return []
 
     def _settle(self) -> None:
         pass

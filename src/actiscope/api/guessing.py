@@ -8,8 +8,6 @@ from actiscope.core.form import form_of
 from actiscope.core.sound import sound_of
 from actiscope.core.stats import Identity
 
-SHORTEST_SOUND = 8000  # with no sample rate, a shorter array is more likely some other vector
-
 
 def guess_axes(identity: Identity, rate: int | None, has_words: bool, labels: int) -> axes.Names:
     shape = identity.shape
@@ -18,13 +16,7 @@ def guess_axes(identity: Identity, rate: int | None, has_words: bool, labels: in
     if len(shape) in (2, 3, 4) and shape[-2:] == (labels, labels):
         return ("batch", "head", "query", "key")[-len(shape) :]
     sound = sound_of(form_of(shape, batched=True), identity.dtype, rate)
-    if (
-        sound
-        and sound.is_likely
-        and len(shape) <= 3
-        and not sound.time_first
-        and (rate or sound.length >= SHORTEST_SOUND)
-    ):
+    if sound and sound.is_likely() and len(shape) <= 3 and not sound.time_first:
         return ("batch", "channel", "time")[-len(shape) :]
     return axes.guess_by_shape(shape, batched=False)
 

@@ -1,10 +1,10 @@
 """What a report and a diff have in common: a page, in a notebook or in a file."""
 
 import abc
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from actiscope.core.files import HTML, PathLike, write_output
 from actiscope.notebook.cells import kernel_shell
 from actiscope.notebook.standalone import page_of
 
@@ -20,12 +20,13 @@ class Presentable(abc.ABC):
     _box: "Box | None" = None
     _page: "ReportWidget"
     _viewer: "WeightViewer | None" = None
+    _files_in_use: list[Path]  # those of the checkpoints, whatever their suffixes
 
     @abc.abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """What `actiscope inspect --json` prints."""
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: PathLike) -> None:
         """Write one HTML page that needs no other file and no network."""
         file = Path(path).expanduser()
         if (suffix := file.suffix.lower()) in _OTHER_FORMATS:
@@ -34,8 +35,7 @@ class Presentable(abc.ABC):
                 f"A report is exported as HTML, so {file.name!r} should end in .html.{hint}"
             )
         page = page_of(self._content(), str(self), "report")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(page, encoding="utf-8")
+        write_output(file, page.encode(), HTML, self._files_in_use)
 
     @property
     def widget(self) -> "Box":

@@ -1,6 +1,8 @@
 """A run that is read from a file."""
 
 import contextlib
+import logging
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -8,11 +10,14 @@ from numpy.typing import NDArray
 from actiscope.api import monitoring
 from actiscope.api.display import open_displays
 from actiscope.api.replicated import Replicated
-from actiscope.record.file import PathLike, resolved
+from actiscope.core.files import PathLike, resolved
+from actiscope.record.file import numbered_beside
 from actiscope.record.follower import Follower
 from actiscope.viewer.chore import Chore
 
 _INTERVAL = 0.25  # seconds between looks at a file that may grow
+
+_log = logging.getLogger("actiscope")
 
 
 class Recording(Replicated):
@@ -31,6 +36,12 @@ class Recording(Replicated):
                 parts.callback(Chore(follower.catch_up, _INTERVAL, self._lost).finish)
             self._opened(parts)
 
+    @property
+    def gaps(self) -> list[tuple[int, int]]:
+        """The first and last step of each stretch in which the file could not be written."""
+        self._settle()
+        return list(self._source.run.gaps)
+
     def history(
         self, name: str, kind: str | None = None, *, phase: str | None = None
     ) -> dict[str, NDArray[Any]]:
@@ -43,6 +54,9 @@ class Recording(Replicated):
     def __repr__(self) -> str:
         state = "" if self in open_displays else ", closed"
         return f"<actiscope.Recording of {self._follower.path.name}: {len(self.taps)} taps{state}>"
+
+    def _files_in_use(self) -> list[Path]:
+        return [self._follower.path]
 
     def _settle(self) -> None:
         if self._source.problem is None:
@@ -62,6 +76,10 @@ def open(path: PathLike) -> Recording:
     It needs neither the model nor a GPU, and nothing in the file is run.
     """
     recording = Recording(path)
+    if later := numbered_beside(resolved(path)):  # a cell that was run again has written there
+        _log.warning(
+            "actiscope: opened %s; a later run may be in %s.", path, later[max(later)].name
+        )
     recording._present(
         "This recording was opened again.",
         "This recording was closed to free memory. Run its cell again to explore it.",

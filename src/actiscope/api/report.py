@@ -30,6 +30,7 @@ class Report(Presentable):
 
     def __init__(self, dossier: Dossier) -> None:
         self._dossier, self._main = dossier, dossier.models[0]
+        self._files_in_use = [each.path for each in dossier.files]
 
     @property
     def format(self) -> str:
@@ -118,6 +119,7 @@ class Diff(Presentable):
 
     def __init__(self, before: Dossier, after: Dossier, model: Model) -> None:
         self._models = before.models[0], model
+        self._files_in_use = [each.path for each in (*before.files, *after.files)]
         self._title = " → ".join(
             str(each.path or title_of(each)) + f" ({own.name})" * (len(each.models) > 1)
             for each, own in zip((before, after), self._models, strict=True)

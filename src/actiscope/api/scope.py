@@ -14,6 +14,7 @@ from actiscope.api.browsing import Browsable
 from actiscope.api.display import open_displays
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Selectors, as_list
+from actiscope.core.files import PathLike, resolved
 from actiscope.core.names import EVAL, OUTPUT, TRAIN
 from actiscope.core.sample import Sample
 from actiscope.core.view import Pane
@@ -24,7 +25,6 @@ from actiscope.live.source import LiveSource
 from actiscope.outputs.mirror import Mirror
 from actiscope.outputs.recorder import Recorder, save
 from actiscope.outputs.writers import Writer
-from actiscope.record.file import PathLike, resolved
 from actiscope.ring.driver import await_releases
 from actiscope.ring.host import HostRing
 from actiscope.ring.rings import Rings
@@ -45,6 +45,7 @@ class Scope(Browsable):
 
     _CLOSED = "This scope is closed."
     _source: LiveSource
+    _record_path: Path | None = None
 
     def __init__(
         self,
@@ -68,7 +69,10 @@ class Scope(Browsable):
             self._outputs: list[Mirror | Recorder] = []
             parts.callback(self._close_outputs)
             if record is not None:
-                self._outputs.append(Recorder(source, lambda: self._viewer.view, *record))
+                self._outputs.append(
+                    recorder := Recorder(source, lambda: self._viewer.view, *record)
+                )
+                self._record_path = recorder.path
             if writer is not None:
                 self._outputs.append(Mirror(source.monitor, writer, source.sampler.warn))
             if has_door:
@@ -80,6 +84,11 @@ class Scope(Browsable):
     def route(self) -> str:
         """How pictures are made: "interop", "gpu" or "cpu". "cpu" until a self-test is through."""
         return self._viewer.renderer.route.name
+
+    @property
+    def record_path(self) -> Path | None:
+        """The file that `record=` writes to. It has a number if the name was taken."""
+        return self._record_path
 
     def probe(
         self, name: str, fn: Callable[[], object], every: int = 100, *, memory: str | int = "256MB"
@@ -151,7 +160,7 @@ class Scope(Browsable):
         self._require_open()
         self._settle()
         path = resolved(path)
-        if any(isinstance(each, Recorder) and each.path == path for each in self._outputs):
+        if path == self._record_path:
             raise FileExistsError(f"{path} is being recorded to. Save to another file.")
         save(self._source, self._viewer.view, path, overwrite=overwrite)
 
@@ -168,6 +177,9 @@ class Scope(Browsable):
 
     def _hosted(self, host: "NotebookHost") -> None:
         self._source.watcher.tick = host.pump
+
+    def _files_in_use(self) -> list[Path]:
+        return [self._record_path] if self._record_path else []
 
     def _settle(self) -> None:
         self._source.settle()

@@ -12,13 +12,13 @@ from actiscope.api.checks import check_sample_rate
 from actiscope.api.choices import Dims, apply_checked, pane_fields
 from actiscope.api.conversion import as_tensor
 from actiscope.api.display import Display
-from actiscope.api.guessing import SHORTEST_SOUND, could_be_ids, guess_axes
+from actiscope.api.guessing import could_be_ids, guess_axes
 from actiscope.capture.at_hand import AtHand
 from actiscope.capture.keeping import whole_bytes
 from actiscope.core import axes as axis_names
 from actiscope.core.form import form_of
 from actiscope.core.sample import Sample
-from actiscope.core.view import BOXES, GRID, LINE
+from actiscope.core.view import BOXES, GRID
 from actiscope.core.words import Vocabulary
 from actiscope.live.still import StillSource
 from actiscope.notebook.cells import kernel_shell
@@ -113,10 +113,7 @@ def _choose(shown: Shown, fields: dict[str, Any]) -> None:
     if fields["view"] is not None:
         return
     first = viewer.showing()[0]
-    if (sound := first.sound) is not None:
-        if sound.given_rate is None and sound.length < SHORTEST_SOUND:
-            viewer.choose(view=LINE if sound.form.whole.tiles.length == 1 else GRID)
-    elif first.view == GRID and BOXES in first.views and not any(first.words):
+    if first.view == GRID and BOXES in first.views and not any(first.words):
         assert first.form is not None
         if (
             first.form.tile_axes

@@ -1,7 +1,6 @@
 """The one line."""
 
 import contextlib
-import multiprocessing
 import numbers
 import os
 from collections.abc import Callable, Mapping
@@ -20,13 +19,13 @@ from actiscope.api.scope import Scope, make_way_for
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Models, Selectors
 from actiscope.capture.job import job_size, own_rank
+from actiscope.core.files import PathLike, resolved
 from actiscope.core.findings import NONFINITE
 from actiscope.core.words import Vocabulary
 from actiscope.health.thresholds import parse_thresholds
 from actiscope.live.sampler import Options
 from actiscope.notebook.cells import kernel_shell
 from actiscope.outputs.writers import checked_writer
-from actiscope.record.file import PathLike, resolved
 
 
 def watch(
@@ -84,8 +83,9 @@ def watch(
             viewer there to resume, `Breakpoint` is raised.
         thresholds: Where findings begin, by kind, such as `{"dead_units": 0.8}`.
         writer: A TensorBoard SummaryWriter, to which statistics and findings are copied.
-        record: A new file, to which they are written as the run goes, with the pictures of what is
-            on screen. `actiscope.open` shows it. Rank 1 of a job adds ".rank1" to its stem.
+        record: A file to which they are written as the run goes, with the pictures of what is on
+            screen. `actiscope.open` shows it. Rank 1 of a job adds ".rank1" to its stem. A file
+            that exists is kept, and the new one gets a number, as in "run.2.actiscope".
         record_limit: The size that it stays under. Older pictures and statistics are thinned.
     """
     if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not 0 < budget <= 1:
@@ -101,7 +101,7 @@ def watch(
         checked_writer(writer, "add_scalar", "add_text", "flush")
     limit = parse_memory(record_limit, "record_limit")
     if not isinstance(record, str | os.PathLike | None):
-        raise TypeError(f"record is the path of a new file, not {record!r}.")
+        raise TypeError(f"record is the path of a file, not {record!r}.")
     recording = None if record is None else (_path_for_rank(resolved(record)), limit)
 
     options = Options(
@@ -123,8 +123,8 @@ def watch(
     )
     if show == "window" and not own_rank():
         with contextlib.ExitStack() as on_failure:
-            if recording is not None:
-                on_failure.callback(recording[0].unlink, missing_ok=True)
+            if scope.record_path is not None:
+                on_failure.callback(scope.record_path.unlink, missing_ok=True)
             on_failure.callback(scope.close)
             scope.pop_out()
             on_failure.pop_all()
@@ -138,11 +138,4 @@ def watch(
 
 def _path_for_rank(path: Path) -> Path:
     """Every rank is usually given the same."""
-    if rank := own_rank():
-        return path.with_stem(f"{path.stem}.rank{rank}")
-    if multiprocessing.parent_process() is not None and job_size() == 1 and path.is_file():
-        raise FileExistsError(
-            f"{path} exists, and is not overwritten. If this worker is to be a rank, call watch() "
-            "after init_process_group(), so that each rank records to a file of its own."
-        )
-    return path
+    return path.with_stem(f"{path.stem}.rank{rank}") if (rank := own_rank()) else path

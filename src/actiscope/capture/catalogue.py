@@ -1,5 +1,6 @@
 """The modules of a watched model: their names, and which of them were asked for."""
 
+import logging
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ Models = nn.Module | Mapping[str, nn.Module]
 Selector = str | type[nn.Module] | nn.Module
 Selectors = Selector | Iterable[Selector] | None
 _Held = str | type[nn.Module] | weakref.ref[nn.Module]
+
+_log = logging.getLogger("actiscope")
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +71,9 @@ class Catalogue:
         self.choose(wanted or ())
         if not any(node.tapped for node in self):
             raise ValueError("include and exclude leave no module to watch.")
+        # No error, since it may be for a tap() or a later module, or shared by several models.
+        for selector in (each for each in left_out if not self.matching(each)):
+            _log.warning("actiscope: %s", self._mismatch("exclude", selector))
 
     def __iter__(self) -> Iterator[Node]:
         return iter(tuple(self._nodes.values()))
@@ -182,19 +188,19 @@ class Catalogue:
         chosen: set[Node] = set()
         for selector in selectors:
             if not (found := self.matching(selector)):
-                raise ValueError(self._mismatch(selector))
+                raise ValueError(self._mismatch("include", selector))
             chosen |= found
         return chosen
 
-    def _mismatch(self, selector: Selector) -> str:
+    def _mismatch(self, argument: str, selector: Selector) -> str:
         if isinstance(selector, str):
             hint = nearest(selector.strip("*"), (node.name for node in self))
-            return f"include={selector!r} matches no module. {hint}"
+            return f"{argument}={selector!r} matches no module. {hint}"
         if isinstance(selector, type):
             types = dict.fromkeys(type(node.module()).__name__ for node in self)
             name = selector.__name__
-            return f"include={name} matches no module. {nearest(name, types)}"
-        return f"The {type(selector).__name__} given as include is not part of the model."
+            return f"{argument}={name} matches no module. {nearest(name, types)}"
+        return f"The {type(selector).__name__} given as {argument} is not part of the model."
 
 
 def _held_weakly(selectors: Iterable[Selector]) -> list[_Held]:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from actiscope.cli import quickstart
+from actiscope.core.files import HTML, check_output
 from actiscope.core.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -111,12 +112,12 @@ def inspect(
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if html is not None:  # before the checkpoint is read, which may take minutes
+            check_output(html, HTML)
         first = report.inspect(file, model=model, stats=stats)
         second = other and (report.inspect(other, model=model) if model else other)
         shown = first.diff(second) if second else first
         if html is not None:
-            if html.exists() and any(each and html.samefile(each) for each in (file, other)):
-                raise ValueError(f"The page would overwrite the checkpoint {html}.")
             shown.export(html)
         if as_json:
             text = json.dumps(shown.to_dict(), allow_nan=False)

@@ -7,6 +7,8 @@ from importlib import resources, util
 from pathlib import Path
 from typing import Any
 
+from actiscope.core.files import PNG, check_output, write_output
+
 NOTEBOOK = resources.files("actiscope.cli") / "quickstart.ipynb"
 _COPY = Path("actiscope-quickstart.ipynb")
 
@@ -15,7 +17,7 @@ def open_in_lab(options: list[str]) -> None:
     _require("jupyterlab", "sklearn")
     # A copy that is already there may hold the user's changes.
     if not _COPY.exists():
-        _COPY.write_bytes(NOTEBOOK.read_bytes())
+        write_output(_COPY, NOTEBOOK.read_bytes(), [".ipynb"])
     # Jupyter refuses to start as root, which is what most containers give, unless told.
     as_root = ["--allow-root"] if os.geteuid() == 0 and "--allow-root" not in options else []
     start = f"--LabApp.default_url=/lab/tree/{_COPY}"
@@ -31,6 +33,7 @@ def write_snapshot(path: Path) -> None:
     _require("sklearn")
     if not path.expanduser().parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} in.")
+    check_output(path, PNG)  # before the training
     names: dict[str, Any] = {"__name__": "__main__"}
     for cell in code_cells():
         exec(cell, names)

@@ -12,6 +12,7 @@ WINDOW, HOP = 2048, 512
 USUAL_RATE = 44_100
 RATE_RANGE = (3_000, 768_000)  # what browsers can play
 _LEAST_LENGTH = 1024
+_LEAST_LENGTH_WITH_NO_RATE = 8000
 _MOST_SIGNALS = 16  # past this, spectrograms are too thin to be the first thing shown
 _FRAMES_AT_ONCE = 256
 
@@ -29,9 +30,16 @@ class Sound(NamedTuple):
     def rate(self) -> int:
         return self.given_rate or USUAL_RATE
 
-    @property
-    def is_likely(self) -> bool:
-        return self.length >= _LEAST_LENGTH and self.form.whole.tiles.length <= _MOST_SIGNALS
+    def is_likely(self, *, is_hook: bool = False) -> bool:
+        """Whether to open as a spectrogram.
+
+        A shape alone is no evidence, as a batch of two looks like stereo. The user has to give a
+        rate, or use a VisualizationHook, which stands in for that of an audio tool.
+        """
+        if self.given_rate is None and not is_hook:
+            return False
+        least = _LEAST_LENGTH if self.given_rate else _LEAST_LENGTH_WITH_NO_RATE
+        return self.length >= least and self.form.whole.tiles.length <= _MOST_SIGNALS
 
     def signals(self, sample: NDArray[Any]) -> NDArray[Any]:
         return (

@@ -41,6 +41,7 @@ class About(NamedTuple):
     is_masked: bool = False  # whether its pass's padding is its own
     is_final: bool = False  # no later pass will be cut to suit the pane
     notes: tuple[str, ...] = ()
+    has_features: bool = False  # the layer's type says that the last axis is features
 
 
 class Stops(NamedTuple):

@@ -1,6 +1,7 @@
 """Text and numbers for people to read."""
 
 import math
+from collections.abc import Sequence
 
 from actiscope.core.findings import Finding, headline, since
 
@@ -36,6 +37,16 @@ def share_text(share: float) -> str:
 def time_text(time: int, *, stepped: bool) -> str:
     """With no optimizer, and no set_step, there are only passes to count."""
     return f"{'step' if stepped else 'pass'} {time:,}"
+
+
+def gaps_text(gaps: Sequence[tuple[int, int]], *, stepped: bool) -> str:
+    """The end of a sentence about a recording whose file could not always be written."""
+    spans = [f"from {time_text(first, stepped=stepped)} to {last:,}" for first, last in gaps[:3]]
+    count = "a gap" if len(gaps) == 1 else f"{len(gaps):,} gaps,"
+    return (
+        f"has {count} {', '.join(spans)}{', …' * (len(gaps) > 3)}, when its file could not be "
+        "written. Pictures are missing there, and statistics may be thinned."
+    )
 
 
 def moment_text(phase: str, step: int | None, pass_index: int) -> str:

@@ -53,11 +53,14 @@ class Guesser:
             return About(_of_weights(self._family(tap), kind, len(shape)))
         ran = list(self._store.taps)
         before = ran[: ran.index(tap)] if tap in ran else []
+        has_features = False
         if kind == ATTENTION:
             lead = ("batch", "head", *axes.numbered(len(shape))[2:])
             dims: Names = (*lead[: len(shape) - 2], "query", "key")
         else:
-            dims = self._of_activation(tap, kind, shape, phase, before, is_integer)
+            known = self._of_activation(tap, kind, shape, phase, before, is_integer)
+            dims = known or axes.guess_by_shape(shape, batched=True, integer=is_integer)
+            has_features = known[-1:] == ("feature",) or self._family(tap) == Family.LINEAR
             if (
                 kind not in _OF_INPUT
                 and not is_integer
@@ -66,17 +69,19 @@ class Guesser:
                 dims = (*dims[:-1], axes.CLASS)
         image = next((each for each in ran if self._family(each) == Family.CONVOLUTION), None)
         if not self._vocabulary or not set(dims) & set(axes.TOKEN):
-            return About(dims, image)
+            return About(dims, image, has_features=has_features)
         tokens = self._tokens(ran)
         if is_integer and kind == INPUT:
             is_root = (node := self._node(tap)) is not None and node.parent is None
             is_own = tap in tokens.embeddings or (is_root and tokens.embeddings)
             return About(dims, image, tap if is_own else None)
-        return About(dims, image, *tokens.along(tap, is_attention=kind == ATTENTION))
+        along = tokens.along(tap, is_attention=kind == ATTENTION)
+        return About(dims, image, *along, has_features=has_features)
 
     def _of_activation(
         self, tap: str, kind: str, shape: Shape, phase: str, before: list[str], is_integer: bool
     ) -> Names:
+        """The names that its layer's type, or a neighbour's, gives. Empty if there are none."""
         if is_integer and len(shape) == 1:
             return ("token",)
         if not is_integer:
@@ -87,7 +92,7 @@ class Guesser:
                     names := self._by_family(other, OUTPUT, len(shape), before)
                 ):
                     return names
-        return axes.guess_by_shape(shape, batched=True, integer=is_integer)
+        return ()
 
     def _by_family(self, tap: str, kind: str, rank: int, before: list[str]) -> Names | None:
         family, known = self._family(tap), self._store.taps.get(tap)

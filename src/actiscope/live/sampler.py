@@ -195,10 +195,11 @@ class Sampler:
             _log.warning("actiscope: %s", self.problem)
         self.wake()
 
-    def warn(self, what: str) -> None:
-        """Of something that has stopped for good."""
+    def warn(self, what: str, *, is_logged: bool = True) -> None:
+        """Report that a recording or a writer is in trouble."""
         self.problem = f"Training goes on, but {what}"
-        _log.warning("actiscope: %s", self.problem)
+        if is_logged:
+            _log.warning("actiscope: %s", self.problem)
         self.wake()
 
     def output_changed(self, moment: Moment, state: str) -> None:

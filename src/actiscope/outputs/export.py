@@ -1,8 +1,9 @@
 """What there is to see, as a file of a common kind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from actiscope.core.files import write_output
 from actiscope.core.view import Screen
 from actiscope.outputs.animation import as_gif, as_webp
 from actiscope.outputs.page import as_page
@@ -16,12 +17,11 @@ _WRITERS: dict[str, Callable[[Viewer, str], bytes]] = {
 }
 
 
-def export(viewer: Viewer, title: str, path: Path) -> None:
-    if (write := _WRITERS.get(path.suffix.lower())) is None:
+def export(viewer: Viewer, title: str, path: Path, inputs: Iterable[Path]) -> None:
+    """Write the format that the suffix of `path` names. `inputs` must not be overwritten."""
+    if (write := _WRITERS.get(suffix := path.suffix.lower())) is None:
         raise ValueError(
             f"export() writes {', '.join(_WRITERS)}, and {path.name!r} is none of those. "
             "A recording is written by save()."
         )
-    data = write(viewer, title)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
+    write_output(path, write(viewer, title), [suffix], inputs)

@@ -53,11 +53,10 @@ class MetricsWriter:
         slots[slot] = number.clone() if isinstance(number, Tensor) else number
 
     def get(self, tag: str) -> float:
-        """The mean of its samples that are not NaN; NaN if there are none."""
+        """The mean of its samples. It is NaN if any of them is, or if there are none."""
         slots = self._slots_of(tag)
         slots.update(read := {slot: float(value) for slot, value in slots.items()})
-        values = [each for each in read.values() if not math.isnan(each)]
-        return sum(values) / len(values) if values else math.nan
+        return sum(read.values()) / len(read) if read else math.nan
 
     def write(self, global_step: int) -> None:
         """Each mean, under its tag, unless the tag has no samples. They stay until `clear`."""

@@ -2,22 +2,23 @@
 
 import contextlib
 import itertools
+import logging
 import math
-import secrets
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import perf_counter
 
-from actiscope.core.text import size_text
+from actiscope.core.files import check_output, replacing
+from actiscope.core.text import gaps_text, size_text
 from actiscope.core.view import View
 from actiscope.live.source import LiveSource
 from actiscope.live.telling.album import Album
 from actiscope.live.telling.journal import Journal
-from actiscope.record.file import FileWriter, claim, journal_of
+from actiscope.record.file import SUFFIX, FileWriter, create_numbered, is_recording, journal_of
 from actiscope.record.keeper import Filed, Keeper
-from actiscope.record.parts import LARGEST_ARRAYS
+from actiscope.record.parts import LARGEST_ARRAYS, PICTURE
 from actiscope.viewer.chore import Chore, StopError
 
 _INTERVAL = 0.3  # seconds between writes
@@ -25,25 +26,47 @@ _SPARE_TIME = 0.02  # in each, for the survey and for words, which hold the GIL
 _FIRST_SURVEY, _SURVEY_INTERVAL = 5.0, 300.0
 _LARGEST_PICTURE = 2 * 10**6
 _PICTURE, _EVIDENCE, _SURVEY = 1 / 256, 1 / 64, 1 / 8  # the most of the limit that one may take
+# SQLite's errors for a disk or a quota that is full, or a drive that is away for a moment.
+_PASSING_ERRORS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+_MOST_WAITING_ROWS, _ROW_BYTES = 50_000, 200
+_MOST_GAPS, _MOST_LOGGED_GAPS = 100, 3
+
+_log = logging.getLogger("actiscope")
 
 
 class Recorder:
-    """Threads: all writing is done on one of its own, and training never waits for it."""
+    """Writes a run to a new file, on a thread of its own, so that training never waits for it.
+
+    While the disk is full, pictures are dropped and statistics wait in memory. The recording goes
+    on when there is room again, and lists those steps as a gap.
+    """
 
     def __init__(
         self, source: LiveSource, view: Callable[[], View], path: Path, limit: int
     ) -> None:
-        self._source, self._view, self._limit, self.path = source, view, limit, path
-        try:
-            self._file = FileWriter(path, limit)
-        except sqlite3.Error as error:
-            raise OSError(_why_unwritten(path, error, limit)) from None
+        self._source, self._view, self._limit = source, view, limit
+        self.path = create_numbered(path)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.path.unlink, missing_ok=True)
+            try:
+                self._file = FileWriter(self.path, limit)
+            except sqlite3.Error as error:
+                raise OSError(_why_unwritten(self.path, error, limit)) from None
+            on_failure.pop_all()
+        # Now, so that the file can be opened at once. The first write reports any error.
+        with contextlib.suppress(sqlite3.Error):
+            self._file.create_table()
+        if self.path != path:
+            _log.warning("actiscope: %s is kept, and this run records to %s.", path, self.path)
         self._journal, self._album = Journal(source, view), Album(source)
         self._keeper = Keeper(self._file, limit, self._journal.summary)
         self._unwritten: list[Filed] = []
         self._survey: Iterator[Filed] = iter(())
         self._survey_at = math.inf  # until there has been a pass
-        self._is_hurried = self._is_closing = False
+        self._is_hurried = self._is_closing = self._needs_summary = False
+        self._gaps: list[tuple[int, int]] = []
+        self._gap_start: int | None = None  # while the file cannot be written
+        self._written_step = 0
         self._chore = Chore(self._write, _INTERVAL, self._stopped)
 
     def flush(self) -> None:
@@ -62,22 +85,64 @@ class Recorder:
             raise StopError(f"{self.path} has been moved, deleted or replaced.")
         if self._is_closing:
             self._file.be_patient()
-        # What could not be written for a lock goes first, so that it does not pile up.
-        if self._commit():
+        step = self._step
+        try:
+            # What could not be written before goes first, so that it does not pile up.
+            self._commit()
             for filed in self._news():
                 self._unwritten.append(filed)
             self._commit()
-
-    def _commit(self) -> bool:
-        try:
-            if self._unwritten:
-                self._keeper.write(self._unwritten)
         except sqlite3.Error as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY and not self._is_closing:
-                return False
-            raise StopError(_why_unwritten(self.path, error, self._limit)) from None
+            why = _why_unwritten(self.path, error, self._limit)
+            if self._is_closing or not (_may_pass(error) or _is_locked(error)):
+                raise StopError(why) from None
+            if _may_pass(error):
+                self._wait_for_room(why)
+        else:
+            self._written_step = step
+            if self._gap_start is not None:
+                self._end_gap(step)
+
+    @property
+    def _step(self) -> int:
+        """The run's latest step, or its latest pass if it has no optimizer."""
+        return self._source.watcher.steps.last.time
+
+    def _commit(self) -> None:
+        if self._unwritten:
+            self._keeper.write(self._unwritten)
         self._unwritten = []
-        return True
+
+    def _wait_for_room(self, why: str) -> None:
+        if self._gap_start is None:
+            self._gap_start = self._written_step
+            self._say(f"the recording is interrupted, and will go on when it can: {why}")
+        self._unwritten = [e for e in self._unwritten if e.part.kind != PICTURE or e.is_evidence]
+        self._survey = iter(())
+        self._album.repeat_survey()
+        self._journal.list_series_again()
+        most = min(_MOST_WAITING_ROWS, self._limit // (16 * _ROW_BYTES))
+        self._needs_summary |= self._journal.drop_rows_past(most)
+
+    def _end_gap(self, step: int) -> None:
+        gaps = self._gaps_until(step)
+        stepped = self._source.monitor.history.stepped
+        self._say(
+            f"the recording, which is being written again, {gaps_text(gaps, stepped=stepped)}"
+        )
+        self._gaps, self._gap_start = gaps, None
+
+    def _gaps_until(self, step: int) -> list[tuple[int, int]]:
+        """With the present one. Past the limit, it is joined to the one before."""
+        if self._gap_start is None:
+            return self._gaps
+        if len(self._gaps) < _MOST_GAPS:
+            return [*self._gaps, (self._gap_start, step)]
+        return [*self._gaps[:-1], (self._gaps[-1][0], step)]
+
+    def _say(self, what: str) -> None:
+        """A disk that is nearly full may come and go all night, and must not flood the log."""
+        self._source.sampler.warn(what, is_logged=len(self._gaps) < _MOST_LOGGED_GAPS)
 
     def _news(self) -> Iterator[Filed]:
         journal, album, source, limit = self._journal, self._album, self._source, self._limit
@@ -90,6 +155,9 @@ class Recorder:
             self._survey_at = perf_counter() + _SURVEY_INTERVAL if source.phases() else math.inf
             journal.review()
         yield from map(Filed, itertools.chain(journal.state(), journal.new_rows()))
+        if self._needs_summary:
+            yield from map(Filed, journal.summary(min(limit // 16, LARGEST_ARRAYS)))
+            self._needs_summary = False
         yield from album.of_findings(min(int(_EVIDENCE * limit), LARGEST_ARRAYS))
         panes = [*source.sampler.panes, *self._view().panes]
         yield from album.of_panes(panes, min(int(_PICTURE * limit), _LARGEST_PICTURE))
@@ -97,7 +165,7 @@ class Recorder:
         while perf_counter() < deadline and (filed := next(self._survey, None)):
             yield filed
         yield from map(Filed, album.speller.words(spare))
-        yield from map(Filed, journal.run(is_over=is_closing))
+        yield from map(Filed, journal.run(is_over=is_closing, gaps=self._gaps_until(self._step)))
 
     def _stopped(self, error: Exception) -> None:
         self._journal.close()
@@ -108,26 +176,26 @@ class Recorder:
             with contextlib.suppress(sqlite3.Error), self._file.transaction():
                 # Without the path, since the file may be shared.
                 cause = why.replace(str(self.path), "the file")
-                for part in self._journal.run(is_over=True, why_stopped=cause):
+                for part in self._journal.run(is_over=True, why_stopped=cause, gaps=self._gaps):
                     self._file.add(part)
 
 
 def save(source: LiveSource, view: View, path: Path, *, overwrite: bool) -> None:
-    """The file appears whole or not at all."""
-    with contextlib.ExitStack() as on_failure:
-        if not (overwrite and path.is_file()):
-            claim(path)
-            on_failure.callback(path.unlink, missing_ok=True)
-        draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}")
-        for leftover in (draft, journal_of(draft)):
-            on_failure.callback(leftover.unlink, missing_ok=True)
+    """Write all that is in memory. The file appears whole or not at all."""
+    if path.exists() and not (overwrite and path.is_file()):
+        what = "is a folder" if path.is_dir() else "exists, and is not overwritten"
+        raise FileExistsError(f"{path} {what}. Give the recording a new file's name.")
+    if not is_recording(path):
+        check_output(path, [SUFFIX])
+    with replacing(path) as draft:
         try:
             _write_all(source, view, draft)
         except sqlite3.Error as error:
+            journal_of(draft).unlink(missing_ok=True)
             raise OSError(_why_unwritten(path, error, None)) from None
+        if not overwrite:
+            path.touch(exist_ok=False)  # another process may have taken the name meanwhile
         journal_of(path).unlink(missing_ok=True)  # or it would be applied to the new file
-        draft.replace(path)
-        on_failure.pop_all()
 
 
 def _write_all(source: LiveSource, view: View, path: Path) -> None:
@@ -140,6 +208,14 @@ def _write_all(source: LiveSource, view: View, path: Path) -> None:
         told = (journal.state(), journal.all_rows(), album.everything(), album.speller.words())
         for part in itertools.chain(*told, journal.run(is_over=True)):
             file.add(part)
+
+
+def _may_pass(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF in _PASSING_ERRORS
+
+
+def _is_locked(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
 
 
 def _why_unwritten(path: Path, error: sqlite3.Error, limit: int | None) -> str:

@@ -7,6 +7,7 @@ Nothing here opens it but through SQLite: closing any other descriptor would dro
 import contextlib
 import errno
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from actiscope.record import parts
 from actiscope.record.parts import DamageError, Part
 
+SUFFIX = ".actiscope"
 APPLICATION_ID = int.from_bytes(b"ActS")
 _TABLE = (
     "CREATE TABLE parts (id INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, "
@@ -22,8 +24,6 @@ _TABLE = (
 )
 PAGE = 4096
 _WRITERS_PATIENCE, _READERS_PATIENCE = 1.0, 10.0  # seconds, for the other to let go
-
-PathLike = str | os.PathLike[str]
 
 
 class _File:
@@ -68,21 +68,24 @@ class _File:
 
 class FileWriter(_File):
     def __init__(self, path: Path, limit: int | None = None) -> None:
-        """Raises FileExistsError. The file never grows past `limit` bytes."""
-        claim(path)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(path.unlink, missing_ok=True)
-            super().__init__(path, _WRITERS_PATIENCE)
-            on_failure.callback(self.close)
+        """`path` is an empty file. It never grows past `limit` bytes."""
+        super().__init__(path, _WRITERS_PATIENCE)
+        self._limit, self._has_table = limit, False
+
+    def create_table(self) -> None:
+        """Make the file a recording, unless it is one. After an error it can be tried again."""
+        if self._has_table:
+            return
+        with self._connection:
             self._connection.executescript(
                 f"""PRAGMA page_size = {PAGE}; PRAGMA synchronous = NORMAL;
                 PRAGMA secure_delete = OFF; BEGIN; PRAGMA application_id = {APPLICATION_ID};
                 PRAGMA user_version = {parts.VERSION}; {_TABLE};
                 CREATE INDEX by_kind ON parts (kind); COMMIT;"""
             )
-            if limit is not None:
-                self._ask(f"PRAGMA max_page_count = {limit // PAGE}")
-            on_failure.pop_all()
+        self._has_table = True
+        if self._limit is not None:
+            self._ask(f"PRAGMA max_page_count = {self._limit // PAGE}")
 
     @property
     def used(self) -> int:
@@ -95,6 +98,7 @@ class FileWriter(_File):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
+        self.create_table()
         self._ask("BEGIN EXCLUSIVE")
         with self._connection:
             yield
@@ -166,20 +170,34 @@ class FileReader(_File):
             raise DamageError("its table of parts is not as the format says")
 
 
-def resolved(path: PathLike) -> Path:
-    """For good: the working directory may change during a run."""
-    return Path(path).expanduser().resolve()
+def is_recording(path: Path) -> bool:
+    try:
+        FileReader(path).close()
+    except (OSError, ValueError, sqlite3.Error):
+        return False
+    return True
 
 
-def claim(path: Path) -> None:
-    """Make it, empty, and any folders that it needs."""
+def create_numbered(path: Path) -> Path:
+    """Create an empty file at `path` or, if that exists, beside it as in "run.2.actiscope"."""
+    if path.is_dir():
+        raise FileExistsError(f"{path} is a folder. Give the recording a file's name.")
     with contextlib.suppress(FileExistsError):  # then touch says what is in the way
         path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        path.touch(exist_ok=False)
-    except FileExistsError:
-        what = "is a folder" if path.is_dir() else "exists, and is not overwritten"
-        raise FileExistsError(f"{path} {what}. Give the recording a new file's name.") from None
+    new, number = path, 1
+    while True:
+        with contextlib.suppress(FileExistsError):
+            new.touch(exist_ok=False)
+            return new
+        number = 1 + max([number, *numbered_beside(path)])
+        new = path.with_stem(f"{path.stem}.{number}")
+
+
+def numbered_beside(path: Path) -> dict[int, Path]:
+    """The files that `create_numbered` has made in place of `path`, by their numbers."""
+    name = re.compile(rf"{re.escape(path.stem)}\.([0-9]{{1,9}}){re.escape(path.suffix)}")
+    matches = (name.fullmatch(each.name) for each in path.parent.glob("*"))
+    return {int(each[1]): path.with_name(each[0]) for each in matches if each}
 
 
 def journal_of(path: Path) -> Path:

@@ -49,6 +49,8 @@ class Run(Struct):
     is_over: bool = False
     why_stopped: str | None = None  # if the run went on without its recording
     error: str | None = None  # the type of the exception that ended it
+    # The first and last step of each stretch in which the file could not be written.
+    gaps: list[tuple[int, int]] = []
 
 
 class Tap(Struct):
@@ -133,6 +135,7 @@ class Place(Struct):
     tokens: str | None
     keys: str | None
     is_masked: bool
+    has_features: bool = False
 
 
 class Figures(Struct):

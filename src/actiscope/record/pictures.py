@@ -22,11 +22,13 @@ from actiscope.record.parts import DamageError, Part, Picture, Place
 
 
 def place_of(tap: str, kind: str, about: About) -> Place:
-    return Place(tap, kind, about.dims, about.image, about.tokens, about.keys, about.is_masked)
+    beside = (about.image, about.tokens, about.keys)
+    return Place(tap, kind, about.dims, *beside, about.is_masked, about.has_features)
 
 
 def about_of(place: Place, *, is_final: bool) -> About:
-    return About(place.dims, place.image, place.tokens, place.keys, place.is_masked, is_final)
+    beside = (place.image, place.tokens, place.keys)
+    return About(place.dims, *beside, place.is_masked, is_final, has_features=place.has_features)
 
 
 def picture_part(sample: Sample, places: Sequence[Place]) -> Part:

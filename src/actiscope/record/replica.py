@@ -21,6 +21,7 @@ from actiscope.core.names import (
 )
 from actiscope.core.sample import PENALTY, Sample
 from actiscope.core.source import About, Placement, Preset, Source, Status, Stops
+from actiscope.core.text import gaps_text
 from actiscope.core.view import Pane, View
 from actiscope.core.words import Vocabulary
 from actiscope.health.breaks import Breaks
@@ -207,7 +208,7 @@ class Replica:
 
     def status(self) -> Status:
         problem = self.problem or self.gallery.problem
-        return Status(None, False, problem, self.monitor.history.nbytes, _unusual_end(self.run))
+        return Status(None, False, problem, self.monitor.history.nbytes, _notes_on(self.run))
 
     def placement(self) -> Placement:
         return Placement()
@@ -253,6 +254,11 @@ def _latest(numbered: Sequence[NumberedPicture]) -> list[NumberedPicture]:
     first = [newest] if newest else list(numbered[:1])
     earlier = (each for each in numbered if each.picture.cut and each not in first)
     return [*first, *itertools.islice(earlier, 1)]
+
+
+def _notes_on(run: parts.Run) -> str | None:
+    gaps = f"This recording {gaps_text(run.gaps, stepped=run.stepped)}" if run.gaps else None
+    return " ".join(filter(None, [gaps, _unusual_end(run)])) or None
 
 
 def _unusual_end(run: parts.Run) -> str | None:

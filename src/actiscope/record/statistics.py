@@ -33,13 +33,18 @@ class Numbering:
 
     def __init__(self) -> None:
         self._numbers: dict[Key, int] = {}
+        self._listed: set[Key] = set()
+
+    def list_again(self) -> None:
+        """A part that listed series may have been lost. They keep their numbers."""
+        self._listed = set()
 
     def parts_of(self, kind: str, rows: Mapping[Key, bytes]) -> Iterator[Part]:
         """What lists the series that are new, and then the rows."""
-        if new := [key for key in rows if key not in self._numbers]:
-            numbers = {key: number for number, key in enumerate(new, len(self._numbers))}
-            yield parts.part_of(parts.SERIES, [(number, *key) for key, number in numbers.items()])
-            self._numbers |= numbers
+        if new := [key for key in rows if key not in self._listed]:
+            listing = [(self._numbers.setdefault(key, len(self._numbers)), *key) for key in new]
+            yield parts.part_of(parts.SERIES, listing)
+            self._listed.update(new)
         arrays: dict[str, NDArray[Any]] = {}
         for group, figures in FIGURES.items():
             if own := {self._numbers[k]: data for k, data in rows.items() if k.group == group}:

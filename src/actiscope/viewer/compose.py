@@ -41,12 +41,13 @@ class Composer:
 
         sound = self._sound(newest) if not (grid.pattern or pane.roles or pane.minus) else None
         images = self._beside(self._about.image, wanted=False) if grid.row_axis is not None else ()
+        is_hook, has_features = self._preset.gamma is not None, self._about.has_features
         facts = Facts(
             newest.identity.dtype,
             tuple(map(bool, self._words(grid, newest, any_pass=True))),
-            sound and sound.is_likely,
+            sound and sound.is_likely(is_hook=is_hook) and not (has_features and self._guessed),
             any(_is_image(each) for each in images),
-            self._preset.gamma is not None,
+            is_hook,
         )
         self._views = views_for(grid, facts)
         view = pane.view if pane.view in self._views else self._views[0]

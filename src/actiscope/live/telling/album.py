@@ -65,6 +65,10 @@ class Album:
             yield Filed(part, ("survey", addresses[0]), sample.pass_index)
             self._last_passes |= {("survey", at): sample.pass_index for at in addresses}
 
+    def repeat_survey(self) -> None:
+        """Have the next survey give everything again, as the last was not written."""
+        self._last_passes = {k: n for k, n in self._last_passes.items() if k[0] != "survey"}
+
     def everything(self) -> Iterator[Part]:
         for found in self._source.every_sample(LARGEST_ARRAYS):
             for sample, addresses in _gathered(found).items():

@@ -1,7 +1,7 @@
 """A live run told in parts: all but its pictures."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from actiscope.core.names import INPUT
 from actiscope.core.view import View
@@ -35,6 +35,10 @@ class Journal:
         """What a tap has can change without a sign."""
         self._told.pop(parts.TAPS, None)
 
+    def list_series_again(self) -> None:
+        """Call this when parts of a summary were made, and then could not be written."""
+        self._numbering.list_again()
+
     def state(self) -> Iterator[Part]:
         """What has changed of it."""
         source, book = self._source, self._source.monitor.book
@@ -53,9 +57,12 @@ class Journal:
                 yield part_of(kind, make())
                 self._told[kind] = version
 
-    def run(self, *, is_over: bool, why_stopped: str | None = None) -> Iterator[Part]:
+    def run(
+        self, *, is_over: bool, why_stopped: str | None = None, gaps: Sequence[tuple[int, int]] = ()
+    ) -> Iterator[Part]:
         title, phases = self._source.title, self._source.phases()
         run = parts.Run(title, self._history.stepped, list(phases), is_over, why_stopped)
+        run.gaps = list(gaps)
         if is_over and (error := fatal_error()) is not None:
             run.error = type(error).__name__  # not its message, since a recording may be shared
         if run != self._told.get(parts.RUN):
@@ -71,6 +78,12 @@ class Journal:
             found[key][number if key.group == SCALAR else row[:16]] = row
         rows = {key: b"".join(own.values()) for key, own in found.items()}
         return self._numbering.parts_of(parts.STATISTICS, rows)
+
+    def drop_rows_past(self, most: int) -> bool:
+        """Forget the rows that wait for `new_rows`, if there are over `most`, and say whether."""
+        if has_too_many := len(self._feed) > most:
+            self._feed.clear()
+        return has_too_many
 
     def all_rows(self) -> Iterator[Part]:
         batch, size = dict[Key, bytes](), 0
