@@ -37,6 +37,8 @@ interface Picture {
 interface Content {
   title: string;
   written: string;
+  /** What the widget would say, such as that a recording has a gap. */
+  notice: string;
   view: Picture;
   taps: [tap: string, picture: Picture][];
   findings: Findings;
@@ -77,6 +79,7 @@ class Still {
     this.back = addButton(bar, "back", "Back to the view", () => this.show(content.view));
     const findings = new FindingList(bar, root, obey);
     this.overview = new Overview(bar, root, obey, () => true);
+    add(root, "problem", content.notice).role = "note";
     this.header = new Header(root, { press: () => {} });
     const picture = add(root, "picture");
     this.image = addElement(picture, "img", "image");

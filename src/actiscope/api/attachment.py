@@ -5,7 +5,6 @@ import numbers
 import operator
 from collections.abc import Sequence
 
-from actiscope.api.display import open_displays
 from actiscope.api.replicated import Replicated
 from actiscope.core.files import PathLike
 from actiscope.core.sample import Sample
@@ -70,7 +69,7 @@ class Attachment(Replicated):
 
     def __repr__(self) -> str:
         link = self._source.link
-        state = ", closed" if self not in open_displays else ", ended" if link.is_over else ""
+        state = ", closed" if not self._is_open else ", ended" if link.is_over else ""
         return f"<actiscope.Attachment to {link.run}{state}>"
 
     def _read(self, pane: Pane, *, whole: bool) -> Sequence[Sample] | str:
@@ -88,7 +87,7 @@ class Attachment(Replicated):
             asked = link.panes
             link.ask("catch up")
 
-    def _cell_ended(self, result: object) -> None:
+    def _cell_ended(self) -> None:
         """The notebook's cells do not wait for the run."""
         if self._host is not None:
             self._host.cell_ended()

@@ -2,13 +2,17 @@
 
 import atexit
 import contextlib
+import functools
 import io
 import math
 import multiprocessing.util
 import os
+import sys
 import threading
+import weakref
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import PIL.Image
@@ -30,11 +34,32 @@ if TYPE_CHECKING:
 
 _DRAWING_TIMEOUT = 5.0
 
-# Each lives until it is closed, whether or not the user kept it.
-open_displays: list["Display"] = []
+_DROPPED = "This was closed to free memory, as nothing referred to it or showed it any longer."
+
+# By id, oldest first. The references are weak until the user has dropped their own.
+_open: dict[int, Callable[[], "Display | None"]] = {}
+# A display that the user has dropped is closed on a thread of ours, which holds this meanwhile.
+_closing_dropped = threading.RLock()
+
+
+def open_displays() -> list["Display"]:
+    """Those that are not closed, oldest first."""
+    displays = (reference() for reference in list(_open.values()))
+    return [each for each in displays if each is not None]
+
+
+def pause_cleanup() -> contextlib.AbstractContextManager[object]:
+    """A block in which no dropped display is being closed."""
+    return _closing_dropped
 
 
 class Display:
+    """A viewer with its widget and its window.
+
+    It closes by itself once the user has dropped it and neither of those shows it. So none of its
+    parts may refer to it.
+    """
+
     _CLOSED = "This picture is closed."
     _IDLE_SECONDS = 60.0  # after which a resting viewer's renderer ends
     _MOST_OPEN, _MOST_KEPT = 8, math.inf  # of one class: how many, and the older ones' bytes
@@ -73,12 +98,28 @@ class Display:
 
     def _opened(self, parts: contextlib.ExitStack) -> None:
         if (shell := kernel_shell()) is not None:
-            shell.events.register("post_run_cell", self._cell_ended)
-            parts.callback(shell.events.unregister, "post_run_cell", self._cell_ended)
+            _follow_cells(shell)
         if multiprocessing.parent_process() is not None:  # a forked worker runs no atexit function
             multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
         self._parts = parts.pop_all()
-        open_displays.append(self)
+        _open[id(self)] = weakref.ref(self)
+
+    @property
+    def _is_open(self) -> bool:
+        return id(self) in _open
+
+    def __del__(self) -> None:
+        """This may run on any thread and at any point, so it only hands the work on."""
+        if not sys.is_finalizing() and self._is_open and self._process == os.getpid():
+            _open[id(self)] = lambda: self
+            self._viewer.when_not_shown(self._close_dropped)
+
+    def _close_dropped(self) -> None:
+        def close() -> None:
+            with pause_cleanup():
+                self._close(_DROPPED)
+
+        threading.Thread(target=close, name="actiscope cleanup", daemon=True).start()
 
     @property
     def widget(self) -> "Box":
@@ -125,7 +166,7 @@ class Display:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        if kernel_shell() is None or (self._host is None and self not in open_displays):
+        if kernel_shell() is None or (self._host is None and not self._is_open):
             display({"text/plain": repr(self)}, raw=True)
         else:
             self.widget._ipython_display_()
@@ -140,15 +181,17 @@ class Display:
     def _settle(self) -> None:
         pass
 
-    def _cell_ended(self, _result: object) -> None:
+    def _cell_began(self) -> None:
+        pass
+
+    def _cell_ended(self) -> None:
         if self._host is not None:
             self._settle()
             self._host.cell_ended()
 
     def _close(self, reason: str) -> None:
         # A forked worker has a copy of this, but the renderer is the parent's.
-        if self in open_displays and self._process == os.getpid():
-            open_displays.remove(self)
+        if self._process == os.getpid() and _open.pop(id(self), None) is not None:
             # Closing draws a last picture, and waits for any that is being drawn.
             patience = threading.Timer(_DRAWING_TIMEOUT, self._viewer.renderer.interrupt)
             with contextlib.ExitStack() as afterwards, self._parts:
@@ -171,7 +214,7 @@ class Display:
 
     def _close_older(self, replaced: str, too_many: str) -> None:
         """Each holds tensors, so those of one kind must not pile up in a loop."""
-        others = [each for each in open_displays if type(each) is type(self) and each is not self]
+        others = [each for each in open_displays() if type(each) is type(self) and each is not self]
         kept = 0
         for number, old in enumerate(reversed(others), 1):
             if not old._close_if_rerun_by(self, replaced):
@@ -186,12 +229,37 @@ class Display:
             self.widget.show_now()
 
     def _require_open(self) -> None:
-        if self not in open_displays:
+        if not self._is_open:
             raise RuntimeError(self._CLOSED)
+
+
+@functools.cache
+def _follow_cells(shell: Any) -> None:
+    def began(_info: object) -> None:
+        for each in open_displays():
+            each._cell_began()
+
+    def ended(_result: object) -> None:
+        with pause_cleanup(), contextlib.ExitStack() as all_despite_errors:
+            for each in reversed(open_displays()):
+                all_despite_errors.callback(each._cell_ended)
+
+    shell.events.register("pre_run_cell", began)
+    shell.events.register("post_run_cell", ended)
 
 
 @atexit.register
 def _close_all() -> None:
-    for each in list(open_displays):
-        each._host = None  # there is no one left to send a last picture to
-        each.close()
+    with pause_cleanup():
+        for each in open_displays():
+            each._host = None  # there is no one left to send a last picture to
+            each.close()
+
+
+def _renew_lock() -> None:
+    """The thread that may have held it does not exist in a forked process."""
+    global _closing_dropped
+    _closing_dropped = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

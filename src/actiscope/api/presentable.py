@@ -75,11 +75,10 @@ class Presentable(abc.ABC):
             display(self.widget._repr_mimebundle_() | {"text/plain": str(self)}, raw=True)
 
     def _open(self, model: int, tensor: int) -> None:
-        from actiscope.api.display import open_displays
         from actiscope.api.weight_viewer import WeightViewer
 
         box = self.widget
-        if self._viewer is None or self._viewer not in open_displays:
+        if self._viewer is None or not self._viewer._is_open:
             self._viewer = WeightViewer()
         self._show(self._viewer, model, tensor)
         box.children = (self._page, self._viewer.widget)

@@ -1,6 +1,7 @@
 """A run that is read from a file."""
 
 import contextlib
+import functools
 import logging
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from actiscope.api import monitoring
-from actiscope.api.display import open_displays
 from actiscope.api.replicated import Replicated
 from actiscope.core.files import PathLike, resolved
 from actiscope.record.file import numbered_beside
 from actiscope.record.follower import Follower
+from actiscope.record.replica import Replica
 from actiscope.viewer.chore import Chore
 
 _INTERVAL = 0.25  # seconds between looks at a file that may grow
@@ -33,7 +34,8 @@ class Recording(Replicated):
             self._source = source = follower.replica
             self._start_at_its_view(parts)
             if not source.run.is_over:
-                parts.callback(Chore(follower.catch_up, _INTERVAL, self._lost).finish)
+                lost = functools.partial(_report_lost, source)
+                parts.callback(Chore(follower.catch_up, _INTERVAL, lost).finish)
             self._opened(parts)
 
     @property
@@ -52,7 +54,7 @@ class Recording(Replicated):
         return self._source.monitor.history.table(series, series.rows() if rows is None else rows)
 
     def __repr__(self) -> str:
-        state = "" if self in open_displays else ", closed"
+        state = "" if self._is_open else ", closed"
         return f"<actiscope.Recording of {self._follower.path.name}: {len(self.taps)} taps{state}>"
 
     def _files_in_use(self) -> list[Path]:
@@ -63,11 +65,12 @@ class Recording(Replicated):
             try:
                 self._follower.catch_up()
             except (FileNotFoundError, ValueError) as error:
-                self._lost(error)
+                _report_lost(self._source, error)
 
-    def _lost(self, error: Exception) -> None:
-        self._source.problem = f"This recording is no longer followed: {error}"
-        self._source.changed()
+
+def _report_lost(source: Replica, error: Exception) -> None:
+    source.problem = f"This recording is no longer followed: {error}"
+    source.changed()
 
 
 def open(path: PathLike) -> Recording:

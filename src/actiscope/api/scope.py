@@ -1,8 +1,10 @@
 """A watched model: the live source, wired to the viewer and its hosts."""
 
 import contextlib
+import functools
 import logging
 import operator
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,13 +13,13 @@ import torch
 
 from actiscope.api import checks, monitoring
 from actiscope.api.browsing import Browsable
-from actiscope.api.display import open_displays
+from actiscope.api.display import open_displays, pause_cleanup
 from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue, Selectors, as_list
 from actiscope.core.files import PathLike, resolved
 from actiscope.core.names import EVAL, OUTPUT, TRAIN
 from actiscope.core.sample import Sample
-from actiscope.core.view import Pane
+from actiscope.core.view import Pane, View
 from actiscope.gateway.door import Door
 from actiscope.live.run import Collector, Run
 from actiscope.live.sampler import Options
@@ -33,7 +35,7 @@ if TYPE_CHECKING:
     from actiscope.notebook.host import NotebookHost
 
 _RING_SHARE = 3 / 8
-# A scope can be browsed after its model has gone, but a sweep must not pile them up.
+# A scope that is held or shown outlives its model, but a sweep must not pile them up.
 _MOST_ORPHANS = 4
 _RELEASE_TIMEOUT, _LAST_SAMPLES_TIMEOUT = 10.0, 1.0  # seconds; a GPU may have hung
 
@@ -58,7 +60,7 @@ class Scope(Browsable):
         record: tuple[Path, int] | None = None,
         has_door: bool = False,
     ) -> None:
-        with contextlib.ExitStack() as parts:
+        with pause_cleanup(), contextlib.ExitStack() as parts:
             parts.callback(await_releases, _RELEASE_TIMEOUT)
             rings = Rings(HostRing(int(memory * _RING_SHARE)))
             parts.callback(rings.host.close)
@@ -67,17 +69,17 @@ class Scope(Browsable):
             parts.callback(source.close)
             self._start_viewer(source, rings, route, parts, source.monitor, source.sampler.sketcher)
             self._outputs: list[Mirror | Recorder] = []
-            parts.callback(self._close_outputs)
+            parts.callback(_close_outputs, source, self._outputs)
+            view = functools.partial(getattr, self._viewer, "view")
             if record is not None:
-                self._outputs.append(
-                    recorder := Recorder(source, lambda: self._viewer.view, *record)
-                )
+                self._outputs.append(recorder := Recorder(source, view, *record))
                 self._record_path = recorder.path
             if writer is not None:
                 self._outputs.append(Mirror(source.monitor, writer, source.sampler.warn))
             if has_door:
-                self._open_door(parts)
+                self._open_door(view, parts)
             source.watcher.start()
+            self._live_as_long_as(catalogue.main_modules(), parts)
             self._opened(parts)
 
     @property
@@ -138,7 +140,7 @@ class Scope(Browsable):
 
     def log(self, **scalars: "torch.Tensor | float") -> None:
         """Put numbers such as the loss on the overview's time axis. A GPU is not waited for."""
-        if self in open_displays:
+        if self._is_open:
             monitoring.log(self._source, scalars)
 
     def mask(self, mask: "torch.Tensor | None") -> None:
@@ -165,15 +167,22 @@ class Scope(Browsable):
         save(self._source, self._viewer.view, path, overwrite=overwrite)
 
     def __repr__(self) -> str:
-        state = f"route {self.route}" if self in open_displays else "closed"
+        state = f"route {self.route}" if self._is_open else "closed"
         return f"<actiscope.Scope: {len(self.taps)} taps, {state}>"
 
-    def _open_door(self, parts: contextlib.ExitStack) -> None:
+    def _open_door(self, view: Callable[[], View], parts: contextlib.ExitStack) -> None:
         try:
-            parts.callback(Door(self._source, lambda: self._viewer.view).close)
+            parts.callback(Door(self._source, view).close)
         except OSError as error:
             _log.warning("actiscope: training goes on, but it cannot be attached to: %s", error)
         parts.callback(self._source.settle, _LAST_SAMPLES_TIMEOUT)
+
+    def _live_as_long_as(self, modules: list[torch.nn.Module], parts: contextlib.ExitStack) -> None:
+        """`watch(model)` goes on working though its result is not kept."""
+        for module in modules:
+            holder = weakref.finalize(module, id, self)  # it holds its arguments until it is called
+            holder.atexit = False
+            parts.callback(holder.detach)
 
     def _hosted(self, host: "NotebookHost") -> None:
         self._source.watcher.tick = host.pump
@@ -184,19 +193,16 @@ class Scope(Browsable):
     def _settle(self) -> None:
         self._source.settle()
 
-    def _cell_ended(self, result: object) -> None:
+    def _cell_began(self) -> None:
+        self._source.sampler.stopper.cell_began()
+
+    def _cell_ended(self) -> None:
         self._source.rest()
         if self._outputs:
             self._settle()
         for output in self._outputs:
             output.flush()
-        super()._cell_ended(result)
-
-    def _close_outputs(self) -> None:
-        if self._outputs:
-            self._source.settle(_RELEASE_TIMEOUT)
-        while self._outputs:
-            self._outputs.pop().close()
+        super()._cell_ended()
 
     def _all_of(self, pane: Pane, sample: Sample) -> torch.Tensor:
         if not pane.rewound and (held := self._source.held(pane)) is not None:
@@ -211,15 +217,22 @@ class Scope(Browsable):
         )
 
     def _require_open(self) -> None:
-        if self not in open_displays:
+        if not self._is_open:
             raise RuntimeError("This scope is closed; only its taps and stats remain.")
+
+
+def _close_outputs(source: LiveSource, outputs: list[Mirror | Recorder]) -> None:
+    if outputs:
+        source.settle(_RELEASE_TIMEOUT)
+    while outputs:
+        outputs.pop().close()
 
 
 def make_way_for(new: Scope) -> None:
     """Close the scopes that `new` replaces."""
     roots = [root() for root in new._source.catalogue.roots]
     orphans, rerun, reason = [], [], "This scope was replaced by a newer watch()."
-    for old in [each for each in open_displays if isinstance(each, Scope) and each is not new]:
+    for old in [each for each in open_displays() if isinstance(each, Scope) and each is not new]:
         old_roots = [root() for root in old._source.catalogue.roots]
         if old._close_if_rerun_by(new, reason):
             rerun.append(old)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from torch import Tensor
 
 from actiscope.api.checks import parse_memory
-from actiscope.api.display import Display, open_displays
+from actiscope.api.display import Display
 from actiscope.capture.statistics import measure
 from actiscope.capture.tensors import dtype_name
 from actiscope.core.names import GRAD, OUTPUT, STILL, nearest
@@ -135,9 +135,8 @@ class Trace:
             self.widget._ipython_display_()
 
     def _explorer(self) -> "_Explorer":
-        if self._display not in open_displays:
+        if self._display is None or not self._display._is_open:
             self._display = _Explorer(self)
-        assert self._display is not None
         return self._display
 
     def _value(self, node: Node | str) -> Value:

@@ -10,7 +10,7 @@ from torch import nn
 
 from actiscope.capture.families import Family, family_of, may_attend, response_of
 from actiscope.capture.hook_module import HookModule
-from actiscope.capture.torch_internals import children_of
+from actiscope.capture.torch_internals import children_of, parameters_of
 from actiscope.capture.wrappers import plainly_named, unwrapped
 from actiscope.core.names import free_name, is_under, module_in, nearest
 from actiscope.core.signs import Response
@@ -89,6 +89,14 @@ class Catalogue:
             name: name if self._prefixed else f"the other {type(root()).__name__}"
             for name, root in self._roots.items()
         }
+
+    def main_modules(self) -> list[nn.Module]:
+        """The roots and all with parameters. The model is in use for as long as any of them is.
+
+        A root alone would not do: it may be a ModuleDict that was made only for `watch`.
+        """
+        found = ((node, module) for node in self if (module := node.module()) is not None)
+        return [module for node, module in found if node.parent is None or parameters_of(module)]
 
     def split(self, tap: str) -> tuple[str, str]:
         """Into the name of a root, and the rest as if that prefixed it."""

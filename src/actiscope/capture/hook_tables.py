@@ -23,7 +23,7 @@ Hook = Callable[..., None]
 
 _KEY = -1  # torch counts up from zero
 _traced_keys = itertools.count(_KEY - 1, -1)
-_MARKS = ("riders", "items", "values", "__reduce_ex__")
+_MARKS = ("riders", "items", "values", "__reduce_ex__", "held")
 
 
 class Gate(threading.local):
@@ -132,6 +132,14 @@ class ModuleHooks:
                 vars(table).pop(mark, None)
             if type(table) is _Table and not len(table):
                 attributes[name] = OrderedDict()
+
+
+def hold_in(modules: Iterable[nn.Module], key: Hashable, value: object) -> None:
+    """Have watched modules keep `value` alive, in a place that copies and pickles leave out."""
+    for module in modules:
+        for name in HOOK_TABLES:
+            if getattr(table := vars(module)[name], "riders", ()):
+                vars(table).setdefault("held", {})[key] = value
 
 
 class GlobalHooks:

@@ -1,6 +1,7 @@
 """scope.probe(): the user's own function, after every nth update."""
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ class Probe:
     """It keeps time with one optimizer, since a GAN's two may run at different rates."""
 
     name: str
-    function: Callable[[], object]
+    function: weakref.ref[Callable[[], object]]
     every: int
     ended: Callable[[], None]
     _clock: Counter | None = None
@@ -34,6 +35,8 @@ class Probe:
         return counter.updates % self.every == 0
 
     def run(self, catalogue: Catalogue, phase: contextlib.AbstractContextManager[None]) -> None:
+        if (function := self.function()) is None:
+            raise RuntimeError("the model's hooks were removed; call scope.probe() again")
         models = [model for root in catalogue.roots if (model := root()) is not None]
         with contextlib.ExitStack() as stack:
             stack.enter_context(uncompiled())
@@ -42,5 +45,5 @@ class Probe:
             # The same noise and dropout each time, so that only learning changes the picture.
             self._randomness = self._randomness or Randomness(models)
             self._randomness.restore()
-            self.function()
+            function()
         self.ended()

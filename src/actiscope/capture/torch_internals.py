@@ -32,6 +32,7 @@ HOOK_CALLER = next(
     each for each in MODULE_CALL.co_consts if isinstance(each, CodeType) and each.co_name == "inner"
 )
 HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks")
+MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 
 # torch.optim deletes its own attribute for this module.
 _optimizers = importlib.import_module("torch.optim.optimizer")
@@ -203,6 +204,30 @@ def _put_modes(stack: list[Any]) -> None:
 def buffers_of(module: nn.Module) -> Any:
     """Its own, by name. Some may be None."""
     return module._buffers
+
+
+def scripted_attributes(module: Any) -> list[str]:
+    """The names of what a ScriptModule keeps in C++, besides its children."""
+    attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
+    return [name for name, value in attributes if not isinstance(value, torch.ScriptModule)]
+
+
+def storage_id(tensor: Tensor) -> int | None:
+    """A number that all views of one storage share, or None if it has no plain storage."""
+    if has_own_dispatch(tensor) or not torch._C._has_storage(tensor):
+        return None
+    return int(tensor.untyped_storage()._cdata)
+
+
+@functools.cache
+def written_arguments(operator: Any) -> tuple[tuple[int, str], ...]:
+    """The position and the name of each argument that an operator's schema says it writes."""
+    schema = getattr(operator, "_schema", None)
+    return tuple(
+        (position, each.name)
+        for position, each in enumerate(schema.arguments if schema else ())
+        if each.alias_info is not None and each.alias_info.is_write
+    )
 
 
 def frames_above(most: int = sys.maxsize) -> Iterator[FrameType]:

@@ -52,7 +52,7 @@ def unwatched() -> Iterator[None]:
     """This thread's calls in the block are no passes of any scope."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(internals.replaying())
-        for watcher in watchers:
+        for watcher in tuple(watchers):
             stack.callback(setattr, watcher.thread, "only", watcher.thread.only)
             watcher.thread.only = ()
         yield

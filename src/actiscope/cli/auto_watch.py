@@ -19,7 +19,8 @@ _MOST_FRUITLESS = 10  # searches, each of which goes through all of Python's obj
 
 class _AutoWatch:
     def __init__(self) -> None:
-        self._scope: Scope | None = None
+        # Weakly, so that it is freed with its model.
+        self._scope: Callable[[], Scope | None] = lambda: None
         self._models: weakref.WeakValueDictionary[str, nn.Module] = weakref.WeakValueDictionary()
         self._fruitless, self._titles = 0, set[str]()
         self._backward = torch.autograd.backward
@@ -57,15 +58,16 @@ class _AutoWatch:
 
         self._leave_backward()
         # Models that get their optimizers before any has run, as a GAN's do, share a scope.
-        if self._scope is None or self._scope.taps:
+        if (earlier := self._scope()) is None or earlier.taps:
             self._models.clear()
         else:
-            self._scope.close()
+            earlier.close()
         inside = {id(each) for model in found for each in model.modules()}
         models = [*(each for each in self._models.values() if id(each) not in inside), *found]
         self._models = weakref.WeakValueDictionary(named := _by_name(models))
-        self._scope = watch(named if len(named) > 1 else models[0], show=False)
-        if (title := self._scope._source.title) not in self._titles:
+        scope = watch(named if len(named) > 1 else models[0], show=False)
+        self._scope = weakref.ref(scope)
+        if (title := scope._source.title) not in self._titles:
             self._titles.add(title)
             _say(f"watching {title}; `actiscope attach {os.getpid()}` shows it")
 

@@ -33,14 +33,18 @@ class Halt(NamedTuple):
 class Breaks:
     """Threads: a viewer's gives commands, and a training thread waits."""
 
-    def __init__(self, changed: Callable[[], None]) -> None:
-        self._changed = changed
+    def __init__(
+        self, changed: Callable[[], None], is_idle: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`is_idle` says whether no code is running that could be paused."""
+        self._changed, self._is_idle = changed, is_idle
         self.want: str | None = None  # the next stop
         self.halt: Halt | None = None  # the present one
         # When a viewer last gave a sign of life; None if there is none.
         self.heard_at: Callable[[], float | None] = lambda: None
         self.visitors: dict[object, float] = {}  # the same, of viewers in other processes
         self.stops = 0  # so far
+        self.note = ""  # why it is running, if the user might expect it to be paused
         self._going: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @property
@@ -50,32 +54,44 @@ class Breaks:
     @property
     def why(self) -> str:
         """What is to be said of that state."""
-        return halt.text if (halt := self.halt) else ""
+        return halt.text if (halt := self.halt) else self.note
+
+    @property
+    def last_heard(self) -> float | None:
+        """When any viewer last gave a sign of life, or None if there is no viewer."""
+        signs = [self.heard_at(), *list(self.visitors.values())]
+        return max((each for each in signs if each is not None), default=None)
 
     def obey(self, command: str) -> None:
         if command == PAUSE and self.halt:
             return
-        self.want, self.halt = None if command == RESUME else command, None
-        self._going.put(None)
+        if command != RESUME and not self.halt and self._is_idle():
+            self.note = "There is nothing to pause: no cell is running."
+        else:
+            self.want, self.halt, self.note = None if command == RESUME else command, None, ""
+            self._going.put(None)
         self._changed()
 
-    def wait(self, halt: Halt, tick: Callable[[], None]) -> None:
-        """Raises Breakpoint at one that nobody has seen. If its viewer leaves, training goes on."""
+    def wait(self, halt: Halt, tick: Callable[[], None]) -> bool:
+        """Block until the user resumes, and return True, or until every viewer has left.
+
+        Raises Breakpoint at one that no viewer has seen.
+        """
         began = perf_counter()
         was_seen = not halt.is_breakpoint
         try:
             self.want, self.stops, self.halt = None, self.stops + 1, halt
             self._changed()
             while self.halt is halt:
-                signs = [self.heard_at(), *list(self.visitors.values())]
-                heard = max((each for each in signs if each is not None), default=None)
+                heard = self.last_heard
                 was_seen |= heard is not None and heard > began
                 if heard is None or perf_counter() > max(heard, began) + PATIENCE:
                     if was_seen:
-                        return
+                        return False
                     raise Breakpoint(halt.text, halt.tap, halt.step, halt.finding)
                 tick()
                 self._rest()
+            return True
         finally:
             self.halt = None
             self._changed()

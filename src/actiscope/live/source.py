@@ -1,8 +1,10 @@
 """A model in training, as a Source."""
 
 import contextlib
+import functools
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +14,7 @@ from actiscope.capture.budget import Budget
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.hidden import WORTH_A_NOTE
 from actiscope.capture.hook_module import HookModule
+from actiscope.capture.hook_tables import hold_in
 from actiscope.capture.probe import Probe
 from actiscope.capture.weights import own_parameters
 from actiscope.core.code import tensor_call
@@ -100,7 +103,7 @@ class LiveSource:
     def rest(self) -> None:
         """A cell has ended."""
         self.watcher.rest()
-        self.sampler.stopper.rest()
+        self.sampler.stopper.cell_ended()
         self.sampler.sketcher.rest()
         self._tree.forget()
 
@@ -119,7 +122,11 @@ class LiveSource:
             self._courier.then(lambda: self._reels.add_frame(name))
             self._courier.then(self.sampler.changed)
 
-        self.watcher.probes[name] = Probe(name, function, every, ended)
+        # The function usually refers to the model, which we must not keep alive.
+        held = functools.partial(function)
+        self.watcher.review()
+        hold_in(self.catalogue.main_modules(), (id(self), name), held)
+        self.watcher.probes[name] = Probe(name, weakref.ref(held), every, ended)
 
     def add(self, hook: HookModule) -> None:
         """As one more root, or with a new preset if it is one already."""

@@ -28,6 +28,7 @@ _EVERY_VIEW = "*"
 _MOST_VIEWS = 16
 _LONGEST_SIDE = 4096  # device pixels; a larger view is drawn at a lower density
 _ROLL_CALL_INTERVALS = (1.0, 10.0)  # from the first, growing to the second
+_RETURN_TIME = 10.0  # seconds; moving a cell takes its view off the page for a moment
 _DEAF = (
     "This kernel cannot take input while a cell runs, so the picture moves twice a second "
     "and the controls answer when the cell ends."
@@ -47,6 +48,7 @@ class Broadcaster:
         )
         self._rank_maps: weakref.WeakKeyDictionary[Stream, RankMaps] = weakref.WeakKeyDictionary()
         self.heard_at = -math.inf
+        self._left_at = math.inf  # when a view was last taken off a page
         self._indices = itertools.count(1)
         self._called_at, self._call_interval = -math.inf, _ROLL_CALL_INTERVALS[0]
 
@@ -54,6 +56,11 @@ class Broadcaster:
     def watching(self) -> bool:
         now, deaf = perf_counter(), self._is_deaf()
         return any(s.visible and (deaf or not s.stalled(now)) for s in self._streams.values())
+
+    @property
+    def is_shown(self) -> bool:
+        """True before its first view too: the page may be closed, and show it when it is opened."""
+        return bool(self._streams) or perf_counter() < self._left_at + _RETURN_TIME
 
     def receive(self, message: dict[str, Any]) -> None:
         name, now = message["view"], perf_counter()
@@ -63,6 +70,7 @@ class Broadcaster:
             self._describe(name, message, now)
         elif message["type"] == "gone":
             self._streams.pop(name, None)
+            self._left_at = now
         elif (stream := self._streams.get(name)) is None:
             self._call_roll(now)
         elif message["type"] == "seen":

@@ -60,6 +60,10 @@ class NotebookHost:
         return self._broadcaster.watching
 
     @property
+    def is_shown(self) -> bool:
+        return self._broadcaster.is_shown
+
+    @property
     def heard_at(self) -> float:
         return self._broadcaster.heard_at
 

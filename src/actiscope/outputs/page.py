@@ -47,6 +47,7 @@ def as_page(viewer: Viewer, title: str) -> bytes:
     content = {
         "title": title,
         "written": time.strftime("%Y-%m-%d %H:%M %Z"),
+        "notice": call(lambda: viewer.notice) or "",
         "view": call(lambda: _picture(viewer.aside(), _LARGEST_VIEW)),
         "taps": [(tap, call(functools.partial(of_tap, tap))) for tap in taps],
         "findings": findings(monitor),

@@ -1,7 +1,7 @@
 """The View on screen, for any source and any host."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -31,12 +31,17 @@ from actiscope.viewer.worker import Worker, soonest
 _PLAYER_PATIENCE = 30.0
 # Each refresh takes the GIL from training, so news that comes faster than this is polled for.
 _WATCHED_INTERVAL, _UNWATCHED_INTERVAL = 1 / 50, 0.5
+_SHOWN_INTERVAL = 2.0  # seconds between looks at whether any host still shows it
 
 
 class Host(Protocol):
     @property
     def watching(self) -> bool:
         """Whether anyone can see this host's picture now."""
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether it may be on a screen or a page, even if out of sight."""
 
     @property
     def heard_at(self) -> float:
@@ -68,6 +73,7 @@ class Viewer(Easel):
         self._thaw_at: float | None = None  # if it was frozen only for a sound
         self._is_watched = self._is_polling = self._has_news = False
         self._news_at = -math.inf
+        self._when_not_shown: Callable[[], None] | None = None
         self.worker: Worker = Worker(self._refresh, self._failed)
         self.finding_shown = -1
         self._halt: Halt | None = None  # that the picture has been taken to
@@ -82,7 +88,12 @@ class Viewer(Easel):
         self.renderer.close()
         self.panes.close()
         self._jobs.clear()
-        self.hosts, self.guide = [], None
+        self.hosts, self.guide, self._when_not_shown = [], None, None
+
+    def when_not_shown(self, work: Callable[[], None]) -> None:
+        """Have `work` called once no host shows the viewer. It takes no lock, on any thread."""
+        self._when_not_shown = work
+        self.worker.wake()
 
     @property
     def own_bytes(self) -> int:
@@ -219,6 +230,9 @@ class Viewer(Easel):
         return _WATCHED_INTERVAL if self._is_watched else _UNWATCHED_INTERVAL
 
     def _refresh(self) -> float | None:
+        if (work := self._when_not_shown) and not any(host.is_shown for host in self.hosts):
+            self._when_not_shown = None
+            work()
         self._choose_polling()
         again = self.renderer.reconsider(self.source.placement())
         if self._thaw_at is not None and perf_counter() > self._thaw_at:
@@ -235,6 +249,7 @@ class Viewer(Easel):
                 self.renderer.end_if_idle(),
                 *delays,
                 self._interval if self._is_polling else None,
+                _SHOWN_INTERVAL if self._when_not_shown else None,
             ]
         )
 

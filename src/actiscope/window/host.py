@@ -90,6 +90,10 @@ class _WindowHost:
         return self._screen is not None
 
     @property
+    def is_shown(self) -> bool:
+        return self.is_open
+
+    @property
     def heard_at(self) -> float:
         return perf_counter() if self.is_open else -math.inf
 

@@ -17,7 +17,7 @@ from actiscope.core.findings import Breakpoint
 from actiscope.core.moment import Moment
 from actiscope.core.names import ATTENTION, GRAD, OUTPUT
 from actiscope.core.text import time_text
-from actiscope.health.breaks import MODULE, PAUSE, Breaks, Halt
+from actiscope.health.breaks import MODULE, PATIENCE, PAUSE, Breaks, Halt
 from actiscope.live.checks.hold import Hold
 from actiscope.live.labelling import Labelling
 from actiscope.live.outlets import Outlets
@@ -28,6 +28,7 @@ _BEFORE_UPDATE, _BEFORE_PASS = "before the update", "before the next pass"
 # Passes with gradients, after which no update is waited for any longer.
 _MOST_PASSES = 64
 _OTHERS_WAIT = "The other ranks are waiting for this one, and their timeout is running."
+_RESUMED_BY_ITSELF = f"Resumed by itself: the viewer was closed, or did not answer for {PATIENCE:g} s."
 
 _log = logging.getLogger("actiscope")
 
@@ -38,7 +39,7 @@ class Stopper:
     def __init__(self, outlets: Outlets, watcher: Watcher, size: int, *, is_armed: bool) -> None:
         """`size` is the memory for the tensors of one step."""
         self._outlets, self._watcher, self._is_armed = outlets, watcher, is_armed
-        self.hold, self.breaks = Hold(outlets.courier, size), Breaks(self._changed)
+        self.hold, self.breaks = Hold(outlets.courier, size), Breaks(self._changed, self._is_idle)
         self._stopping = threading.Lock()
         self._met: Halt | None = None
         self._is_excused = (
@@ -50,6 +51,9 @@ class Stopper:
         )
         self._tap: str | None = None
         self._training_passes, self._backwards, self._is_over = 0, 0, False
+        self._is_between_cells = False
+        self._background: threading.Thread | None = None  # the last other one to run the model
+        self._is_logged_as_paused = False
 
     @property
     def is_active(self) -> bool:
@@ -57,6 +61,8 @@ class Stopper:
 
     def sink(self, moment: Moment, *, trains: bool) -> Sink | None:
         """Called for every pass that is not in a lull."""
+        if (thread := threading.current_thread()) is not threading.main_thread():
+            self._background = thread
         if self._is_over or self.hold.is_open or not self.is_active:
             self._start_again()
         if not self.is_active:
@@ -79,10 +85,15 @@ class Stopper:
         if self.is_active:
             self.reached(_BEFORE_UPDATE)
 
-    def rest(self) -> None:
-        """The user's program has ended, and with it any step that was asked for."""
-        if self._moment is not None or self.breaks.want != PAUSE:
-            self.breaks.want = None
+    def cell_began(self) -> None:
+        """A pause that was asked for before this cell was not meant for it."""
+        self._is_between_cells, self.breaks.want, self.breaks.note = False, None, ""
+        self._outlets.changed()
+
+    def cell_ended(self) -> None:
+        """The user's program has ended, and with it any pause or step that was asked for."""
+        self._is_between_cells, self.breaks.want = True, None
+        self._is_logged_as_paused = self.breaks.halt is not None
         self._met, self._is_excused = None, False
         self._outlets.changed()
 
@@ -111,6 +122,9 @@ class Stopper:
 
     def reached(self, point: str) -> None:
         self._watcher.barrier.afterwards(functools.partial(self._consider, point))
+
+    def _is_idle(self) -> bool:
+        return self._is_between_cells and not (self._background and self._background.is_alive())
 
     def _changed(self) -> None:
         self._outlets.budget.end_lulls()
@@ -152,9 +166,12 @@ class Stopper:
         self.hold.is_open = True
         if job_size() > 1:
             halt = halt._replace(text=f"{halt.text} {_OTHERS_WAIT}")
-            _log.warning("actiscope, rank %d: %s", own_rank(), halt.text)
+        is_news = halt.is_breakpoint or not self._is_logged_as_paused  # not each of many steps
+        if is_news and self.breaks.last_heard is not None:
+            _say(f"{halt.text} Press Resume to go on.")
+        self._is_logged_as_paused = False
         try:
-            self.breaks.wait(halt, self._tick)
+            was_resumed = self.breaks.wait(halt, self._tick)
         except (Breakpoint, KeyboardInterrupt):
             # What is held can still be read, until the next pass.
             self.breaks.want = None
@@ -162,6 +179,14 @@ class Stopper:
             raise
         finally:
             self._outlets.budget.excuse(perf_counter() - began)
+        if not was_resumed:
+            self.breaks.note = _RESUMED_BY_ITSELF
+            _say(self.breaks.note)
+            self._outlets.changed()
+        elif self.breaks.want is None:
+            _say("Resumed.")
+        else:
+            self._is_logged_as_paused = True
         self._is_excused |= halt.finding is not None
         self.hold.close()
 
@@ -169,6 +194,10 @@ class Stopper:
         tick: Callable[[], None] | None = self._watcher.tick
         if tick is not None:
             tick()
+
+
+def _say(text: str) -> None:
+    _log.warning("actiscope%s: %s", f", rank {own_rank()}" if job_size() > 1 else "", text)
 
 
 class _Holding(Labelling):
