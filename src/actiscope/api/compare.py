@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from actiscope.api.checks import parse_memory
 from actiscope.api.divergence import Difference, difference_of, tolerance_for
 from actiscope.api.input_copies import copy_for, differ_in_dtype
-from actiscope.capture.aside import aside
+from actiscope.capture.isolation import isolated
 from actiscope.capture.outputs import read_outputs
 from actiscope.capture.watcher import watchers
 
@@ -111,7 +111,7 @@ def compare(
 
     is_mixed = differ_in_dtype(a, b)
     for model, take in ((a, keep), (b, check)):
-        with aside([model]), contextlib.ExitStack() as phases:
+        with isolated([model], "compare"), contextlib.ExitStack() as phases:
             for watcher in tuple(watchers):  # or these passes would take the place of its own
                 phases.enter_context(watcher.phase("compare"))
             args, kwargs = copy_for(model, (inputs, keywords), cast=is_mixed)

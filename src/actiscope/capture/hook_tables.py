@@ -58,17 +58,27 @@ def _items_of(table: weakref.ref[Any]) -> Any:
     return _items(table(), 2)
 
 
-def _users(table: Any) -> list[tuple[int, Hook]]:
+def users_hooks(table: Any) -> list[tuple[int, Hook]]:
+    """The entries of a hook table that are not ours."""
     return [item for item in OrderedDict.items(table) if type(item[0]) is not int or item[0] >= 0]
 
 
+def replace_users_hooks(module: nn.Module, name: str, hooks: list[tuple[int, Hook]]) -> None:
+    """Make `hooks` the user's entries in one of a module's hook tables."""
+    table = vars(module)[name]
+    if (present := users_hooks(table)) != hooks:
+        for key, _ in present:
+            del table[key]
+        table.update(hooks)
+
+
 def _values(table: Any) -> Any:
-    users = _users(table)
+    users = users_hooks(table)
     return OrderedDict.values(table) if len(users) == len(table) else [hook for _, hook in users]
 
 
 def _as_plain(table: Any, _protocol: object) -> tuple[object, ...]:
-    return OrderedDict, (), None, None, iter(_users(table))
+    return OrderedDict, (), None, None, iter(users_hooks(table))
 
 
 class _Table(OrderedDict[int, Hook]):

@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from actiscope.capture.aside import Randomness, aside
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.compiler_internals import uncompiled
+from actiscope.capture.isolation import Randomness, isolated
 from actiscope.capture.steps import Counter
 
 _MOST_BY_OTHERS = 32  # updates in a row, after which its own optimizer is taken to have retired
@@ -40,7 +40,7 @@ class Probe:
         models = [model for root in catalogue.roots if (model := root()) is not None]
         with contextlib.ExitStack() as stack:
             stack.enter_context(uncompiled())
-            stack.enter_context(stack.enter_context(aside(models)).adding_all_used())
+            stack.enter_context(isolated(models, "probe"))
             stack.enter_context(phase)
             # The same noise and dropout each time, so that only learning changes the picture.
             self._randomness = self._randomness or Randomness(models)

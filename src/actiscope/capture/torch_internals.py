@@ -208,7 +208,7 @@ def buffers_of(module: nn.Module) -> Any:
 
 def scripted_attributes(module: Any) -> list[str]:
     """The names of what a ScriptModule keeps in C++, besides its children."""
-    attributes = torch._C._jit_debug_module_iterators(module._c)["named_attributes"]
+    attributes = vars(torch._C)["_jit_debug_module_iterators"](module._c)["named_attributes"]
     return [name for name, value in attributes if not isinstance(value, torch.ScriptModule)]
 
 

@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from actiscope.capture import compiler_internals
 from actiscope.capture import torch_internals as internals
-from actiscope.capture.aside import aside
+from actiscope.capture.isolation import isolated
 from actiscope.capture.tensors import tensors_in
 from actiscope.capture.watcher import unwatched
 from actiscope.graph import naming, stand_ins
@@ -86,7 +86,7 @@ class _Pass(Listener):
             undo.enter_context(register_optimizer_step_pre_hook(stop))
             undo.enter_context(unwatched())
             undo.enter_context(compiler_internals.uncompiled())
-            undo.enter_context(undo.enter_context(aside([m for _, m in models])).adding_all_used())
+            undo.enter_context(isolated([model for _, model in models], "trace"))
             undo.enter_context(torch.set_grad_enabled(trains))
             for name, model in models:
                 self._names.add_model(model, name)
@@ -158,7 +158,6 @@ class _Pass(Listener):
                 stack.enter_context(
                     torch.autograd.graph.saved_tensors_hooks(ledger.pack, ledger.unpack)
                 )
-            stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
             stack.enter_context(self._dispatch)
             stack.enter_context(self)
             self._output = call_traced(function, args, kwargs)

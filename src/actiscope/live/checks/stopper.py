@@ -28,7 +28,7 @@ _BEFORE_UPDATE, _BEFORE_PASS = "before the update", "before the next pass"
 # Passes with gradients, after which no update is waited for any longer.
 _MOST_PASSES = 64
 _OTHERS_WAIT = "The other ranks are waiting for this one, and their timeout is running."
-_RESUMED_BY_ITSELF = f"Resumed by itself: the viewer was closed, or did not answer for {PATIENCE:g} s."
+_RESUMED_BY_ITSELF = f"Resumed by itself: no widget or window answered within {PATIENCE:g} s."
 
 _log = logging.getLogger("actiscope")
 

@@ -1,0 +1,249 @@
+"""Running the user's model for a probe, a trace or a comparison, and leaving it as it was."""
+
+import contextlib
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from actiscope.capture import torch_internals as internals
+from actiscope.capture.compiler_internals import is_compiled
+from actiscope.capture.hook_tables import replace_users_hooks, users_hooks
+from actiscope.capture.saved_objects import SavedObjects, restore_items
+from actiscope.capture.saved_tensors import SavedTensors
+from actiscope.capture.torch_internals import HOOK_TABLES, MEMBER_TABLES, never_compiled
+
+Purpose = Literal["probe", "trace", "compare"]
+
+# These read a module's __dict__ only to find one name in it.
+_LOOK_UPS = {vars(nn.Module)[f"__{name}attr__"].__code__ for name in ("get", "set", "del")}
+
+
+class Randomness:
+    """The state of Python's, NumPy's and torch's global generators, when it was made."""
+
+    def __init__(self, models: Iterable[nn.Module]) -> None:
+        devices = {each.device for model in models for each in model.parameters()}
+        if torch.cuda.is_initialized():
+            devices.add(torch.device("cuda", torch.cuda.current_device()))
+        self._python, self._numpy = random.getstate(), np.random.get_state()
+        self._cpu = torch.get_rng_state()
+        self._devices = {
+            device: torch.get_device_module(device).get_rng_state(device)
+            for device in devices
+            if device.type not in ("cpu", "meta")
+        }
+
+    def restore(self) -> None:
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        torch.set_rng_state(self._cpu)
+        for device, state in self._devices.items():
+            torch.get_device_module(device).set_rng_state(state, device)
+
+
+@contextlib.contextmanager
+def isolated(models: list[nn.Module], purpose: Purpose) -> Iterator[None]:
+    """A block with gradients off, after which random state and the modules' state are put back.
+
+    A use of state that cannot be put back raises RuntimeError first. The purposes differ:
+
+    - A "probe" or a "trace" also covers any other module that this thread uses.
+    - A "probe" runs in the middle of training, so it also covers what the model's own code and its
+      hooks keep in global variables and closures.
+    - A "trace" undoes writes to large tensors itself, since it follows every operation anyway.
+    - "compare" runs compiled code, which must not see how uses are noticed. So all that the models
+      hold is saved beforehand.
+    """
+    with contextlib.ExitStack() as undo:
+        undo.callback(Randomness(models).restore)
+        undo.enter_context(torch.no_grad())
+        # A cast made with no gradient would otherwise be used again by the next training pass.
+        undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
+        # TorchScript tunes itself to the calls that it sees, which changes how it rounds.
+        undo.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
+        saved = _SavedModules(undo, purpose)
+        for model in models:
+            saved.save_tree(model)
+        with contextlib.ExitStack() as noticing:
+            if purpose != "compare":
+                noticing.enter_context(_attribute_reads.reported_to(saved.on_read))
+            if purpose == "probe":
+                noticing.enter_context(register_optimizer_step_pre_hook(saved.on_step))
+            if purpose != "trace":
+                noticing.enter_context(saved.tensors.watching_writes())
+            yield
+
+
+class _SavedModules:
+    """Saves each module's attributes, and what an attribute holds when it is first read.
+
+    So what a module only refers to, such as its trainer, costs nothing unless the call uses it.
+    """
+
+    def __init__(self, undo: contextlib.ExitStack, purpose: Purpose) -> None:
+        self._undo, self._purpose, self._thread = undo, purpose, threading.get_ident()
+        self.tensors = SavedTensors(undo)
+        self._objects = SavedObjects(undo, self._save_found, follows_code=purpose == "probe")
+        # By id: the module, its attributes as they were, and the names that have been read.
+        self._modules: dict[int, tuple[nn.Module, dict[str, Any], set[str]]] = {}
+        self._tensors: dict[int, Tensor] = {}
+        self._is_saving = False
+
+    def save_tree(self, model: nn.Module) -> None:
+        """Save a module and all inside it."""
+        if id(model) in self._modules:
+            return
+        if not internals.is_built(model):  # it is being made, so it has no earlier state
+            self._modules[id(model)] = model, {}, set()
+            return
+        modules = [each for each in model.modules() if id(each) not in self._modules]
+        # Compiled code writes without going through an operator that could be noticed.
+        compiled = (each for each in modules if self._purpose == "compare" and is_compiled(each))
+        for tensor in (tensor for each in compiled for tensor in each.parameters()):
+            self._save_tensor(tensor, copy=True)
+        for module in modules:
+            self._save_attributes(module)
+        for module in modules:
+            self._save_members(module)
+            if self._purpose == "compare":
+                self._read_all(module)
+
+    def on_read(self, module: nn.Module, name: str) -> None:
+        """Called before this thread reads an attribute of any module."""
+        known = self._modules.get(id(module))
+        if self._is_saving or (known and name in known[2]):
+            return
+        self._is_saving = True
+        try:
+            self.save_tree(module)
+            if name != "__dict__":
+                self._read(module, name)
+            elif _reads_every_attribute(sys._getframe(2)):
+                self._read_all(module)
+        finally:
+            self._is_saving = False
+
+    def on_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if threading.get_ident() == self._thread:
+            self._objects.save(optimizer, type(optimizer).__name__)
+
+    def _save_attributes(self, module: nn.Module) -> None:
+        before = dict(vars(module))
+        self._modules[id(module)] = module, before, {*HOOK_TABLES, *MEMBER_TABLES}
+        self._undo.callback(_restore_module, module, type(module), before)
+
+    def _save_members(self, module: nn.Module) -> None:
+        attributes, title = vars(module), type(module).__name__
+        # Batch norm writes its statistics by an operator that does not say so.
+        for buffer in internals.buffers_of(module).values():
+            if buffer is not None:
+                self._save_tensor(buffer, copy=True)
+        self._objects.save(type(module), title)
+        if isinstance(module, torch.jit.ScriptModule):
+            for name in internals.scripted_attributes(module):
+                self._undo.callback(setattr, module, name, value := getattr(module, name))
+                self._objects.save(value, f"{title}.{name}")
+        else:
+            self._objects.save([attributes[name] for name in MEMBER_TABLES], title)
+        for name in HOOK_TABLES:
+            hooks = users_hooks(attributes[name])
+            self._undo.callback(replace_users_hooks, module, name, hooks)
+            for _, hook in hooks:
+                # torch's own, such as FSDP's, hold state that has to agree with the module's.
+                if self._purpose == "probe" or _is_torchs(hook):
+                    self._objects.save(hook, f"A hook of {title}")
+
+    def _read_all(self, module: nn.Module) -> None:
+        for name in self._modules[id(module)][1]:
+            self._read(module, name)
+
+    def _read(self, module: nn.Module, name: str) -> None:
+        _, before, read = self._modules[id(module)]
+        if name in read:
+            return
+        title = f"{type(module).__name__}.{name}"
+        if name in before and vars(module).get(name) is before[name]:
+            vars(module)[name] = self._objects.save(before[name], title)
+        elif self._purpose == "probe":
+            for kind in type(module).__mro__:  # all of them, since super() reads unnoticed
+                method = vars(kind).get(name)
+                function = getattr(method, "fget", None) or getattr(method, "__func__", method)
+                self._objects.save(function, title)
+        read.add(name)
+
+    def _save_found(self, value: nn.Module | Tensor | torch.Generator) -> None:
+        if isinstance(value, torch.Generator):
+            self.tensors.save_generator(value)
+        elif isinstance(value, Tensor):
+            self._save_tensor(value, copy=False)
+        else:
+            self.save_tree(value)
+
+    def _save_tensor(self, tensor: Tensor, *, copy: bool) -> None:
+        if id(tensor) not in self._tensors:
+            self._tensors[id(tensor)] = tensor
+            self.tensors.save(tensor, copy=copy)
+
+
+class _AttributeReads:
+    """Gives nn.Module a `__getattribute__` for as long as any thread listens to it.
+
+    A hook would miss `teacher.eval()`, `teacher.forward(x)` and every other method.
+    """
+
+    def __init__(self) -> None:
+        self._listeners: dict[int, tuple[Callable[[nn.Module, str], None], ...]] = {}
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def reported_to(self, listener: Callable[[nn.Module, str], None]) -> Iterator[None]:
+        listeners, thread = self._listeners, threading.get_ident()
+
+        @never_compiled
+        def read(module: nn.Module, name: str) -> Any:
+            if not torch.compiler.is_compiling():
+                for each in listeners.get(threading.get_ident(), ()):
+                    each(module, name)
+            return super(nn.Module, module).__getattribute__(name)
+
+        outer = listeners.get(thread, ())
+        try:
+            with self._lock:
+                listeners[thread] = (*outer, listener)
+                nn.Module.__getattribute__ = read  # type: ignore[method-assign,assignment]
+            yield
+        finally:
+            with self._lock:
+                listeners[thread] = outer
+                if not any(listeners.values()):
+                    listeners.clear()
+                    del nn.Module.__getattribute__
+
+
+_attribute_reads = _AttributeReads()
+
+
+def _reads_every_attribute(reader: Any) -> bool:
+    """Whether the code that asks for a module's `__dict__` may use anything in it."""
+    is_ours = str(reader.f_globals.get("__name__")).startswith("actiscope.")
+    return not is_ours and reader.f_code not in _LOOK_UPS
+
+
+def _is_torchs(hook: object) -> bool:
+    return type(getattr(hook, "__self__", hook)).__module__.startswith("torch.")
+
+
+def _restore_module(module: nn.Module, kind: type[nn.Module], before: dict[str, Any]) -> None:
+    attributes = vars(module)
+    # A scope may have replaced the hook tables meanwhile.
+    restore_items(attributes, before | {name: attributes[name] for name in HOOK_TABLES})
+    if type(module) is not kind:  # a lazy module's first call makes it an ordinary one
+        module.__class__ = kind

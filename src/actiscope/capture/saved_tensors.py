@@ -1,0 +1,182 @@
+"""Undoing what a call does to tensors and torch generators that existed before it."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from actiscope.capture import torch_internals as internals
+from actiscope.capture.torch_internals import DispatchMode, never_compiled, storage_id, undisturbed
+
+# Small tensors are copied at once, since NumPy or a custom kernel can write without torch knowing.
+_LARGEST_EARLY_COPY, _EARLY_COPIES = 1 << 24, 1 << 26  # bytes
+
+
+class SavedTensors:
+    """Saves tensors, and puts them back as `undo` closes.
+
+    A large tensor is copied only when an operator is about to write to it, so a model's weights do
+    not take twice their memory. Version counters are put back too, so that a backward pass that is
+    still to come does not object.
+    """
+
+    def __init__(self, undo: contextlib.ExitStack) -> None:
+        self._undo, self._room = undo, _EARLY_COPIES
+        self._saved_storages: set[int | None] = set()
+        self._new_storages: set[int | None] = set()
+        self._copied: set[object] = set()
+
+    def save(self, tensor: Tensor, *, copy: bool = False) -> None:
+        """Remember a tensor of the model's. `copy` copies its values now, whatever their size."""
+        if not internals.is_transformed(tensor):
+            undisturbed(self._save, tensor, copy)
+
+    def save_generator(self, generator: torch.Generator) -> None:
+        self._undo.callback(generator.set_state, undisturbed(generator.get_state))
+
+    def watching_writes(self) -> contextlib.AbstractContextManager[object]:
+        """A block in which this thread's operators save what they are about to change."""
+        return _WriteListener(self)
+
+    def before_write(self, tensor: Tensor, caller: FrameType) -> None:
+        storage = storage_id(tensor)
+        if storage is not None and storage not in self._new_storages:
+            by_module, by_fsdp = _writers(caller)
+            # FSDP refills its own storage in each pass. Outside any module, a tensor that no
+            # module holds is the caller's own, such as one that collects results.
+            if not by_fsdp and (by_module or storage in self._saved_storages):
+                self._undo.enter_context(internals.version_put_back(tensor))
+                self._copy(tensor)
+
+    def after_operator(self, operands: Iterable[Tensor], results: Iterable[Tensor]) -> None:
+        self._new_storages |= set(map(storage_id, results)) - set(map(storage_id, operands))
+
+    def made_from_python(self, tensor: Tensor) -> None:
+        """`torch.tensor` makes new storage. `torch.from_numpy` borrows some, which can't grow."""
+        if storage_id(tensor) is not None and tensor.untyped_storage().resizable():
+            self._new_storages.add(storage_id(tensor))
+
+    def _save(self, tensor: Tensor, copy: bool) -> None:
+        undo, storage = self._undo, storage_id(tensor)
+        if storage in self._new_storages and storage is not None:
+            return
+        self._saved_storages.add(storage)
+        undo.enter_context(internals.version_put_back(tensor))
+        if tensor.is_leaf:
+            undo.callback(undisturbed, _restore_history, tensor, tensor.requires_grad, tensor.grad)
+            tensor.grad = None  # a backward pass would add to it in place
+        if internals.has_own_dispatch(tensor):
+            return  # its values are in plain tensors, which are its attributes
+        # Without a storage of its own, as when it is sparse, it can only be replaced whole.
+        data = tensor.data if storage is not None else tensor.data.clone()
+        undo.callback(undisturbed, _restore_data, tensor, type(tensor), data)
+        if storage is not None and (copy or tensor.nbytes <= min(_LARGEST_EARLY_COPY, self._room)):
+            self._room -= 0 if copy else tensor.nbytes
+            self._copy(tensor)
+
+    def _copy(self, tensor: Tensor) -> None:
+        if tensor.is_nested or not _has_values(tensor):
+            return
+        if (place := _place_of(tensor)) not in self._copied:
+            self._copied.add(place)
+            view = tensor.data
+            for axis, stride in enumerate(view.stride()):  # copy_ refuses an expanded tensor
+                view = view.narrow(axis, 0, 1) if stride == 0 else view
+            self._undo.callback(undisturbed, _restore_values, view, view.clone())
+
+
+class _WriteListener(DispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, saved: SavedTensors) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._saved = saved
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise torch.compile would give up on the code that it meets under this mode."""
+        return True
+
+    @never_compiled
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        saved, kwargs = self._saved, kwargs or {}
+        given = [*args, *kwargs.values()]
+        operands = list(_tensors_in(given))
+        if any(map(internals.has_own_dispatch, operands)) and hasattr(func, "overloadpacket"):
+            return NotImplemented  # a DTensor, say, comes back here with its plain parts
+        for position, name in internals.written_arguments(func):
+            written = args[position] if position < len(args) else kwargs.get(name)
+            for tensor in _tensors_in([written]):
+                undisturbed(saved.before_write, tensor, sys._getframe(1))
+        for each in given:
+            if isinstance(each, torch.Generator):
+                saved.save_generator(each)
+        result = func(*args, **kwargs)
+        if func is torch.ops.aten.lift_fresh.default:
+            undisturbed(saved.made_from_python, result)
+        else:
+            undisturbed(saved.after_operator, operands, _tensors_in([result]))
+        return result
+
+
+def _tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
+    """An operator takes and gives tensors, and flat lists of them."""
+    for value in values:
+        for each in value if isinstance(value, list | tuple) else (value,):
+            if isinstance(each, Tensor):
+                yield each
+
+
+def _writers(frame: FrameType | None) -> tuple[bool, bool]:
+    """Whether `frame` is inside a method of a module, and whether FSDP's code is nearer still."""
+    while frame is not None and frame.f_globals.get("__name__") != "actiscope.capture.probe":
+        if str(frame.f_globals.get("__name__")).startswith("torch.distributed.fsdp"):
+            return False, True
+        is_method = frame.f_code.co_varnames[:1] == ("self",)
+        if is_method and isinstance(frame.f_locals.get("self"), nn.Module):
+            return True, False
+        frame = frame.f_back
+    return False, False
+
+
+def _has_values(tensor: Tensor) -> bool:
+    return tensor.numel() > 0 and not tensor.is_meta and not internals.has_lost_storage(tensor)
+
+
+def _place_of(tensor: Tensor) -> object:
+    layout = (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
+    return storage_id(tensor), *layout
+
+
+def _restore_values(view: Tensor, before: Tensor) -> None:
+    # Values that are still equal are left alone, since they may lie in a read-only file.
+    if _has_values(view) and not (view.is_cpu and torch.equal(_bytes(view), _bytes(before))):
+        with torch.inference_mode(view.is_inference()):
+            view.copy_(before)
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    plain = tensor.int_repr() if tensor.is_quantized else tensor.resolve_conj().resolve_neg()
+    return plain.unsqueeze(-1).view(torch.uint8)
+
+
+def _restore_data(tensor: Tensor, kind: type[Tensor], data: Tensor) -> None:
+    """Undo `tensor.data = other`, a change of shape in place, or a lazy module's first call."""
+    is_dense = storage_id(data) is not None
+    if not is_dense or not (data.is_nested or _place_of(tensor) == _place_of(data)):
+        tensor.data = data
+    if type(tensor) is not kind:
+        tensor.__class__ = kind
+
+
+def _restore_history(tensor: Tensor, requires_grad: bool, grad: Tensor | None) -> None:
+    if not tensor.is_leaf and internals.base_of(tensor) is tensor:
+        tensor.detach_()
+    if tensor.is_leaf and tensor.requires_grad != requires_grad:
+        tensor.requires_grad = requires_grad
+    if tensor.is_leaf and tensor.grad is not grad:
+        tensor.grad = grad
