@@ -3,12 +3,14 @@
 import contextlib
 import multiprocessing
 import os
+import secrets
 import shutil
 import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -18,6 +20,7 @@ import actiscope
 from actiscope.capture.job import Job
 from actiscope.core.view import View
 from actiscope.gateway import door
+from actiscope.gateway.encryption import job_secret
 from actiscope.gateway.member import Member
 from actiscope.live import sampler
 from benchmarks.client import Client
@@ -47,16 +50,20 @@ def script(server):
 
 
 def job(_server):
-    """Rank 0 trains on a core of its own. The other ranks are threads that share one scope."""
+    """Rank 0 trains on a core of its own. The other ranks are threads that share one scope.
+
+    They have no sockets, so all are reached through the Store, as on other machines.
+    """
     cores = os.sched_getaffinity(0)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_own_folder())
+        stack.enter_context(mock.patch.dict(os.environ, ACTISCOPE_SECRET=secrets.token_hex(32)))
         stack.callback(os.sched_setaffinity, 0, cores)
         os.sched_setaffinity(0, cores - {min(cores)})
         store, others, first = (stack.enter_context(_process()) for _ in range(3))
         port = store(_serve)
         others(_be_other_ranks, port)
-        eventually(lambda: store(_keys) == RANKS)
+        eventually(lambda: store(_keys) == 2 * (RANKS - 1))
         pid = first(_watch, "Small GPT", port, {min(cores)})
 
         def measured(state):
@@ -159,6 +166,7 @@ def _be_other_ranks(port):
 
     trainer.run(30)
     jobs = (Job(rank, RANKS, ("127.0.0.1", port)) for rank in range(1, RANKS))
-    _here["members"] = [Member(source, View, each, door._open[0]._slot) for each in jobs]
+    slot = door._open[0]._slot
+    _here["members"] = [Member(source, View, each, slot, job_secret()) for each in jobs]
     _here["trainer"] = threading.Thread(target=train, daemon=True)
     _here["trainer"].start()

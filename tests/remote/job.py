@@ -2,7 +2,7 @@
 
 "all" and "first" say which ranks are watched; an unwatched twin then takes as many steps. In "nan",
 rank 1's batch is spoilt once there is a file named "plant". "break" stops at that, and
-"end" ends there.
+"end" ends there. In "probe", every rank also runs a probe, and is then compared with a twin.
 """
 
 import contextlib
@@ -82,11 +82,17 @@ for stage in stages:
         if stage != "first" or rank == 0:
             options = {"break_on": "nonfinite"} if stage == "break" else {}
             scope = stack.enter_context(actiscope.watch(model, **options))
-            stack.callback(lambda scope=scope: say(f"problem: {scope._source.status().problem}"))
-        counts = train(model, stage)
-    if stage in ("all", "first"):
+            stack.callback(lambda scope=scope: say(f"problem: {scope.problems or None}"))
+            if stage == "probe":
+                scope.probe("fixed", lambda model=model: model(torch.ones(5, 8)).sum(), every=1)
+        counts = train(model, stage, 6 if stage == "probe" else None)
+    if stage in ("all", "first", "probe"):
         twin = make()
-        is_same = train(twin, stage, counts[0]) == counts
+        # A probe of the whole model takes part in collectives of its own.
+        is_same = train(twin, stage, counts[0]) == counts or stage == "probe"
         is_same &= all(map(torch.equal, own_parts(model), own_parts(twin)))
         say(f"{stage}, rank {rank}: equal {is_same}.")
 dist.destroy_process_group()
+# gloo's threads abort the process if they are still freeing a tensor as Python exits, with or
+# without actiscope: https://github.com/pytorch/pytorch/issues/190489
+time.sleep(1)

@@ -14,15 +14,16 @@ from torch.distributed import TCPStore
 from tests.support import eventually
 
 SCRIPT, JOB = (Path(__file__).with_name(name) for name in ("script.py", "job.py"))
+SECRET = "a secret for the tests of this project"
 TORCHRUN = ("-m", "torch.distributed.run")
 
 
 class Launched:
-    def __init__(self, folder, words, variables):
+    def __init__(self, folder, words, variables, prefix=()):
         self.folder, self._log = folder, Path(tempfile.mkdtemp(dir=folder)) / "log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, *map(str, words)],
+                [*prefix, sys.executable, *map(str, words)],
                 cwd=folder,
                 env=os.environ | {"PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": "lo"} | variables,
                 stdout=log,
@@ -56,9 +57,8 @@ class Launched:
         print(self.output)
 
 
-def torchrun(port, ranks, nodes=1, node=0):
-    """On loopback only."""
-    address = ("--master-addr=127.0.0.1", f"--master-port={port}")
+def torchrun(port, ranks, nodes=1, node=0, host="127.0.0.1"):
+    address = (f"--master-addr={host}", f"--master-port={port}")
     return (
         *TORCHRUN,
         *address,
@@ -73,8 +73,22 @@ def stream(scope):
     scope._viewer.worker.call(lambda: scope._viewer.hosts.append(Looker()))
 
 
+def banner(scope):
+    """What the widget says of the run, above the picture."""
+    return scope._source.monitor.breaks.why
+
+
+def press(scope, command):
+    """Pause, resume or step, as the widget's buttons do."""
+    scope._viewer.worker.call(lambda: scope._viewer.command(command))
+
+
+def reporting_ranks(scope):
+    return list(scope._source.ranks.latest)
+
+
 class Looker:
-    watching, heard_at = True, float("inf")
+    watching, is_shown, heard_at = True, True, float("inf")
 
     def refresh(self, _showing):
         return 0.02

@@ -22,6 +22,7 @@ from actiscope.gateway.board import MOST_VIEWERS
 from actiscope.record.parts import Part, content_of, part_of
 from actiscope.remote import protocol, runs
 from actiscope.remote.protocol import Errand, Reply, Wanted, Wish
+from tests.remote.launching import banner
 from tests.support import eventually, mlp, train
 
 FORKS = """
@@ -131,16 +132,16 @@ def test_another_version_is_named(watch):
     watch(mlp())
     with socket.socket(socket.AF_UNIX) as newer:
         newer.connect(str(runs.sockets()[0]))
-        newer.sendall(b"ActS" + struct.pack("!I", 2))
-        assert newer.recv(100, socket.MSG_WAITALL) == b"ActS\0\0\0\1"
+        newer.sendall(b"ActS" + struct.pack("!I", 99))
+        assert newer.recv(100, socket.MSG_WAITALL) == b"ActS\0\0\0\2"
 
 
 def test_a_run_of_another_version_is_named(launch):
     code = "import actiscope.remote.runs as r, socket; s, _ = r.listen(); print('ready')\n"
-    code += "while True: (c := s.accept()[0]).sendall(b'ActS\\0\\0\\0\\2')"
+    code += "while True: (c := s.accept()[0]).sendall(b'ActS\\0\\0\\0\\1')"
     with launch("-c", code) as newer:
         newer.says("ready")
-        with pytest.raises(LookupError, match="speaks version 2 of the protocol"):
+        with pytest.raises(LookupError, match="speaks version 1 of the protocol"):
             actiscope.attach(newer.pid)
     runs.clear_leftovers()
 
@@ -157,10 +158,7 @@ def test_a_killed_run_is_noticed_despite_its_workers_and_its_file_is_cleared(lau
             eventually(lambda: not scope.is_running)
         finally:
             os.kill(int(script.output.split()[1]), signal.SIGKILL)
-        assert (
-            "as when it is killed. This is the last that was heard"
-            in scope._source.monitor.breaks.why
-        )
+        assert "as when it is killed. This is the last that was heard" in banner(scope)
         assert (scope.screenshot() == picture).all()
     eventually(lambda: runs.find() == ([], []) and not runs.sockets())
 
@@ -212,7 +210,7 @@ def test_no_wish_changes_training_or_troubles_the_scope(watch):
                 optimizer.zero_grad()
                 each(batch).square().mean().backward()
                 optimizer.step()
-        assert scope._source.status().problem is None
+        assert scope.problems == []
 
     with connected() as channel:
         check()

@@ -7,18 +7,17 @@ import pytest
 import actiscope
 from actiscope.remote import runs
 from tests.browser.jupyter import free_port
-from tests.remote.launching import JOB, stream, torchrun
+from tests.remote.launching import JOB, SECRET, banner, press, reporting_ranks, stream, torchrun
 from tests.support import eventually, renderers
 
 
 def assert_finds_the_nan(scope, launchers):
     assert scope.first_nonfinite_ranks == []
     launchers[0].tell("plant")
-    why = lambda: scope._source.monitor.breaks.why  # noqa: E731
-    eventually(lambda: "followed" in why())
+    eventually(lambda: "followed" in banner(scope))
     step = re.search(r"planted in step (\d+)", "".join(each.output for each in launchers))[1]
     assert scope.first_nonfinite_ranks == [1]
-    assert why().startswith(f"Rank 1 had NaN or Inf first, in step {int(step):,}")
+    assert banner(scope).startswith(f"Rank 1 had NaN or Inf first, in step {int(step):,}")
     scope.rank = 1
     assert min(each.step for each in scope.findings if each.kind == "nonfinite") == int(step)
 
@@ -34,7 +33,7 @@ def assert_ends_cleanly(launchers, stages, ranks):
 
 @pytest.mark.parametrize("kind", ["ddp", "fsdp"])
 def test_attach_switch_rank_and_find_a_nan(launch, kind):
-    job = launch(*torchrun(free_port(), 2), JOB, kind, "all", "first", "nan")
+    job = launch(*torchrun(free_port(), 2), JOB, kind, "probe", "all", "first", "nan")
     job.says("training all")
     assert len(runs.find()[0]) == 1
     with actiscope.attach(job.pid) as scope:
@@ -69,34 +68,11 @@ def test_attach_switch_rank_and_find_a_nan(launch, kind):
     with actiscope.attach(job.pid) as scope:
         assert_finds_the_nan(scope, [job])
         job.tell("nan")
-    assert_ends_cleanly([job], stages=2, ranks=2)
-
-
-def test_two_nodes(launch, tmp_path, monkeypatch):
-    """Each has a folder of its own, so only the Store joins them."""
-    port, folders = free_port(), [runs.folder() / name for name in "ab"]
-    nodes = [
-        launch(*torchrun(port, 1, 2, n), JOB, "ddp", "all", "nan", ACTISCOPE_RUNS=str(folders[n]))
-        for n in range(2)
-    ]
-    nodes[0].says("training all")
-    monkeypatch.setenv("ACTISCOPE_RUNS", str(folders[1]))
-    with actiscope.attach() as scope:
-        assert scope.rank == 1
-        scope.rank = 0
-        assert scope.tensor("model", "input")[0, 0] == 10
-    nodes[0].tell("all")
-    nodes[0].says("training nan")
-    monkeypatch.setenv("ACTISCOPE_RUNS", str(folders[0]))
-    with actiscope.attach(nodes[0].pid) as scope:
-        assert_finds_the_nan(scope, nodes)
-        assert scope.stats("act").shape == (5, 24)
-        nodes[0].tell("nan")
-    assert_ends_cleanly(nodes, stages=1, ranks=2)
+    assert_ends_cleanly([job], stages=3, ranks=2)
 
 
 def test_tensor_parallel_shards_are_labelled(launch):
-    job = launch(*torchrun(free_port(), 2), JOB, "tp", "all", "first")
+    job = launch(*torchrun(free_port(), 2), JOB, "tp", "probe", "all", "first")
     job.says("training all")
     with actiscope.attach(job.pid, rank=1) as scope:
         stream(scope)
@@ -111,7 +87,7 @@ def test_tensor_parallel_shards_are_labelled(launch):
         job.tell("all")
     job.says("training first")
     job.tell("first")
-    assert_ends_cleanly([job], stages=2, ranks=2)
+    assert_ends_cleanly([job], stages=3, ranks=2)
 
 
 def test_a_breakpoint_on_another_rank_is_shown_and_warns_of_the_timeout(launch):
@@ -119,20 +95,22 @@ def test_a_breakpoint_on_another_rank_is_shown_and_warns_of_the_timeout(launch):
     job.says("training break")
     with actiscope.attach(job.pid) as scope:
         stream(scope)
-        eventually(lambda: len(scope._source.ranks.latest) == 2)
+        for _ in range(3):  # by the last, rank 1 knows that someone could resume it
+            before = scope._source.ranks.latest.get(1)
+            eventually(lambda: scope._source.ranks.latest.get(1) is not before)  # noqa: B023
         job.tell("plant")
         breaks = scope._source.monitor.breaks
         eventually(lambda: breaks.halt)
         assert (scope.rank, scope.first_nonfinite_ranks) == (1, [1])
-        assert "their timeout is running" in breaks.why
+        assert "their timeout is running" in banner(scope)
         assert scope.tensor("model", "input")[2, 3].isnan()
         scope.rank = 0
-        assert "Rank 1 paused, and the job's timeout is running" in breaks.why
+        assert "Rank 1 paused, and the job's timeout is running" in banner(scope)
         scope.rank = 1
         job.tell("break")
         for rank in (1, 0):  # which then gets the NaN with the gradients
             eventually(lambda: scope.rank == rank and breaks.halt)  # noqa: B023
-            scope._viewer.worker.call(lambda: scope._viewer.command("resume"))
+            press(scope, "resume")
         assert job.wait() == 0
     assert "rank 1: Stopped at up" in job.output
 
@@ -141,7 +119,7 @@ def test_a_nan_in_the_last_step_is_heard_of(launch):
     job = launch(*torchrun(free_port(), 2), JOB, "ddp", "end")
     job.says("training end")
     with actiscope.attach(job.pid) as scope:
-        eventually(lambda: len(scope._source.ranks.latest) == 2)
+        eventually(lambda: reporting_ranks(scope) == [0, 1])
         job.tell("plant")
         eventually(lambda: not scope.is_running)
         assert (scope.first_nonfinite_ranks, scope.ranks) == ([1], [0, 1])
@@ -168,16 +146,31 @@ for port in ports:
 """
 
 
-def test_a_store_of_rank_0s_may_end_and_begin_again(launch):
+@pytest.mark.parametrize("by_store", [False, True])
+def test_a_store_of_rank_0s_may_end_and_begin_again(launch, by_store):
     """Rank 0 also watches another model, and watches the common one twice."""
     ports = free_port(), free_port()
-    ranks = [launch("-c", OWN_STORE, rank, *ports) for rank in range(2)]
+    apart = {"ACTISCOPE_RUNS": str(runs.folder() / "apart")} if by_store else {}
+    secret = {"ACTISCOPE_SECRET": SECRET} if by_store else {}
+    ranks = [
+        launch("-c", OWN_STORE, 0, *ports, **secret),
+        launch("-c", OWN_STORE, 1, *ports, **secret, **apart),
+    ]
     for port in ports:
         ranks[1].says(f"at {port}")
-        eventually(lambda: [len(each.pids) for each in runs.find(ranks[0].pid)[0]] == [3, 2])
+        ranks[0].says(f"at {port}")
         with actiscope.attach(ranks[0].pid, rank=1) as scope:
             assert scope.stats("0").max == 1
         ranks[0].tell(str(port))
     for each in ranks:
         assert each.wait() == 0
         assert not re.search(r"c10d|actiscope|Traceback", each.output)
+
+
+def test_ranks_that_meet_by_a_file_are_one_run_too(launch, tmp_path):
+    script = OWN_STORE.replace('f"tcp://127.0.0.1:{port}"', repr(f"file://{tmp_path}/store"))
+    ranks = [launch("-c", script, rank, 1) for rank in range(2)]
+    for each in ranks:
+        each.says("at 1")
+    with actiscope.attach(ranks[0].pid, rank=1) as scope:
+        assert (scope.ranks, scope.stats("0").max) == ([0, 1], 1)

@@ -1,6 +1,5 @@
 """Several ranks as threads of this process, on a real TCPStore."""
 
-import contextlib
 import functools
 import math
 
@@ -17,52 +16,160 @@ from actiscope.capture.job import Job
 from actiscope.core.events import Key
 from actiscope.core.view import Screen
 from actiscope.gateway import board, door
+from actiscope.gateway.encryption import Cipher
 from actiscope.gateway.reporter import Reporter
-from actiscope.remote import reports
+from actiscope.gateway.teller import Teller
+from actiscope.remote import reports, runs
 from actiscope.remote.ranks import Ranks, Table
 from actiscope.remote.reports import Flaw, Report
 from actiscope.viewer.levels import BROKEN, FIRST_LEVEL, LEVELS
 from actiscope.viewer.rank_map import RankMap
-from tests.remote.launching import loopback_store
+from tests.remote.launching import SECRET, banner, loopback_store, press, reporting_ranks
 from tests.support import eventually, mlp, train
 
 
-@pytest.fixture
-def job(watch, monkeypatch):
-    """Each call watches a model as one more rank, of four."""
-    store, doors = loopback_store(), []
-    monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
+class Ranked:
+    """Watches each model as one more rank, of four.
 
-    def join(model, rank, **options):
-        monkeypatch.setattr(door, "_open", [])
-        monkeypatch.setattr(door, "current_job", lambda: Job(rank, 4, ("127.0.0.1", store.port)))
-        scope = stack.enter_context(watch(model, **options))
-        doors.extend(door._open)
-        eventually(lambda: doors[-1].member)
-        monkeypatch.setattr(door, "_open", doors)
+    With a secret, ranks after the first have folders of their own, as on other machines.
+    """
+
+    def __init__(self, watch, monkeypatch, secret):
+        self.store, self._doors = loopback_store(), []
+        self._watch, self._monkeypatch, self._is_spread = watch, monkeypatch, bool(secret)
+        monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
+        monkeypatch.setenv("ACTISCOPE_SECRET", secret)
+
+    def __call__(self, model, rank, **options):
+        patch, address = self._monkeypatch, ("127.0.0.1", self.store.port)
+        patch.setattr(door, "_open", [])
+        patch.setattr(door, "current_job", lambda: Job(rank, 4, address))
+        with patch.context() as meanwhile:
+            if self._is_spread and self._doors:
+                meanwhile.setenv("ACTISCOPE_RUNS", str(runs.folder() / "elsewhere"))
+            scope = self._watch(model, **options)
+        (new,) = door._open
+        eventually(lambda: new.ranks == 4 and (new.member or not self._is_spread))
+        patch.setattr(new, "_join_job", lambda: None)  # the next rank's job is not its own
+        self._doors.append(new)
+        patch.setattr(door, "_open", self._doors)
         return scope
 
-    join.store = store
-    with contextlib.ExitStack() as stack:
-        yield join
+
+@pytest.fixture
+def local_job(monkeypatch, watch):
+    return Ranked(watch, monkeypatch, "")
 
 
-def test_a_large_tensor_crosses_in_small_values_and_no_key_is_left(job, monkeypatch):
+@pytest.fixture
+def spread_job(monkeypatch, watch):
+    return Ranked(watch, monkeypatch, SECRET)
+
+
+@pytest.fixture(params=["local_job", "spread_job"])
+def job(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_with_no_secret_nothing_goes_into_the_store(local_job):
+    for rank in (0, 2):
+        local_job(model := nn.Identity(), rank)
+        model(torch.full((2, 2), float(rank)))
+    with actiscope.attach(rank=2) as scope:
+        assert (scope.ranks, scope.tensor("model").tolist()) == ([0, 2], [[2, 2], [2, 2]])
+        eventually(lambda: reporting_ranks(scope) == [0, 2])
+        assert "Ranks 1 and 3 cannot be seen from this machine" in banner(scope)
+        assert "ACTISCOPE_SECRET" in banner(scope)
+        assert local_job.store.list_keys() == []
+
+
+def test_a_short_secret_is_not_used(local_job, monkeypatch, caplog):
+    monkeypatch.setenv("ACTISCOPE_SECRET", "1234")
+    local_job(nn.Identity(), 0)
+    eventually(lambda: "ACTISCOPE_SECRET has fewer than 16 characters" in caplog.text)
+    with actiscope.attach():
+        assert local_job.store.list_keys() == []
+
+
+def test_a_rank_with_another_secret_is_not_reached(spread_job, monkeypatch):
+    monkeypatch.setattr("actiscope.remote.link._SILENCE", 2.0)
+    spread_job(nn.Identity(), 0)
+    monkeypatch.setenv("ACTISCOPE_SECRET", SECRET.upper())
+    spread_job(nn.Identity(), 1)
+    with pytest.raises(LookupError, match="or has another ACTISCOPE_SECRET"):
+        actiscope.attach(rank=1)
+
+
+def test_a_large_tensor_crosses_in_small_values_and_no_key_is_left(spread_job, monkeypatch):
     sizes, put = [], board.Board.put
     monkeypatch.setattr(board.Board, "put", lambda *args: (sizes.append(len(args[3])), put(*args)))
-    job(nn.Identity(), 0)
-    job(model := nn.Identity(), 2, memory="1GB")
+    spread_job(nn.Identity(), 0)
+    spread_job(model := nn.Identity(), 2, memory="1GB")
     model(x := torch.randn(3, 1000, 1000))
     for _ in range(3):
         with actiscope.attach(rank=2) as scope:
             assert torch.equal(scope.tensor("model"), x)
             assert scope.ranks == [0, 2]
-        eventually(lambda: job.store.num_keys() == 1 + 4)
+        eventually(lambda: spread_job.store.num_keys() == 1 + 4 + 2)
     assert 800_000 < max(sizes) < 10**6
 
 
+def test_a_pause_that_is_copied_from_the_store_and_put_back_is_not_obeyed(spread_job, monkeypatch):
+    store, copies, set_wish = spread_job.store, [], board.Board.set_wish
+
+    def copying(*args):
+        set_wish(*args)
+        copies.extend((key, store.get(key)) for key in store.list_keys() if "/wish/" in key)
+
+    answered, answer = [], Teller.answer
+
+    def noted_answer(teller, wish, **options):
+        answered.append(wish)
+        return answer(teller, wish, **options)
+
+    def is_pause_wanted():
+        return rank._source.monitor.breaks.state == "pausing"
+
+    monkeypatch.setattr(board.Board, "set_wish", copying)
+    spread_job(nn.Identity(), 0)
+    rank = spread_job(model := nn.Identity(), 1)
+    model(torch.ones(2))
+    with actiscope.attach(rank=1) as scope:
+        copies.clear()
+        press(scope, "pause")
+        eventually(is_pause_wanted)
+        pauses = copies[:]
+        press(scope, "resume")
+        eventually(lambda: not is_pause_wanted())
+        scope.rank = 0  # the viewer is still there, and what it asks of rank 1 is forgotten
+        scope.rank = 1
+        monkeypatch.setattr(board.Board, "set_wish", lambda *_: None)
+        monkeypatch.setattr(Teller, "answer", noted_answer)
+        for key, value in pauses:
+            store.set(key, value)
+            answered.clear()
+            eventually(lambda: len([each for each in answered if each.talk == 1]) > 1)
+            assert not is_pause_wanted()
+    assert pauses
+
+
+@given(st.binary(max_size=64), st.text(max_size=8), st.data())
+def test_a_changed_or_moved_value_decrypts_to_nothing(data, place, draw):
+    cipher = Cipher(SECRET.encode(), "job")
+    sealed = cipher.encrypt(data, place)
+    changed = bytearray(sealed)
+    changed[draw.draw(st.integers(0, len(sealed) - 1))] ^= draw.draw(st.integers(1, 255))
+    assert cipher.decrypt(sealed, place) == data
+    assert cipher.encrypt(data, place) != sealed
+    assert not cipher.decrypt(bytes(changed), place)
+    assert not cipher.decrypt(sealed, f"{place}/1")
+    assert not cipher.decrypt(data, place)
+    assert not Cipher(SECRET.encode(), "another job").decrypt(sealed, place)
+    assert not Cipher(SECRET.upper().encode(), "job").decrypt(sealed, place)
+
+
 def test_a_rank_that_is_not_watched_is_named(job, monkeypatch):
-    monkeypatch.setattr("actiscope.remote.link._SILENCE", 0.5)
+    monkeypatch.setattr("actiscope.remote.link._SILENCE", 2.0)
     job(model := mlp(), 1)
     train(model)
     with actiscope.attach() as scope:
@@ -92,7 +199,7 @@ def test_the_map_compares_one_step_and_finds_the_rank_that_differs(job):
     models, outputs = [mlp() for _ in range(3)], {}
     for rank, model in enumerate(models):
         model.load_state_dict(models[0].state_dict())
-        job(model, rank)
+        job(model, rank, every=1)
         model.act.register_forward_hook(
             lambda _m, _i, y, rank=rank: outputs.setdefault(rank, []).append(y.detach().numpy())
         )
@@ -154,7 +261,7 @@ def test_one_odd_cell_is_never_lost_in_a_large_map(shape, data):
 
 
 def test_a_nan_that_is_over_counts_if_it_led_to_the_rest(watch):
-    scope = watch(model := mlp())
+    scope = watch(model := mlp(), every=1)
     train(model, 3, optimizer := torch.optim.SGD(model.parameters(), lr=0.01))
     for value in (math.nan, 1):
         model(torch.full((3, 4), value, dtype=torch.float32)).sum().backward()

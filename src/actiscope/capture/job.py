@@ -15,6 +15,7 @@ class Job(NamedTuple):
     rank: int
     size: int
     address: tuple[str, int] | None  # of its Store, if that is a TCPStore
+    file: str | None = None  # or its path, if it is a FileStore
 
 
 def _has_group() -> bool:
@@ -38,7 +39,8 @@ def current_job() -> Job | None:
     while isinstance(store, distributed.PrefixStore):
         store = store.underlying_store
     is_tcp = isinstance(store, distributed.TCPStore)
-    return Job(rank, size, (store.host, store.port) if is_tcp else None)
+    file = os.path.realpath(store.path) if isinstance(store, distributed.FileStore) else None
+    return Job(rank, size, (store.host, store.port) if is_tcp else None, file)
 
 
 def own_rank() -> int:
@@ -47,6 +49,12 @@ def own_rank() -> int:
         return int(distributed.get_rank())
     given = os.environ.get("RANK", "")
     return int(given) if given.isdecimal() else 0
+
+
+def local_size() -> int | None:
+    """How many ranks torchrun has started on this machine, or None under another launcher."""
+    given = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return int(given) if given.isdecimal() else None
 
 
 def has_lasting_store() -> bool:

@@ -15,9 +15,10 @@ from pathlib import Path
 from time import perf_counter
 
 from actiscope.capture.catalogue import Catalogue
-from actiscope.capture.job import current_job
+from actiscope.capture.job import Job, current_job, local_size
 from actiscope.core.view import View
 from actiscope.gateway.board import MOST_VIEWERS, PATIENCE
+from actiscope.gateway.encryption import job_secret
 from actiscope.gateway.member import Member
 from actiscope.gateway.visit import Visit
 from actiscope.live.source import LiveSource
@@ -30,6 +31,9 @@ _GOODBYE = 2.0  # seconds that closing may wait for viewers to get the last stat
 _LONGEST_COMMAND = 200
 
 _open: list["Door"] = []
+# Of scopes that outlived their models. Each rank frees those at a moment of its own, so taking
+# such a slot again would pair different scopes.
+_retired_slots: set[str] = set()
 
 
 class Door:
@@ -43,12 +47,20 @@ class Door:
         self._rejoin_at, self._rejoin_interval = 0.0, _JOB_INTERVAL
         self.visits: set[Visit] = set()
         self.member: Member | None = None
-        self.rank, self._ranks = 0, 1
+        self._job = Job(0, 1, None)
         self.deadline: float | None = None  # once it is closing
         self._admitting = threading.Lock()
         self._thread = threading.Thread(target=self._run, name="actiscope door", daemon=True)
         _open.append(self)
         self._thread.start()
+
+    @property
+    def rank(self) -> int:
+        return self._job.rank
+
+    @property
+    def ranks(self) -> int:
+        return self._job.size
 
     def close(self) -> None:
         self.deadline = deadline = perf_counter() + _GOODBYE
@@ -59,23 +71,26 @@ class Door:
         if self.member is not None:
             self.member.leave_by(deadline)
         for visit in list(self.visits):
-            if visit.is_viewer:
+            if visit.wants_last_word:
                 visit.thread.join(max(deadline - perf_counter(), 0))
             visit.channel.interrupt()
             visit.thread.join(3 * PATIENCE)
         if self.member is not None:
             self.member.join()
         self._let_go()
+        if all(root() is None for root in self.source.catalogue.roots):
+            _retired_slots.add(self._slot)
         _open.remove(self)
 
     def info(self) -> RunInfo:
         words = [Path(sys.argv[0]).name or "python", *sys.argv[1:]] if sys.argv else ["python"]
         command = shlex.join(map(str, words))[:_LONGEST_COMMAND]
-        address = self.member and self.member.job.address
-        job = address and f"{address[1]}/{self._ranks}/{self._slot}"
+        store = self._job.address or self._job.file
+        job = f"{store}/{self.ranks}/{self._slot}" if store else None
         size = sum(node.module() is not None for node in self.source.catalogue)
         about = (os.getpid(), os.getppid(), self.source.title[:_LONGEST_COMMAND], command)
-        return RunInfo(*about, self._began, self.rank, self._ranks, job or None, size)
+        reach = (local_size(), self.member is not None)
+        return RunInfo(*about, self._began, self.rank, self.ranks, job, size, *reach)
 
     def admit(self, visit: Visit) -> str | None:
         """Returns why not."""
@@ -113,13 +128,14 @@ class Door:
             return
         if (job := current_job()) is None:
             return
-        self.rank, self._ranks = job.rank, job.size
-        if job.address and (
-            member is None or job != member.job or perf_counter() > self._rejoin_at
-        ):
+        self._job = job
+        # Anyone who can reach the Store's port can read and write it, so it needs a secret.
+        if job.address is None or local_size() == job.size or (secret := job_secret()) is None:
+            return
+        if member is None or job != member.job or perf_counter() > self._rejoin_at:
             self._rejoin_interval *= 2
             self._rejoin_at = perf_counter() + self._rejoin_interval
-            self.member = Member(self.source, self.view, job, self._slot)
+            self.member = Member(self.source, self.view, job, self._slot, secret)
 
     def _let_go(self) -> None:
         own = (self._listener, self._bell, self._ringer)
@@ -133,7 +149,7 @@ def _slot_for(catalogue: Catalogue) -> str:
     roots = {id(root()) for root in catalogue.roots}
     # A scope of the same model is about to be replaced.
     others = (e for e in _open if roots.isdisjoint(id(root()) for root in e.source.catalogue.roots))
-    taken = {each._slot for each in others}
+    taken = {each._slot for each in others} | _retired_slots
     return next(slot for n in itertools.count() if (slot := f"{shape:08x}-{n}") not in taken)
 
 

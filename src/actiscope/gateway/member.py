@@ -1,4 +1,4 @@
-"""A rank's part in its job: it looks for viewers, reports to them, and answers its own."""
+"""A rank's side of the Store, through which it reports to viewers on other machines."""
 
 import logging
 import math
@@ -12,6 +12,7 @@ from actiscope.core.view import View
 from actiscope.gateway.board import CHUNK, PATIENCE, Board, Presence
 from actiscope.gateway.reporter import Reporter
 from actiscope.gateway.teller import BY_STORE, Teller
+from actiscope.health.breaks import COMMANDS
 from actiscope.live.source import LiveSource
 from actiscope.record.parts import DamageError, content_of
 from actiscope.remote import protocol, reports
@@ -24,7 +25,6 @@ HURRIED_INTERVAL = 0.005
 _LIVE_INTERVAL, _IDLE_INTERVAL = 1 / 40, 0.1
 _ABSENCE = 10.0
 _JOINS = 25  # a second: torch asks DNS at each connection, and hundreds at once time out
-_NEVER = (-math.inf, None)
 
 _log = logging.getLogger("actiscope")
 
@@ -32,12 +32,16 @@ _log = logging.getLogger("actiscope")
 class Member:
     """Threads: it has one of its own, and training never waits for it."""
 
-    def __init__(self, source: LiveSource, view: Callable[[], View], job: Job, slot: str) -> None:
-        self._source, self._view, self.job, self.slot = source, view, job, slot
-        self._reporter = Reporter(source)
-        self._seen: dict[str, tuple[Presence, float]] = {}  # and when it last changed
+    def __init__(
+        self, source: LiveSource, view: Callable[[], View], job: Job, slot: str, secret: bytes
+    ) -> None:
+        self._source, self._view = source, view
+        self.job, self.slot, self.secret = job, slot, secret
+        self._reporter: Reporter | None = None  # while there is a viewer
+        # Both keep every viewer that there has been, so that a repeated message has no effect.
+        self._seen: dict[str, tuple[Presence, float]] = {}  # the newest, and when it came
+        self._obeyed: dict[str, int] = {}  # the number of the last command
         self._calls: dict[str, _Call] = {}
-        self._reported: tuple[float, object] = _NEVER
         self._leaving, self._deadline = threading.Event(), math.inf
         self._thread = threading.Thread(target=self._run, name="actiscope rank", daemon=True)
         self._thread.start()
@@ -59,7 +63,7 @@ class Member:
         if self._leaving.wait(self.job.rank / _JOINS):
             return
         try:
-            board = Board(self.job, self.slot)
+            board = Board(self.job, self.slot, self.secret)
             board.join(self.job.rank)
             while board.is_open:
                 is_last = self._leaving.is_set()
@@ -86,28 +90,30 @@ class Member:
         present = self._present(board)
         self._note_attendance(present)
         if present:
-            self._report(board, is_last)
-        elif is_last or self._reported != _NEVER:  # or the next viewer would begin with old news
+            self._reporter = self._reporter or Reporter(self._source)
+            if report := self._reporter.report_if_due(self.job.size, is_over=is_last):
+                board.report(self.job.rank, report)
+        elif is_last or self._reporter:  # or the next viewer would begin with old news
             board.report(self.job.rank, reports.UNWATCHED if is_last else reports.WATCHED)
-            self._reported = _NEVER
+            self._reporter = None
         mine = {name for name, each in present.items() if each.rank == self.job.rank}
         for name in self._calls.keys() - mine:
             self._calls.pop(name).close()
             board.withdraw(name, self.job.rank)
         for name in mine - self._calls.keys():
-            self._calls[name] = _Call(self._source, self._view)
+            self._calls[name] = _Call(self._source, self._view, self._obeyed)
         delays = [
             call.serve(board, name, self.job.rank, is_last) for name, call in self._calls.items()
         ]
         return min([reports.look_interval(self.job.size), *delays])
 
     def _present(self, board: Board) -> dict[str, Presence]:
-        now, before = perf_counter(), self._seen
-        self._seen = {
-            name: before[name] if name in before and before[name][0] == each else (each, now)
-            for name, each in board.viewers().items()
-        }
-        return {name: each for name, (each, at) in self._seen.items() if at > now - _ABSENCE}
+        now, listed = perf_counter(), board.viewers()
+        for name, each in listed.items():
+            if name not in self._seen or each.time > self._seen[name][0].time:
+                self._seen[name] = each, now
+        seen = ((name, *self._seen[name]) for name in listed)
+        return {name: each for name, each, at in seen if at > now - _ABSENCE}
 
     def _note_attendance(self, present: dict[str, Presence]) -> None:
         """So that a breakpoint here waits for someone who is looking at another rank."""
@@ -117,19 +123,14 @@ class Member:
         else:
             visitors.pop(self, None)
 
-    def _report(self, board: Board, is_last: bool) -> None:
-        now, urgent = perf_counter(), (self._reporter.urgent(), is_last)
-        at, said = self._reported
-        if urgent != said or now >= at + reports.report_interval(self.job.size):
-            board.report(self.job.rank, self._reporter.report(is_over=is_last))
-            self._reported = now, urgent
-
 
 class _Call:
     """With one viewer. A chunk is put only when the one before has been taken."""
 
-    def __init__(self, source: LiveSource, view: Callable[[], View]) -> None:
-        self._source, self._view = source, view
+    def __init__(
+        self, source: LiveSource, view: Callable[[], View], obeyed: dict[str, int]
+    ) -> None:
+        self._source, self._view, self._obeyed = source, view, obeyed
         self._teller: Teller | None = None
         self._unsent, self._has_said_all = memoryview(b""), False
 
@@ -155,6 +156,7 @@ class _Call:
             self._teller = Teller(self._source, self._view, BY_STORE, wish.talk)
         if board.is_taken(viewer, rank) and not self.is_over:
             if is_first := not self._unsent:
+                self._drop_repeated_commands(viewer, wish)
                 message = self._teller.answer(wish, is_last=is_last)
                 self._unsent, self._has_said_all = memoryview(protocol.encoded(message)), is_last
             chunk, self._unsent = self._unsent[: CHUNK - 16], self._unsent[CHUNK - 16 :]
@@ -162,3 +164,11 @@ class _Call:
         if self._unsent:
             return HURRIED_INTERVAL
         return _LIVE_INTERVAL if wish.is_live or wish.errands else _IDLE_INTERVAL
+
+    def _drop_repeated_commands(self, viewer: str, wish: Wish) -> None:
+        """Anyone could copy an encrypted Pause, and put it in the Store again later."""
+        for errand in (each for each in wish.errands if each.deed in COMMANDS):
+            if errand.number <= self._obeyed.get(viewer, 0):
+                errand.deed = "catch up"
+            else:
+                self._obeyed[viewer] = errand.number

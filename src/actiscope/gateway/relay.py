@@ -22,8 +22,8 @@ _CHUNKS_PATIENCE = 0.5
 class Relay:
     """Reports and pictures pass through unread. Threads: any one."""
 
-    def __init__(self, job: Job, slot: str) -> None:
-        self._job, self._board, self._name = job, Board(job, slot), secrets.token_hex(8)
+    def __init__(self, job: Job, slot: str, secret: bytes) -> None:
+        self._job, self._board, self._name = job, Board(job, slot, secret), secrets.token_hex(8)
         self._presence = Presence(-math.inf, job.rank, None)
         self._wish = ""
         self._chunks: list[bytes] = []
@@ -39,12 +39,14 @@ class Relay:
         if not self._board.is_open:
             raise ConnectionError("the Store has gone")
         board, name, is_relayed = self._board, self._name, wish.rank != self._job.rank
-        if (text := text if is_relayed else "") != self._wish:
-            board.set_wish(name, text)
-            self._wish = text
         is_attended = None if wish.quiet_for is None else wish.quiet_for < _ATTENDED
         now, before = Presence(time.time(), wish.rank, is_attended), self._presence
-        if now[1:] != before[1:] or abs(now.time - before.time) > _BEAT:
+        is_due = now[1:] != before[1:] or abs(now.time - before.time) > _BEAT
+        # Again at each beat, since the rank may have joined only after the wish was set.
+        if is_relayed and (text != self._wish or is_due):
+            board.set_wish(name, wish.rank, text)
+            self._wish = text
+        if is_due:
             if not board.announce(name, now):
                 yield part_of(protocol.REFUSAL, f"This job has {MOST_VIEWERS} viewers already.")
             self._presence = now

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from time import perf_counter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,15 +22,22 @@ _SPARE_ROWS = 8  # by which taps may differ in how often they have run
 
 
 class Reporter:
+    """Makes a rank's reports for one reader."""
+
     def __init__(self, source: LiveSource) -> None:
         self._source = source
+        self._made_at, self._urgent = -math.inf, object()
         self._numbers = itertools.count(time.time_ns())  # unlike those of a rank before a restart
         self._since: int | None = None  # the last step that the last report could have been of
 
-    def urgent(self) -> object:
-        """What is reported as soon as it changes."""
-        breaks = self._source.monitor.breaks
-        return self._flaw(), breaks.stops, breaks.halt is None
+    def report_if_due(self, ranks: int, *, is_over: bool) -> bytes | None:
+        """A NaN, a stop and the end are reported at once; all else at the job's interval."""
+        breaks, now = self._source.monitor.breaks, perf_counter()
+        urgent = (self._flaw(), breaks.stops, breaks.halt is None, is_over)
+        if urgent == self._urgent and now < self._made_at + reports.report_interval(ranks):
+            return None
+        self._made_at, self._urgent = now, urgent
+        return self.report(is_over=is_over)
 
     def report(self, *, is_over: bool) -> bytes:
         monitor = self._source.monitor

@@ -53,16 +53,13 @@ class Teller:
     def close(self) -> None:
         self._journal.close()
         self._source.look_away(self)
-        self._source.monitor.breaks.visitors.pop(self, None)
+        self._source.monitor.breaks.note_visitor(self, None)
 
     def answer(self, wish: Wish, *, is_last: bool) -> list[Part]:
         source, breaks = self._source, self._source.monitor.breaks
         panes = [each.pane() for each in wish.panes]
         source.look_at(panes, live=wish.is_live and not is_last, visitor=self)
-        if wish.quiet_for is None:
-            breaks.visitors.pop(self, None)
-        else:
-            breaks.visitors[self] = perf_counter() - wish.quiet_for
+        breaks.note_visitor(self, wish.quiet_for)
         status = source.status()
         about = (status.cost, status.on_credit, status.problem, status.hidden)
         reply, message = Reply(self.talk, 0, [], [], None, None, 0, *about), list[Part]()

@@ -4,15 +4,16 @@ import contextlib
 import socket
 import threading
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from actiscope.gateway.relay import Relay
+from actiscope.gateway.reporter import Reporter
 from actiscope.gateway.teller import NEARBY, Teller
 from actiscope.live.telling.ending import ending
 from actiscope.record.parts import DamageError, Part, content_of, part_of
 from actiscope.remote import protocol, reports
 from actiscope.remote.channel import Channel
-from actiscope.remote.protocol import Wish
+from actiscope.remote.protocol import Seconds, Wish
 from actiscope.viewer.worker import give_way_to_training
 
 if TYPE_CHECKING:
@@ -21,16 +22,22 @@ if TYPE_CHECKING:
 _PATIENCE = 10.0
 _IDLE = 5.0  # seconds without a wish, after which nothing is captured or kept for the viewer
 _LAST_WORDS = 0.8  # seconds before the door shuts, after which no other rank is waited for
+_QUIET_FOR: Any = Seconds | None
 
 
 class Visit:
     def __init__(self, door: "Door", connection: socket.socket) -> None:
         self._door, self.channel = door, Channel(connection, _PATIENCE)
         self.is_viewer = False  # as against one that only lists the runs
+        self._reporter: Reporter | None = None  # if it asks only for reports
         self._teller: Teller | None = None
         self._relay: Relay | None = None
         self._lost: object = None  # the member whose Store could not be reached
         self.thread = threading.Thread(target=self._run, name="actiscope visit", daemon=True)
+
+    @property
+    def wants_last_word(self) -> bool:
+        return self.is_viewer or self._reporter is not None
 
     def _run(self) -> None:
         give_way_to_training()
@@ -53,6 +60,8 @@ class Visit:
             match self.channel.receive(protocol.LARGEST_WISH):
                 case [(protocol.WISH, text, _)]:
                     wish = content_of(text, Wish)
+                case [(protocol.REPORT_REQUEST, text, _)]:
+                    return self._report(content_of(text, _QUIET_FOR))
                 case _:
                     raise DamageError("it is no wish")
         except DamageError as error:
@@ -77,12 +86,21 @@ class Visit:
             message.append(part_of(protocol.FAREWELL, ending()))
         return message
 
+    def _report(self, quiet_for: float | None) -> list[Part]:
+        door, is_over = self._door, self._door.deadline is not None
+        # So that a breakpoint here waits for someone who is looking at another rank.
+        door.source.monitor.breaks.note_visitor(self, quiet_for)
+        self._reporter = self._reporter or Reporter(door.source)
+        data = self._reporter.report_if_due(door.ranks, is_over=is_over)
+        message = [] if data is None else [Part(protocol.REPORT, str(door.rank), data)]
+        return [*message, part_of(protocol.FAREWELL, ending())] if is_over else message
+
     def _from_job(self, wish: Wish, text: str) -> list[Part]:
         member, is_closing = self._door.member, self._door.deadline is not None
         if member is None or member is self._lost:
             return []
         try:
-            self._relay = self._relay or Relay(member.job, member.slot)
+            self._relay = self._relay or Relay(member.job, member.slot, member.secret)
             return list(self._relay.answer(wish, text, is_closing=is_closing))
         except (OSError, RuntimeError):  # the Store has gone, but this rank can still be seen
             self._relay, self._lost = None, member
@@ -90,6 +108,7 @@ class Visit:
 
     def _rest(self) -> None:
         teller, relay, self._teller, self._relay = self._teller, self._relay, None, None
+        self._door.source.monitor.breaks.note_visitor(self, None)
         if teller is not None:
             teller.close()
         if relay is not None:

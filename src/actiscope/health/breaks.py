@@ -62,6 +62,13 @@ class Breaks:
         signs = [self.heard_at(), *list(self.visitors.values())]
         return max((each for each in signs if each is not None), default=None)
 
+    def note_visitor(self, visitor: object, quiet_for: float | None) -> None:
+        """A viewer in another process had a sign of its user that long ago; None if it has none."""
+        if quiet_for is None:
+            self.visitors.pop(visitor, None)
+        else:
+            self.visitors[visitor] = perf_counter() - quiet_for
+
     def obey(self, command: str) -> None:
         if command == PAUSE and self.halt:
             return

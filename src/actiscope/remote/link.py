@@ -14,6 +14,7 @@ from actiscope.core.view import Pane
 from actiscope.record.parts import DamageError, Part, part_of
 from actiscope.remote import protocol, reports, runs
 from actiscope.remote.channel import Channel
+from actiscope.remote.local_ranks import LocalRanks
 from actiscope.remote.protocol import Deed, Errand, Wanted, Wish
 from actiscope.remote.runs import Run
 
@@ -21,6 +22,7 @@ Outcome = Sample | str | None  # of an errand; None if it brings nothing, or was
 
 _LIVE_INTERVAL, _IDLE_INTERVAL, _LISTING_INTERVAL = 1 / 40, 0.25, 2.0
 _SILENCE = 8.0
+_LAST_REPORTS = 1.2  # seconds that the other ranks are waited for, once the one on screen has ended
 _LONG_AGO = 1e6  # seconds
 KILLED = "The run has gone without a last word, as when it is killed."
 
@@ -28,6 +30,9 @@ KILLED = "The run has gone without a last word, as when it is killed."
 class Hearer(Protocol):
     def hear(self, message: Sequence[Part]) -> None:
         """Called with the link's lock held."""
+
+    def hear_report(self, rank: int, data: bytes) -> None:
+        """Called with the link's lock held, for a rank on this machine."""
 
     def lost(self, why: str) -> None: ...
 
@@ -47,12 +52,14 @@ class Link:
         self.ended, self._is_live, self._is_closed = threading.Event(), False, False
         self._errands: dict[int, tuple[Errand, Future[Outcome]]] = {}
         self._numbers = itertools.count(1)
-        self._channel: tuple[Run, Channel] | None = None
+        self._channel: tuple[Path, Channel] | None = None
+        self.local = LocalRanks(self.run, self._quiet_for, self._take_report)
         self._answered_at = self._listed_at = perf_counter()
         self._sockets: list[Path] = []
         self._thread = threading.Thread(target=self._converse, name="actiscope link", daemon=True)
 
     def start(self) -> None:
+        self.local.start()
         self._thread.start()
 
     def close(self) -> None:
@@ -131,21 +138,31 @@ class Link:
             self._nudge.clear()
             if self.is_over:
                 self._hang_up()
+                self.local.close()
             else:
                 self._ask_once()
             self._list_runs()
             is_eager = not (self.is_over or self.is_silent) and (self._is_live or self._errands)
             self._nudge.wait(_LIVE_INTERVAL if is_eager else _IDLE_INTERVAL)
         self._hang_up()
+        self.local.close()
 
     def _ask_once(self) -> None:
         with self.lock:
             run, wish = self.run, self._wish()
-        if self._channel is not None and self._channel[0] != run:
+        if self.local.run != run or self.local.is_closed:
+            self.local.close()
+            self.local = LocalRanks(run, self._quiet_for, self._take_report)
+            self.local.start()
+        # A rank on another machine is asked through one on this machine.
+        path = self.local.sockets.get(wish.rank, run.path)
+        if self._channel is not None and self._channel[0] != path:
             self._hang_up()
         is_fresh = self._channel is None
         try:
-            message = self._exchange(run, wish)
+            message = self._exchange(path, wish)
+            if any(each.kind == protocol.FAREWELL for each in message):
+                self.local.await_last_reports(_LAST_REPORTS)  # one may hold the NaN that ended it
             with self.lock:
                 if run == self.run and not self.is_over:
                     self._hearer.hear(message)
@@ -155,29 +172,36 @@ class Link:
             # A run that is only slow, or that dropped this viewer for being so, is tried again.
             if is_damaged or (is_fresh and not isinstance(error, TimeoutError | BlockingIOError)):
                 with self.lock:
-                    if run == self.run and not self.is_over:
+                    if wish.talk == self.talk and not self.is_over:
                         why = f"The run cannot be understood: {error}."
                         self._hearer.lost(why if is_damaged else KILLED)
         if self.is_silent:
             self._hearer.changed()
 
-    def _exchange(self, run: Run, wish: Wish) -> list[Part]:
+    def _exchange(self, path: Path, wish: Wish) -> list[Part]:
         if self._channel is None:
-            self._channel = run, runs.connect(run.path)[0]
+            self._channel = path, runs.connect(path)[0]
         channel = self._channel[1]
         channel.send([part_of(protocol.WISH, wish)])
         while not channel.has_message(1):
-            if self._is_closed or run != self.run:
+            if self._is_closed or wish.talk != self.talk:
                 raise ConnectionAbortedError
             if self.is_silent:
                 self._hearer.changed()
         return channel.receive(protocol.LARGEST_ANSWER)
 
     def _wish(self) -> Wish:
-        heard = self.heard_at()
-        quiet = None if heard is None else min(max(perf_counter() - heard, 0), _LONG_AGO)
         errands = [errand for errand, _ in self._errands.values()][: protocol.MOST_ERRANDS]
-        return Wish(self.talk, self.rank, self.panes, self._is_live, errands, quiet)
+        return Wish(self.talk, self.rank, self.panes, self._is_live, errands, self._quiet_for())
+
+    def _quiet_for(self) -> float | None:
+        heard = self.heard_at()
+        return None if heard is None else min(max(perf_counter() - heard, 0), _LONG_AGO)
+
+    def _take_report(self, run: Run, rank: int, data: bytes) -> None:
+        with self.lock:
+            if run == self.run and not self.is_over:
+                self._hearer.hear_report(rank, data)
 
     def _hang_up(self) -> None:
         with self.lock:

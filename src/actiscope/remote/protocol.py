@@ -17,7 +17,8 @@ from actiscope.core.names import MAX_TURNS
 from actiscope.core.view import VIEWS, Pane
 from actiscope.record.parts import Count, DamageError, Length, Part
 
-VERSION = 1
+VERSION = 2
+SECRET_VARIABLE = "ACTISCOPE_SECRET"
 LARGEST_WISH, LARGEST_ANSWER = 1 << 19, 1 << 29  # bytes
 MOST_PANES, MOST_ERRANDS = 32, 16  # in one wish
 
@@ -25,6 +26,8 @@ RUN_INFO, REFUSAL, WISH, FAREWELL = "card", "refusal", "wish", "farewell"
 REPLY, DETAILS, READ, GRAPH = "reply", "details", "read", "graph"
 # In a job. The arrays of a relayed part are a message from another rank.
 REPORT, RELAYED = "report", "relayed"
+# Sent in place of a wish, with only its `quiet_for`. The answer is a report, if one is due.
+REPORT_REQUEST = "report request"
 
 Rank = Annotated[int, Meta(ge=0, lt=1 << 20)]
 Index = Annotated[int, Meta(ge=0, le=1 << 40)]
@@ -32,6 +35,7 @@ Name = Annotated[str, Meta(max_length=4096)]
 Deed = Literal[
     "pause", "resume", "step", "module", "open", "record", "catch up", "survey", "read", "whole"
 ]
+Seconds = Annotated[float, Meta(ge=0)]
 Subject = tuple[str, str, str, int | None, int | None]  # a Pane's
 _FEW = Meta(max_length=64)
 
@@ -46,8 +50,10 @@ class RunInfo(Struct, frozen=True):
     began: Annotated[float, Meta(ge=0, le=1e11)]  # seconds since 1970
     rank: Rank = 0
     ranks: Rank = 1
-    job: str | None = None  # the same for the ranks that can be reached through one another
+    job: str | None = None  # the same on all ranks of a job that watch one model
     size: Count = 0  # in modules
+    local_ranks: Rank | None = None  # how many are on its machine, if the launcher says
+    uses_store: bool = False  # whether it can reach the ranks on other machines
 
 
 class Wanted(Struct, frozen=True, omit_defaults=True):
@@ -96,7 +102,7 @@ class Wish(Struct):
     is_live: bool
     errands: Annotated[list[Errand], Meta(max_length=MOST_ERRANDS)]
     # Seconds since a sign of someone who could resume; None if the viewer has no such control.
-    quiet_for: Annotated[float, Meta(ge=0)] | None
+    quiet_for: Seconds | None
 
 
 class Stop(Struct):

@@ -6,6 +6,7 @@ import secrets
 import socket
 import stat
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -99,8 +100,7 @@ def find(pid: int | None = None) -> tuple[list[Run], list[str]]:
 
     The newest process comes first, and of its models the largest: the rest may be mere probes.
     """
-    with ThreadPoolExecutor(16) as pool:
-        asked = dict(zip(paths := sockets(), pool.map(_info_at, paths), strict=True))
+    asked = _ask_all(sockets())
     infos = [(path, info) for path, info in asked.items() if isinstance(info, RunInfo)]
     jobs: dict[object, Run] = {}
     for path, info in sorted(infos, key=lambda each: (each[1].pid != pid, each[1].rank)):
@@ -117,6 +117,14 @@ def find(pid: int | None = None) -> tuple[list[Run], list[str]]:
         own = [run for run in runs if run.info.pid == pid]
         runs = own or [run for run in runs if pid in run.pids]
     return runs, troubles
+
+
+def ranks_of(job: str, known: Iterable[Path]) -> dict[int, Path]:
+    """The sockets of a job's ranks on this machine, besides those that are `known`."""
+    asked = _ask_all(sorted({*sockets()} - {*known}))
+    infos = [(path, info) for path, info in asked.items() if isinstance(info, RunInfo)]
+    infos.sort(key=lambda each: each[1].began)  # a scope that replaces another comes last
+    return {info.rank: path for path, info in infos if info.job == job}
 
 
 def await_runs(pid: int | None, seconds: float | None) -> list[Run]:
@@ -151,6 +159,11 @@ def _reach(path: Path, patience: float) -> socket.socket:
             raise
         on_failure.pop_all()
     return connection
+
+
+def _ask_all(paths: list[Path]) -> dict[Path, RunInfo | str | None]:
+    with ThreadPoolExecutor(16) as pool:
+        return dict(zip(paths, pool.map(_info_at, paths), strict=True))
 
 
 def _info_at(path: Path) -> RunInfo | str | None:

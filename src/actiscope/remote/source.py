@@ -24,6 +24,11 @@ from actiscope.remote.ranks import Ranks, named
 from actiscope.remote.runs import Run
 from actiscope.remote.shelf import Shelf
 
+_HOW_TO_REACH = (
+    "Attach on each machine, or start the job with the same random secret in "
+    f"{protocol.SECRET_VARIABLE} on all of them."
+)
+
 
 class RemoteSource(Replica):
     """It holds one rank's history, and the pictures that have been asked for.
@@ -71,14 +76,15 @@ class RemoteSource(Replica):
             raise ValueError(f"There is no rank {rank} to be seen: this run has {has}.")
         if link.is_over:
             raise LookupError(f"The run has ended, and only what rank {before} sent remains.")
+        link.local.search()
+        if rank in self._out_of_reach() and not link.local.may_be_more:
+            why = f"it is on another machine. {_HOW_TO_REACH}"
+            raise LookupError(f"Rank {rank} cannot be shown: {why}")
         turn_to(rank)
         link.ask("catch up")
         if self._reply is None:
-            why = (
-                "it does not answer" if rank in self.ranks.watched else "it has not called watch()"
-            )
             turn_to(before)
-            raise LookupError(f"Rank {rank} cannot be shown: {why}.")
+            raise LookupError(f"Rank {rank} cannot be shown: {self._why_unseen(rank)}")
 
     def turn_to(self, run: Run, rank: int) -> None:
         """Nothing of the rank before stays."""
@@ -108,10 +114,10 @@ class RemoteSource(Replica):
     # The link's Hearer.
 
     def hear(self, message: Sequence[Part]) -> None:
-        version = self.ranks.version
+        version, local = self.ranks.version, self.link.local.sockets
         for kind, text, arrays in message:  # first, since the rest may say that all is over
-            if kind == protocol.REPORT:
-                self.ranks.take(content_of(text, int), arrays)
+            if kind == protocol.REPORT and (rank := content_of(text, int)) not in local:
+                self.ranks.take(rank, arrays)
         has_news = self._hear_rank(message)
         for kind, text, arrays in message:
             match kind:
@@ -120,6 +126,12 @@ class RemoteSource(Replica):
                 case protocol.REFUSAL | protocol.FAREWELL:
                     self.lost(content_of(text, str))
         if has_news or version != self.ranks.version:
+            self.changed()
+
+    def hear_report(self, rank: int, data: bytes) -> None:
+        version = self.ranks.version
+        self.ranks.take(rank, data)
+        if version != self.ranks.version:
             self.changed()
 
     def lost(self, why: str) -> None:
@@ -249,6 +261,22 @@ class RemoteSource(Replica):
             breaks.halt, self._stops_seen[self.link.rank] = Halt(*astuple(reply.stop)), reply.stops
         return before != reply
 
+    def _out_of_reach(self) -> list[int]:
+        """The ranks that may be on other machines, in a job that has no secret."""
+        info, here = self.link.run.info, self.link.local.sockets
+        if info.job is None or info.uses_store or info.local_ranks == info.ranks or not here:
+            return []
+        return [rank for rank in range(info.ranks) if rank not in here]
+
+    def _why_unseen(self, rank: int) -> str:
+        if rank in self.ranks.watched:
+            return "it does not answer."
+        if rank in self._out_of_reach():
+            return f"it has not called watch(), or is on another machine. {_HOW_TO_REACH}"
+        if self.link.run.info.uses_store:
+            return f"it has not called watch(), or has another {protocol.SECRET_VARIABLE}."
+        return "it has not called watch()."
+
     def _news(self) -> list[str]:
         ranks, link = self.ranks, self.link
         news = [ranks.account_of_flaw() or ""]
@@ -261,4 +289,6 @@ class RemoteSource(Replica):
             news.append(f"{named(silent)} stopped reporting.")
         if others := [each for each in ranks.stopped() if each != link.rank]:
             news.append(f"{named(others)} paused, and the job's timeout is running.")
+        if unseen := self._out_of_reach():
+            news.append(f"{named(unseen)} cannot be seen from this machine. {_HOW_TO_REACH}")
         return news
