@@ -52,12 +52,18 @@ def _same_start():
 
 @pytest.fixture
 def watch():
-    """actiscope.watch, surveying every step. The test fails if one of our hooks did."""
+    """Calls actiscope.watch with its own defaults, and fails the test if a scope had a problem.
+
+    By default a clock decides which passes are measured, and only the first of each phase is sure
+    to be. A test that reads a later one passes `every=1`, or it would fail on a busy machine.
+
+    By default the first picture also starts a self-test in another process, after which the route
+    may change. A test that counts renderers or compares pictures exactly passes `renderer="cpu"`.
+    """
     scopes = []
     with contextlib.ExitStack() as stack:
 
         def watch(*args, **options):
-            options = {"every": 1, "renderer": "cpu"} | options
             scopes.append(stack.enter_context(actiscope.watch(*args, **options)))
             return scopes[-1]
 

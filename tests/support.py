@@ -23,6 +23,11 @@ optimizer_module = importlib.import_module("torch.optim.optimizer")
 # No longer public in torch 2.16.
 script, trace = torch.jit._script.script, torch.jit._trace.trace
 
+# For a test that must hold by default, but would check too few passes if it ran only so.
+BOTH_SCHEDULES = pytest.mark.parametrize(
+    "schedule", [{}, {"every": 1}], ids=["defaults", "every step"]
+)
+
 
 def eventually(condition, timeout=30.0):
     """The condition's first true value. The timeout only ends a test that has already failed."""

@@ -191,7 +191,7 @@ def test_in_a_watched_model_it_is_one_more_tap_with_its_own_look(watch, recwarn)
             return VisualizationHook("inline", 0.5)(self.again(self.a(self.body(x))))
 
     model = Wired()
-    scope = watch(model)
+    scope = watch(model, every=1)
     output = run(model, 5)
     names = ["body.0", "a (2)", "body.2", "body.3", "b", "body", "a", "b (2)", "inline", "model"]
     assert (scope.taps, VIEWER.scope, len(recwarn)) == (names, None, 0)

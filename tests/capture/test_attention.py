@@ -13,6 +13,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils.checkpoint import checkpoint
 
 from actiscope.capture.attention import fused_scores
+from tests.support import BOTH_SCHEDULES
 from tests.twins.zoo import transformers
 from tests.views.looking import Look
 
@@ -102,7 +103,7 @@ def test_multihead_attention_keeps_its_fast_path(watch, batch_first, kdim):
         expected = model(query, key, key, average_attn_weights=False, **masks)[1]
         with torch.autocast("cpu"):  # where the two paths differ
             unwatched = model(query, key, key, need_weights=False)[0]
-            scope = watch(model)
+            scope = watch(model, every=1)
             scope.select("model", "attention")
             assert torch.equal(model(query, key, key, need_weights=False)[0], unwatched)
         model(query, key, value=key, need_weights=False, **masks)
@@ -110,13 +111,14 @@ def test_multihead_attention_keeps_its_fast_path(watch, batch_first, kdim):
 
 
 @pytest.mark.parametrize("reentrant", [None, False, True])
-def test_training_with_dropout_is_bit_for_bit_the_same(watch, reentrant):
+@BOTH_SCHEDULES
+def test_training_with_dropout_is_bit_for_bit_the_same(watch, reentrant, schedule):
     results = []
     for watched in (False, True):
         torch.manual_seed(0)
         model = Attention(dropout_p=0.3, is_causal=True)
         if watched:
-            scope = watch(model)
+            scope = watch(model, **schedule)
             scope.select("model", "attention")
         optimizer = torch.optim.Adam(model.parameters())
         for _ in range(3):
@@ -138,7 +140,7 @@ def test_an_error_inside_leaves_the_users_own_modes_in_order(watch, error, is_co
             return func(*args, **(kwargs or {}))
 
     model, x = Attention(), torch.randn(2, 5, 8)
-    watch(model).select("model", "attention")
+    watch(model, every=1).select("model", "attention")
     # This alone holds the call's frames. gc.collect() does nothing while another thread collects.
     held = []
     try:
@@ -163,7 +165,7 @@ def test_an_error_inside_leaves_the_users_own_modes_in_order(watch, error, is_co
 
 def test_it_is_recomputed_only_when_asked_for_and_says_why_not(watch):
     model = nn.Sequential(Attention(), nn.Flatten(2), nn.TransformerEncoderLayer(10, 2, 4))
-    scope = watch(model)
+    scope = watch(model, every=1)
     model(torch.randn(2, 5, 8))
     with pytest.raises(LookupError, match="only while it is on screen"):
         scope.stats("0", "attention")
@@ -186,7 +188,7 @@ def test_a_long_context_is_recomputed_for_one_sample_and_some_heads(watch, monke
     monkeypatch.setattr("actiscope.live.reader.WHOLE_BATCH", 10)
     monkeypatch.setattr("actiscope.live.excerpt._MOST", 60)
     model, x = Attention(), torch.randn(3, 5, 8)
-    scope = watch(model)
+    scope = watch(model, every=1)
     look = Look(scope, watching)
     model(x)
     scope.select("model", "attention")

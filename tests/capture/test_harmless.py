@@ -13,7 +13,7 @@ from torch import nn
 from torch.utils import checkpoint
 
 import actiscope
-from tests.support import assert_describes, hook_count, mlp, script, trace, train
+from tests.support import BOTH_SCHEDULES, assert_describes, hook_count, mlp, script, trace, train
 
 
 class Net(nn.Module):
@@ -73,10 +73,11 @@ def fit(model, steps, autocast, after_step=lambda step: None):
     ],
     ids=["200 steps", "autocast", "checkpoint", "reentrant", "selective checkpoint"],
 )
-def test_weights_and_random_state_equal_a_twins(watch, steps, autocast, options):
+@BOTH_SCHEDULES
+def test_weights_and_random_state_equal_a_twins(watch, steps, autocast, options, schedule):
     model = Net(**options)
     expected = fit(copy.deepcopy(model), steps, autocast)
-    scope = watch(model)
+    scope = watch(model, **schedule)
 
     def browse(step):
         if step % 9 == 0:
@@ -85,8 +86,9 @@ def test_weights_and_random_state_equal_a_twins(watch, steps, autocast, options)
 
     weights, random_state = fit(model, steps, autocast, browse)
 
-    assert scope.stats("block.2").step == scope.stats("conv.0", "grad").step == steps - 1
-    assert scope.stats("head").pass_index == steps - 1
+    if "every" in schedule:
+        assert scope.stats("block.2").step == scope.stats("conv.0", "grad").step == steps - 1
+        assert scope.stats("head").pass_index == steps - 1
     assert "block.0#2" not in scope.taps
     assert torch.equal(random_state, expected[1])
     assert all(torch.equal(weights[name], expected[0][name]) for name in expected[0])
@@ -132,10 +134,11 @@ class Marked(nn.Module):
     ],
     ids=["script", "trace", "fx", "export", "compile"],
 )
-def test_a_watched_model_can_be_converted(watch, convert):
+@BOTH_SCHEDULES
+def test_a_watched_model_can_be_converted(watch, convert, schedule):
     model, x = Marked(), torch.randn(3, 4)
     expected = model(x)
-    watch(model)
+    watch(model, **schedule)
     assert torch.equal(convert(model, x)(x), expected)
 
 
@@ -151,7 +154,7 @@ def test_a_model_compiled_before_watching_does_not_recompile_at_every_survey(wat
     torch.compiler.reset()
     compiled = torch.compile(mlp(), backend=backend, fullgraph=True)
     model = compiled if part == "root" else nn.Sequential(compiled, nn.Tanh())
-    watch(model)
+    watch(model, every=1)
     train(model, 20)
     scope = watch(model, every=2)
     train(model, 41)
@@ -162,7 +165,7 @@ def test_a_model_compiled_before_watching_does_not_recompile_at_every_survey(wat
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_any_moment_leaves_torch_and_the_scope_working(watch):
     model, x, moments = mlp(), torch.randn(3, 4), random.Random(0)
-    scope = watch(model)
+    scope = watch(model, every=1)
     kept = []  # as IPython keeps the last traceback
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
@@ -220,7 +223,7 @@ def test_a_pass_that_was_cut_short_leaves_the_next_one_true(watch, error):
         raise error
 
     model, x = mlp(), torch.randn(3, 4)
-    scope = watch(model)
+    scope = watch(model, every=1)
     model(x)
     resting = hook_count(model)
     with model.last.register_forward_pre_hook(stop), pytest.raises(error):

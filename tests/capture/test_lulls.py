@@ -16,7 +16,7 @@ def lulled(watch, monkeypatch):
     monkeypatch.setattr("actiscope.capture.budget._LONGEST_LULL", 1e6)
     monkeypatch.setattr("actiscope.capture.budget._PAUSE", 1e6)
     model = mlp()
-    scope = watch(model, every=None, budget=1e-12)
+    scope = watch(model, budget=1e-12)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     train(model, 5, optimizer)
     scope._viewer.worker.call(scope._viewer._refresh)  # its first choice of layer ends a lull

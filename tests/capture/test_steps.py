@@ -13,7 +13,7 @@ def when(stats):
 def test_a_gan_keeps_each_pass_and_each_optimizers_count_apart(watch):
     generator, critic = nn.Linear(2, 4), mlp()
     update_g, update_d = (torch.optim.SGD(m.parameters(), lr=0.01) for m in (generator, critic))
-    scope = watch({"G": generator, "D": critic})
+    scope = watch({"G": generator, "D": critic}, every=1)
     for _ in range(3):
         for _ in range(2):
             real, fake = torch.randn(5, 4), generator(torch.randn(5, 2)).detach()
@@ -35,7 +35,7 @@ def test_a_gan_keeps_each_pass_and_each_optimizers_count_apart(watch):
 def test_accumulation_and_evaluation(watch):
     model = mlp()
     optimizer = torch.optim.Adam(model.parameters())
-    scope = watch(model)
+    scope = watch(model, every=1)
     for _ in range(5):
         for _ in range(8):
             trained = model(torch.randn(3, 4))
@@ -54,7 +54,7 @@ def test_accumulation_and_evaluation(watch):
 def test_an_agent_with_no_forward(watch):
     agent = nn.ModuleDict({"actor": mlp(), "critic": mlp(), "target": mlp().requires_grad_(False)})
     optimizer = torch.optim.SGD([p for p in agent.parameters() if p.requires_grad], lr=0.01)
-    scope = watch(agent)
+    scope = watch(agent, every=1)
     for _ in range(3):
         with scope.phase("rollout"), torch.no_grad():
             actions = [agent["actor"](torch.randn(1, 4)) for _ in range(10)]
@@ -75,7 +75,7 @@ def test_an_agent_with_no_forward(watch):
 def test_a_call_of_forward_is_one_pass(watch):
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    scope = watch(model)
+    scope = watch(model, every=1)
     train(model, 2, optimizer)
     train(model.forward, 3, optimizer)
     assert when(scope.stats("first")) == when(scope.stats("last", "grad")) == ("train", 4, 4)
@@ -87,7 +87,7 @@ def test_only_the_owning_optimizer_counts_and_only_once_a_step(watch):
             super().step()
 
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1)
     train(mlp(), 5)
     train(model, 4, Clipped(model.parameters(), lr=0.01))
     assert scope.stats("last").step == 3
@@ -95,7 +95,7 @@ def test_only_the_owning_optimizer_counts_and_only_once_a_step(watch):
 
 def test_set_step_takes_over(watch):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1)
     scope.set_step(5000)
     train(model, 2)
     assert when(scope.stats("last")) == ("train", 5000, 1)

@@ -18,7 +18,7 @@ from tests.support import eventually, is_gone, mlp, renderers, train
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_it_is_replaced_with_no_word(watch, fault):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1, renderer="cpu")
     audience = Audience(scope)
     train(model)
     before = scope.screenshot()
@@ -39,7 +39,7 @@ def test_one_that_crashes_at_each_start_is_rested_reported_and_tried_again(
     monkeypatch.setattr(child, "_COMMAND", (sys.executable, "-c", crash))
     monkeypatch.setattr("actiscope.viewer.renderer._FIRST_REST", 1000)
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1, renderer="cpu")
     audience = Audience(scope)
     train(model)
     eventually(lambda: any("no such library" in each for each in audience.messages))
@@ -58,7 +58,7 @@ def test_one_that_crashes_at_each_start_is_rested_reported_and_tried_again(
 
 def test_training_does_not_wait_for_a_viewer_that_is_stuck(watch):
     model, release = mlp(), threading.Event()
-    scope = watch(model)
+    scope = watch(model, every=1)
     Audience(scope)
     train(model)
     scope._viewer.worker.post(release.wait)
@@ -85,7 +85,7 @@ def test_with_the_browser_gone_the_tensor_on_screen_is_no_longer_copied(watch, m
 
 def test_nothing_is_kept_in_dev_shm_so_its_size_cannot_matter(watch):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, renderer="cpu")
     train(model)
     scope.screenshot()
     for process in (psutil.Process(), *renderers()):

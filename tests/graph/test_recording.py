@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import actiscope
 from actiscope.graph import recorder
 from tests.graph.checks import assert_edges_carry_the_derivative, node, ops, traced
+from tests.support import BOTH_SCHEDULES
 
 
 def wiring(trace):
@@ -182,11 +183,12 @@ class Stateful(nn.Module):
 
 
 @pytest.mark.parametrize("ending", ["step", "error", "interrupt"])
-def test_training_goes_on_as_if_it_had_not_been_traced(ending, watch):
+@BOTH_SCHEDULES
+def test_training_goes_on_as_if_it_had_not_been_traced(ending, watch, schedule):
     def run(is_traced):
         torch.manual_seed(0), random.seed(0), np.random.seed(0)
         model = Stateful()
-        optimizer, scope = torch.optim.Adam(model.parameters()), watch(model, every=None)
+        optimizer, scope = torch.optim.Adam(model.parameters()), watch(model, **schedule)
 
         def step(ending="step"):
             optimizer.zero_grad(set_to_none=False)
@@ -206,7 +208,9 @@ def test_training_goes_on_as_if_it_had_not_been_traced(ending, watch):
         with scope.capture("model"):
             model(torch.ones(3, 4))
         state = [*model.state_dict().values(), *(each.grad for each in model.parameters())]
-        return [*state, model.last, torch.rand(1), torch.tensor(scope.stats("model").pass_index)]
+        # By default, the latest pass that was measured depends on the machine's speed.
+        latest = [torch.tensor(scope.stats("model").pass_index)] if "every" in schedule else []
+        return [*state, model.last, torch.rand(1), *latest]
 
     assert all(map(torch.equal, run(True), run(False)))
     assert not torch.overrides._get_current_function_mode_stack()

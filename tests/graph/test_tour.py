@@ -256,7 +256,7 @@ def test_a_block_that_would_be_huge_is_refused():
 def test_recording_a_live_graph_changes_nothing(watch, name):
     model, batch, loss, _ = ZOO[name]()
     twin, x = copy.deepcopy(model), batch()
-    scope = watch(model, every=None)
+    scope = watch(model)
     look = Look(scope)
     for each in (model, twin):
         torch.manual_seed(1)

@@ -24,14 +24,14 @@ class Saboteur(nn.Module):
         return made * 1 if self.is_backward else made + flaw
 
 
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(
     st.integers(0, 2),
     st.integers(0, 3),
     st.integers(0, 4),
     st.sampled_from([torch.nan, torch.inf]),
     st.booleans(),
-    st.sampled_from([1, 1000]),
+    st.sampled_from([None, 1, 1000]),
     st.sampled_from([torch.float32, torch.bfloat16, torch.float16]),
 )
 def test_the_step_module_sample_and_count(block, step, sample, value, is_backward, every, dtype):
@@ -39,7 +39,7 @@ def test_the_step_module_sample_and_count(block, step, sample, value, is_backwar
     model = nn.Sequential(*blocks, nn.Linear(4, 2)).to(dtype)
     optimizer, culprit = torch.optim.SGD(model.parameters(), lr=0.01), model[block][2]
     culprit.sample, culprit.is_backward = sample, is_backward
-    with actiscope.watch(model, guard=True, every=every, renderer="cpu") as scope:
+    with actiscope.watch(model, guard=True, every=every) as scope:
         for now in range(step + 2):
             culprit.value = value if now >= step else None
             for _ in range(2):
@@ -84,7 +84,7 @@ def test_a_nan_in_evaluation_or_a_muted_one_hides_nothing(watch):
         model(batch()[0])
     assert warnings_of(scope) == [("nonfinite", "fc2")]
 
-    scope = watch(model := mlp())
+    scope = watch(model := mlp(), every=1)
     optimizer = torch.optim.Adam(model.parameters())
     fit(model, 2, optimizer=optimizer)
     with torch.no_grad():

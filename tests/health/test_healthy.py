@@ -245,9 +245,17 @@ RUNS = (
 
 
 @pytest.mark.parametrize("run", RUNS)
+def test_a_healthy_run_raises_no_warning_by_default(watch, run):
+    scopes = []
+    run(lambda model: scopes.append(watch(model)))
+    assert [str(each) for each in scopes[0].findings if each.level == "warning"] == []
+    assert scopes[0].history(scopes[0].taps[1])["step"][0] == 0
+
+
+@pytest.mark.parametrize("run", RUNS)
 def test_a_healthy_run_raises_no_warning(watch, run):
     scopes = []
-    losses = run(lambda model: scopes.append(watch(model, guard=True)))
+    losses = run(lambda model: scopes.append(watch(model, every=1, guard=True)))
     assert [str(each) for each in scopes[0].findings if each.level == "warning"] == []
     assert len(scopes[0].history(scopes[0].taps[1])["step"]) >= 20
     assert np.mean(losses[-6:]) < 0.97 * np.mean(losses[:6])

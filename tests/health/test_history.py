@@ -49,7 +49,7 @@ def recorded(model, name):
 
 
 def test_history_and_logged_scalars_suit_pandas(watch):
-    scope, model = watch(model := mlp(64)), model
+    scope, model = watch(model := mlp(64), every=1), model
     outputs, optimizer = recorded(model, "act"), torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(5):
         train(model, 1, optimizer)
@@ -151,7 +151,7 @@ class Sometimes(nn.Module):
 
 
 def test_a_layer_that_has_stopped_running_is_not_shown_as_current(watch):
-    scope = watch(model := Sometimes())
+    scope = watch(model := Sometimes(), every=1)
     for number in range(20):
         model(torch.ones(3, 4), number in (2, 3))
     content, _ = Page(scope).ask(rows=["usual", "rare"])
@@ -177,7 +177,7 @@ def test_what_is_carried_on_for_long_is_a_gap_and_no_surveyed_column_is(last, is
 
 
 def test_a_gradient_is_shown_only_while_there_is_one(watch):
-    scope = watch(model := mlp())
+    scope = watch(model := mlp(), every=1)
     optimizer, page = torch.optim.SGD(model.parameters(), lr=0.1), Page(scope)
 
     def figures():
@@ -226,7 +226,7 @@ def test_recent_pictures_of_pinned_taps_can_be_gone_back_to(watch):
 
 def test_the_past_stays_within_memory_and_says_what_it_has_no_picture_of(watch):
     model = nn.Sequential(nn.Linear(4, 64), nn.Unflatten(1, (1, 64)), nn.Conv1d(1, 40, 1))
-    scope, outputs = watch(model, memory="2MB"), recorded(model, "2")
+    scope, outputs = watch(model, every=1, memory="2MB"), recorded(model, "2")
     scope.select("2")
     look = Look(scope, watching=True)
     train(model, 300)

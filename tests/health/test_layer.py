@@ -20,7 +20,7 @@ def rms(tensor):
 @pytest.mark.parametrize("is_scaled", [False, True])
 def test_with_accumulation_an_in_place_relu_and_set_to_none(watch, shape, is_scaled):
     model = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 7), nn.ReLU(inplace=True), nn.Linear(7, 2))
-    twin, scope = copy.deepcopy(model), watch(model)
+    twin, scope = copy.deepcopy(model), watch(model, every=1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     scaler = torch.amp.GradScaler("cpu", init_scale=64.0, enabled=is_scaled)
     for _ in range(3):
@@ -77,7 +77,7 @@ def test_a_large_parameters_ratio_is_estimated_closely(watch):
 @pytest.mark.parametrize("is_watched", [False, True])
 def test_a_penalty_never_replaces_the_gradient_of_the_loss(watch, is_watched):
     model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
-    scope, optimizer = watch(model), torch.optim.SGD(model.parameters(), lr=0)
+    scope, optimizer = watch(model, every=1), torch.optim.SGD(model.parameters(), lr=0)
     scope.select("2", "grad")
     Look(scope, watching=is_watched).do(lambda viewer: None)
     for _ in range(3):

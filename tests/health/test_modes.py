@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from tests.health.trainings import fit, images, mlp
+from tests.support import BOTH_SCHEDULES
 from tests.views.looking import Look
 
 
@@ -16,7 +17,7 @@ def found(scope):
 
 @pytest.mark.parametrize("remedy", ["train mode", "frozen"])
 def test_training_in_eval_mode_is_noted_until_it_stops(watch, remedy):
-    scope = watch(model := normed().eval())
+    scope = watch(model := normed().eval(), every=1)
     optimizer = torch.optim.Adam(model.parameters())
     fit(model, 2, optimizer=optimizer)
     assert found(scope) == [("norm1", "note", 0, True)]
@@ -28,14 +29,15 @@ def test_training_in_eval_mode_is_noted_until_it_stops(watch, remedy):
 
 
 @pytest.mark.parametrize("case", ["train mode", "frozen", "batch statistics", "saliency"])
-def test_what_is_not_that_mistake(watch, case):
+@BOTH_SCHEDULES
+def test_what_is_not_that_mistake(watch, case, schedule):
     model = normed().train(case == "train mode")
     if case == "batch statistics":
         model = mlp(norm=nn.BatchNorm1d(64, track_running_stats=False)).eval()
     if case == "frozen":
         for norm in (model.norm1, model.norm2):
             norm.requires_grad_(False)
-    scope = watch(model)
+    scope = watch(model, **schedule)
     if case == "saliency":
         model(images()[0]).sum().backward()
     else:
@@ -45,7 +47,7 @@ def test_what_is_not_that_mistake(watch, case):
 
 @pytest.mark.parametrize("guard", [False, True])
 def test_a_nan_that_follows_an_explosion_is_blamed_on_it(watch, guard):
-    scope = watch(model := mlp(nn.Identity), guard=guard)
+    scope = watch(model := mlp(nn.Identity), every=1, guard=guard)
     fit(model, 30, optimizer=torch.optim.SGD(model.parameters(), lr=50))
     first, second = (each for each in scope.findings if each.level == "warning")
     assert (first.kind, second.kind) == ("exploding", "nonfinite")
@@ -56,7 +58,7 @@ def test_a_nan_that_follows_an_explosion_is_blamed_on_it(watch, guard):
 
 
 def test_eval_mode_is_not_over_because_the_weights_are_nan(watch):
-    scope = watch(model := normed().eval())
+    scope = watch(model := normed().eval(), every=1)
     fit(model, 20, optimizer=torch.optim.SGD(model.parameters(), lr=1e4))
     assert model.norm1.weight.isnan().any()
     assert found(scope) == [("norm1", "note", 0, True)]

@@ -19,6 +19,7 @@ from tests.health.trainings import (
     text,
     warnings_of,
 )
+from tests.support import BOTH_SCHEDULES
 
 
 def from_call(number, usual, faulty):
@@ -37,7 +38,7 @@ def test_a_high_learning_rate_kills_the_relu_that_hooks_say_dies_first(watch, se
     for name in ("relu1", "relu2", "relu3"):
         hook = lambda _m, _i, out, name=name: silent.append((name, not out.any()))  # noqa: E731
         model.get_submodule(name).register_forward_hook(hook)
-    scope = watch(model)
+    scope = watch(model, every=1)
     fit(model, 40, lr=0.3)
     position = next(n for n, (_, is_dead) in enumerate(silent) if is_dead)
     assert warnings_of(scope) == [("dead_units", silent[position][0])]
@@ -55,7 +56,7 @@ def test_a_functional_relu_is_blamed_on_the_layer_before_it(watch):
 
     model = Net()
     nn.init.constant_(model.fc2.bias, -5)
-    scope = watch(model)
+    scope = watch(model, every=1)
     fit(model, 12)
     assert warnings_of(scope) == [("dead_units", "fc2")]
 
@@ -63,15 +64,16 @@ def test_a_functional_relu_is_blamed_on_the_layer_before_it(watch):
 def test_twenty_sigmoid_layers(watch):
     layers = [each for _ in range(20) for each in (nn.Linear(64, 64), nn.Sigmoid())]
     model = nn.Sequential(nn.Flatten(), *layers, nn.Linear(64, 10))
-    scope = watch(model)
+    scope = watch(model, every=1)
     fit(model, 12, optimizer=torch.optim.SGD(model.parameters(), lr=0.1))
     assert warnings_of(scope) == [("vanishing_gradient", "1")]
     assert scope.findings[0].figures["ratio"] < 1e-10
 
 
-def test_the_log_of_a_negative_number_under_guard(watch):
+@pytest.mark.parametrize("schedule", [{}, {"every": 1000}], ids=["defaults", "between surveys"])
+def test_the_log_of_a_negative_number_under_guard(watch, schedule):
     model, batches = log_of_a_negative(), []
-    scope = watch(model, every=1000, guard=True)
+    scope = watch(model, guard=True, **schedule)
     hidden = []
     model.act1.register_forward_hook(lambda _m, _i, out: hidden.append(out.detach()))
     fit(model, 140, lambda: (batches.append(images()), batches[-1])[1])
@@ -96,7 +98,18 @@ def test_without_guard_the_output_gives_the_step_and_a_survey_follows(watch):
     assert "guard=True" in found.advice
 
 
-@pytest.mark.parametrize("options", [{}, {"guard": True, "every": 1000}])
+def test_by_default_a_nan_that_reaches_the_output_is_found_at_its_step(watch):
+    scope = watch(model := log_of_a_negative())
+    fit(model, 140)
+    (found,) = scope.findings
+    assert (found.kind, found.step) == ("nonfinite", 137)
+    # Whether that very step was measured depends on the machine's speed.
+    assert found.tap == ("fc1" if found.figures["seen_afterwards"] else "log")
+
+
+@pytest.mark.parametrize(
+    "options", [{"every": 1}, {"guard": True}, {"guard": True, "every": 1000}], ids=str
+)
 def test_a_root_of_zero_fails_only_in_backward(watch, options):
     model = mlp(root=from_call(5, torch.tanh, lambda x: x.square().sqrt()))
     scope = watch(model, **options)
@@ -113,13 +126,14 @@ def test_a_nan_in_the_loss_is_not_blamed_on_a_layer(watch):
     assert "in the loss" in scope.findings[0].message
 
 
-def test_a_nan_in_the_data_is_said_to_come_with_the_batch(watch):
+@BOTH_SCHEDULES
+def test_a_nan_in_the_data_is_said_to_come_with_the_batch(watch, schedule):
     def batch():
         x, y = images()
         x[9, 0, 2, 2] = torch.nan
         return x, y
 
-    scope = watch(model := cnn(), guard=True)
+    scope = watch(model := cnn(), guard=True, **schedule)
     fit(model, 2, batch)
     (found,) = scope.findings
     assert (found.tap, found.figures["sample"]) == ("conv1", 9)
@@ -144,7 +158,7 @@ def test_a_detached_branch(watch):
         def forward(self, x):
             return self.main(x) + self.side(x).detach()
 
-    scope = watch(model := Branches())
+    scope = watch(model := Branches(), every=1)
     fit(model, 8)
     assert warnings_of(scope) == [("no_gradient", "side.head")]
     assert len(scope.findings[0].figures["parameters"]) == 6
@@ -153,27 +167,28 @@ def test_a_detached_branch(watch):
 def test_a_layer_that_is_never_called(watch):
     model = GPT()
     model.forgotten = nn.Linear(32, 32)
-    scope = watch(model)
+    scope = watch(model, every=1)
     fit(model, 8, text)
     assert warnings_of(scope) == [("no_gradient", "forgotten")]
     assert "no survey has seen it called" in scope.findings[0].message
 
 
 def test_rounding_lets_no_gradient_through(watch):
-    scope = watch(model := mlp(rounded=Function(lambda x: (4 * x).round())))
+    scope = watch(model := mlp(rounded=Function(lambda x: (4 * x).round())), every=1)
     fit(model, 14)
     assert warnings_of(scope) == [("no_gradient", "fc1")]
 
 
 @pytest.mark.parametrize(("gain", "kind"), [(4e4, "near_overflow"), (4e5, "nonfinite")])
-def test_float16_overflows(watch, gain, kind):
+@BOTH_SCHEDULES
+def test_float16_overflows(watch, gain, kind, schedule):
     wide = nn.Linear(64, 64)
     model = mlp(wide=wide, back=nn.LayerNorm(64))
     with torch.no_grad():
         size = wide(model[:3](images(1000)[0])).abs().max()
         for parameter in wide.parameters():
             parameter *= gain / size
-    scope = watch(model, thresholds={"exploding": 1e9})
+    scope = watch(model, thresholds={"exploding": 1e9}, **schedule)
     with torch.autocast("cpu", torch.float16, cache_enabled=False):
         fit(model, 3, lr=1e-6)
     assert warnings_of(scope) == [(kind, "wide")]
@@ -185,7 +200,7 @@ def test_all_weights_zero(watch, act):
     model = mlp(act)
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
-    scope = watch(model)
+    scope = watch(model, every=1)
     fit(model, 2)
     assert warnings_of(scope) == []
     fit(model, 20)
@@ -193,7 +208,7 @@ def test_all_weights_zero(watch, act):
 
 
 def test_pixels_that_were_not_scaled_saturate_tanh(watch):
-    scope = watch(model := mlp(nn.Tanh))
+    scope = watch(model := mlp(nn.Tanh), every=1)
     fit(model, 10, lambda: ((batch := images())[0] * 255, batch[1]))
     assert warnings_of(scope) == [("saturated", "act1")]
 
@@ -204,22 +219,23 @@ def test_large_initial_weights_explode_with_depth(watch):
         nn.init.normal_(layer.weight)
     x = images(1000)[0]
     first = next(n for n in range(10) if model[: n + 1](x).square().mean().sqrt() > 1e4)
-    scope = watch(model)
+    scope = watch(model, every=1)
     fit(model, 6, lr=1e-5)
     assert warnings_of(scope) == [("exploding", str(first))]
 
 
 def test_a_language_model_diverges(watch):
-    scope = watch(model := GPT())
+    scope = watch(model := GPT(), every=1)
     losses = fit(model, 5, text, torch.optim.SGD(model.parameters(), lr=30))
     assert losses[-1] > 100 * losses[0]
     assert [kind for kind, _ in warnings_of(scope)] == ["exploding"]
 
 
-def test_a_row_that_is_all_masked_is_found_at_its_softmax(watch):
+@BOTH_SCHEDULES
+def test_a_row_that_is_all_masked_is_found_at_its_softmax(watch, schedule):
     model = GPT()
     hide_all = lambda s: s.masked_fill(torch.ones_like(s).triu() > 0, -torch.inf)  # noqa: E731
-    scope = watch(model, guard=True)
+    scope = watch(model, guard=True, **schedule)
     fit(model, 3, text)
     assert scope.findings == []
     model.blocks[1].attention.mask.function = hide_all
@@ -248,7 +264,7 @@ def test_a_blank_image_needs_nothing_but_guard():
 
 def test_thresholds_and_muting(watch):
     model = named(flat=nn.Flatten(), fc=nn.Linear(64, 10), act=nn.ReLU(), head=nn.Linear(10, 10))
-    scope = watch(model, thresholds={"dead_units": 0.45})
+    scope = watch(model, every=1, thresholds={"dead_units": 0.45})
     fit(model, 2, lr=1e-4)
     model.fc.bias.data[:] = torch.tensor([-9.0, 3.0]).repeat(5)
     fit(model, 9, lr=1e-4)

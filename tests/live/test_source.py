@@ -116,7 +116,7 @@ def test_focus_does_not_move_a_transformer_off_its_fused_kernel(source_of):
 
 def test_every_layer_keeps_a_picture_within_the_memory_given(watch):
     model = nn.Sequential(*(nn.Conv2d(8, 8, 3, padding=1) for _ in range(30)))
-    scope = watch(model, memory="8MB")
+    scope = watch(model, every=1, memory="8MB")
     x = torch.randn(2, 8, 96, 96)
     for _ in range(5):
         model(x).sum().backward()

@@ -37,7 +37,7 @@ def test_recording_changes_nothing_and_keeps_every_step(watch, tmp_path, monkeyp
     )
     model = mlp()
     twin, seen = copy.deepcopy(model), outputs_of(model.last)
-    scope = watch(model, record=(path := tmp_path / "runs" / "a?b #1%20.actiscope"))
+    scope = watch(model, every=1, record=(path := tmp_path / "runs" / "a?b #1%20.actiscope"))
     scope.select("last")
     for each in (twin, model):
         torch.manual_seed(1)
@@ -69,7 +69,9 @@ def test_recording_changes_nothing_and_keeps_every_step(watch, tmp_path, monkeyp
 def test_the_view_the_findings_and_their_evidence_come_back(watch, tmp_path, how):
     model, path = mlp(64), tmp_path / "run"
     model.first.bias.data[:60] = -100
-    scope = watch(model, guard=True, record=path if how == "record" else None)
+    scope = watch(
+        model, every=1, guard=True, record=path if how == "record" else None, renderer="cpu"
+    )
     train(model, 60, optimizer := torch.optim.SGD(model.parameters(), lr=0.01))
     model.last.bias.data[1] = math.inf
     seen = outputs_of(model.last)
@@ -114,7 +116,10 @@ def test_any_tensor_comes_back_bit_for_bit(watch, tmp_path, tensor):
 
 def test_words_phases_and_a_probe_need_no_tokenizer_or_model(watch, tmp_path):
     model = nn.Sequential(nn.Embedding(9, 6), nn.Linear(6, 9))
-    scope, fixed = watch(model, tokenizer=lambda n: f"word{n}"), torch.tensor([[1, 5, 2, 8]])
+    scope, fixed = (
+        watch(model, tokenizer=lambda n: f"word{n}", renderer="cpu"),
+        torch.tensor([[1, 5, 2, 8]]),
+    )
     scope.probe("fixed", lambda: model(fixed), every=2)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
     for _ in range(6):
@@ -137,7 +142,7 @@ def test_words_phases_and_a_probe_need_no_tokenizer_or_model(watch, tmp_path):
 
 def test_a_growing_file_is_followed(watch, tmp_path):
     model, path = mlp(), tmp_path / "run"
-    scope = watch(model, record=path)
+    scope = watch(model, every=1, record=path)
     with actiscope.open(path) as recording:
         assert recording.taps == []
         for rounds in (1, 2):
@@ -149,7 +154,7 @@ def test_a_growing_file_is_followed(watch, tmp_path):
 
 def test_a_file_that_is_replaced_is_not_mixed_with_the_new_one(watch, tmp_path):
     model, path = mlp(), tmp_path / "run"
-    scope = watch(model, record=tmp_path / "first")
+    scope = watch(model, every=1, record=tmp_path / "first")
     train(model, 2)
     scope._outputs[0].flush()
     shutil.copy(tmp_path / "first", path)
@@ -162,7 +167,7 @@ def test_a_file_that_is_replaced_is_not_mixed_with_the_new_one(watch, tmp_path):
 
 def test_the_limit_holds_and_the_whole_run_stays_in_sight(watch, tmp_path):
     model, path = nn.Sequential(nn.Identity(), nn.Identity()), tmp_path / "run"
-    scope, spike = watch(model, record=path, record_limit="1MB"), 123
+    scope, spike = watch(model, every=1, record=path, record_limit="1MB"), 123
     for index in range(4000):
         model(torch.full((2, 300), 1e6 if index == spike else float(index)))
         if index % 10 == 0:

@@ -13,7 +13,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
 
 import actiscope
-from tests.support import hook_count, script
+from tests.support import BOTH_SCHEDULES, hook_count, script
 from tests.twins.oracle import Oracle, assert_holds, assert_same
 from tests.twins.zoo import ZOO
 
@@ -106,7 +106,8 @@ def weights_in(tensors):
 
 @pytest.mark.parametrize("first", ["compile", "watch"])
 @pytest.mark.parametrize("way", WAYS)
-def test_by_default_the_same_graphs_run_and_weights_are_shown(watch, way, first):
+@BOTH_SCHEDULES
+def test_by_default_the_same_graphs_run_and_weights_are_shown(watch, way, first, schedule):
     model = Net()
     truth, twin = eager_truth(model), copy.deepcopy(model)
     theirs, ours = (CompileCounterWithBackend("aot_eager") for _ in range(2))
@@ -114,16 +115,18 @@ def test_by_default_the_same_graphs_run_and_weights_are_shown(watch, way, first)
     torch.compiler.reset()
 
     if first == "watch":
-        scope = watch(model)
+        scope = watch(model, **schedule)
     call = way(model, backend=ours)
     if first == "compile":
         call(torch.zeros(2, 3, 4))
-        scope = watch(model)
+        scope = watch(model, **schedule)
     assert_same(fit(model, call), expected)
 
     assert (ours.frame_count, ours.op_count) == (theirs.frame_count, theirs.op_count)
-    outside = ("stem", "head") if way is by_block else ()
-    assert_holds(scope, weights_in(truth) | {at: t for at, t in truth.items() if at[0] in outside})
+    if "every" in schedule:
+        outside = ("stem", "head") if way is by_block else ()
+        uncompiled = {at: each for at, each in truth.items() if at[0] in outside}
+        assert_holds(scope, weights_in(truth) | uncompiled)
     assert "compiled=True" in scope._viewer.notice
     with pytest.raises(LookupError, match="compiled=True"):
         scope.stats("blocks.1.act")
@@ -140,7 +143,7 @@ def test_a_compiled_optimizer_compiles_as_it_would_unwatched(watch, compiled):
     theirs, ours = (CompileCounterWithBackend("eager") for _ in range(2))
     expected = fit(twin, twin, update=lambda o: torch.compile(lambda: o.step(), backend=theirs))
     torch.compiler.reset()
-    scope = watch(model, compiled=compiled)
+    scope = watch(model, every=1, compiled=compiled)
     found = fit(model, model, update=lambda o: torch.compile(lambda: o.step(), backend=ours))
     assert_same(found, expected)
     assert (ours.frame_count, ours.op_count) == (theirs.frame_count, theirs.op_count)
@@ -168,7 +171,7 @@ def test_a_whole_step_compiled_still_shows_weights_and_their_gradients(watch, co
     theirs, ours = (CompileCounterWithBackend("aot_eager") for _ in range(2))
     run(twin, theirs)
     torch.compiler.reset()
-    scope = watch(model, compiled=compiled)
+    scope = watch(model, every=1, compiled=compiled)
     run(model, ours)
     assert_same(model.state_dict(), twin.state_dict())
     assert ours.frame_count == theirs.frame_count
@@ -184,7 +187,7 @@ def test_compiled_true_sees_all_that_eager_hooks_do_in_one_graph(watch, way, bac
     truth, twin = eager_truth(model), copy.deepcopy(model)
     call = way(model, backend=counter)
     call(torch.zeros(2, 3, 4))
-    scope = watch(model, compiled=True)
+    scope = watch(model, every=1, compiled=True)
     assert_same(fit(model, call), fit(twin, twin))
 
     assert counter.frame_count == 2  # before watch(), and after
@@ -214,7 +217,7 @@ def test_compiled_true_with_checkpoints(watch, way, reentrant):
     twin = copy.deepcopy(model)
     twin.run = lambda block, x: block(x)
     truth = eager_truth(twin)
-    scope = watch(model, compiled=True)
+    scope = watch(model, every=1, compiled=True)
     assert_same(fit(model, way(model, backend="aot_eager")), fit(twin, twin))
     assert_holds(scope, truth)
 
@@ -226,7 +229,7 @@ def test_compiled_true_across_a_graph_break(watch):
 
     model = Net(broken)
     truth = eager_truth(model)
-    scope = watch(model, compiled=True)
+    scope = watch(model, every=1, compiled=True)
     fit(model, torch.compile(lambda x: model(x), backend="aot_eager"))
     assert_holds(scope, truth)
     assert scope.stats("model").pass_index == 2
@@ -254,7 +257,7 @@ def test_compiled_true_stays_out_of_what_cannot_take_it(watch, use):
 
     model = nn.Sequential(nn.Linear(4, 2), nn.Tanh())
     expected = run(copy.deepcopy(model))
-    scope = watch(model, compiled=True)
+    scope = watch(model, every=1, compiled=True)
     assert_same(run(model), expected)
     with pytest.raises(LookupError, match="Even with compiled=True"):
         scope.stats("0")
@@ -263,7 +266,7 @@ def test_compiled_true_stays_out_of_what_cannot_take_it(watch, use):
 def test_compiled_true_with_a_checkpoint_that_begins_the_graph(watch):
     model = Net()
     truth = eager_truth(model)
-    scope = watch(model, compiled=True)
+    scope = watch(model, every=1, compiled=True)
     fit(model, whole(lambda x: checkpoint(model, x, use_reentrant=False), backend="aot_eager"))
     assert_holds(scope, truth)
 
@@ -278,10 +281,11 @@ def test_compiled_true_beside_an_unwatched_copy_that_is_compiled_first(watch):
     assert torch._dynamo.config.skip_nnmodule_hook_guards
 
 
-def test_an_eager_run_does_not_blame_the_compiler(watch):
+@BOTH_SCHEDULES
+def test_an_eager_run_does_not_blame_the_compiler(watch, schedule):
     torch._dynamo.utils.counters.clear()
     model = nn.ModuleDict({"table": nn.Embedding(3, 4), "layer": nn.Linear(4, 2)})
-    scope = watch(model)
+    scope = watch(model, **schedule)
     fit(model, lambda _: model["layer"](model["table"].weight))
     assert scope._viewer.notice is None
 
@@ -309,13 +313,14 @@ def test_compiled_true_on_a_transformer(watch):
 def test_compiled_true_under_inductor(watch):
     model = Net()
     truth = eager_truth(model)
-    scope = watch(model, compiled=True)
+    scope = watch(model, every=1, compiled=True)
     fit(model, whole(model))
     assert_near(scope, truth)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_compiled_true_leaves_no_trace_in_copies_scripts_or_exports(watch):
+@BOTH_SCHEDULES
+def test_compiled_true_leaves_no_trace_in_copies_scripts_or_exports(watch, schedule):
     model, x = nn.Sequential(nn.Linear(4, 2), nn.Tanh()), torch.randn(3, 4)
     # torch 2.8 cannot export its own modules strictly if they have any hook.
     stricts = (False,) if torch.__version__ < "2.9" else (False, True)
@@ -326,7 +331,7 @@ def test_compiled_true_leaves_no_trace_in_copies_scripts_or_exports(watch):
         return graphs, script(model).code, pickle.loads(pickle.dumps(model))(x).tolist()
 
     before = products()
-    watch(model, compiled=True)
+    watch(model, compiled=True, **schedule)
     assert products() == before
     torch.save(model, file := io.BytesIO())
     assert b"actiscope" not in file.getvalue()

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import mlp
+from tests.support import BOTH_SCHEDULES, mlp
 from tests.twins.oracle import assert_same
 from tests.twins.zoo import ZOO, tokens, transformers
 
@@ -16,14 +16,19 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def twins(watch, model, run):
-    """Returns the scope and the unwatched twin, once both have been run to the same end."""
+    """Checks that a run ends as an unwatched twin's does, by default and with `every=1`.
+
+    Returns the scope that measured every step, and the twin.
+    """
 
     def outcome(each):
         torch.manual_seed(1)
         return run(each), each.state_dict(), torch.get_rng_state()
 
     expected = outcome(twin := copy.deepcopy(model))
-    scope = watch(model)
+    with watch(by_default := copy.deepcopy(model)):
+        assert_same(outcome(by_default), expected)
+    scope = watch(model, every=1)
     assert_same(outcome(model), expected)
     return scope, twin
 
@@ -136,7 +141,8 @@ def test_packed_4_bit_weights_are_labelled(watch):
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-def test_onnx(watch, tmp_path, dynamo):
+@BOTH_SCHEDULES
+def test_onnx(watch, tmp_path, dynamo, schedule):
     import onnx
 
     model, x = mlp().eval(), torch.randn(3, 4)
@@ -147,7 +153,7 @@ def test_onnx(watch, tmp_path, dynamo):
         return [(n.op_type, n.input, n.output) for n in graph.node], list(graph.initializer)
 
     expected = exported()
-    watch(model)
+    watch(model, **schedule)
     model(x)
     assert exported() == expected
 

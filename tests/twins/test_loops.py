@@ -18,7 +18,7 @@ X = torch.linspace(-1, 1, 12).view(3, 4)
 def test_under_a_scaler_gradients_are_unscaled_or_say_their_scale(watch, fused):
     model, scaler = mlp(), torch.GradScaler("cpu", 1024.0)
     optimizer = torch.optim.Adam(model.parameters(), fused=fused)
-    scope = watch(model)
+    scope = watch(model, every=1)
     for _ in range(2):
         optimizer.zero_grad()
         scaler.scale(model(X).sum()).backward()
@@ -43,7 +43,7 @@ def test_an_optimizer_with_a_closure(watch):
 
     model = mlp()
     run(twin := copy.deepcopy(model))
-    scope = watch(model)
+    scope = watch(model, every=1)
     run(model)
     assert_same(model.state_dict(), twin.state_dict())
     assert scope.stats("last").step == 2
@@ -59,7 +59,7 @@ def test_a_closures_gradient_is_read_before_momentum_is_added_to_it(watch, by_na
 
     model = mlp()
     optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, nesterov=True, foreach=True)
-    scope = watch(model)
+    scope = watch(model, every=1)
     for _ in range(2):
         loss = optimizer.step(closure=closure) if by_name else optimizer.step(closure)
     assert_same(loss, scope.tensor("last").sum())
@@ -69,7 +69,7 @@ def test_a_closures_gradient_is_read_before_momentum_is_added_to_it(watch, by_na
 def test_a_critic_that_is_frozen_for_the_generators_step(watch):
     generator, critic = nn.Linear(4, 4), mlp()
     update_g, update_d = (torch.optim.SGD(m.parameters(), lr=0.01) for m in (generator, critic))
-    scope = watch({"G": generator, "D": critic})
+    scope = watch({"G": generator, "D": critic}, every=1)
     for _ in range(2):
         train(critic.requires_grad_(), 1, update_d)
         critic.requires_grad_(False)(generator(X)).sum().backward()
@@ -87,7 +87,7 @@ def test_every_nth_step_with_optimizers_that_never_reach_n(watch):
 
 def test_updates_written_by_hand_are_steps(watch):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1)
     for _ in range(4):
         model.zero_grad()
         for _ in range(2):
@@ -121,7 +121,17 @@ def test_functional_call_shows_the_weights_that_it_was_given(watch):
     ],
     ids=["grad", "hessian", "jvp", "functionalize", "batched backward", "make_fx"],
 )
-@pytest.mark.parametrize("options", [{}, {"every": 99, "guard": True}, {"break_on": "nonfinite"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"every": 1},
+        {"every": 99, "guard": True},
+        {"break_on": "nonfinite"},
+        {"every": 1, "break_on": "nonfinite"},
+    ],
+    ids=str,
+)
 def test_transforms(watch, compute, options):
     model = mlp()
     expected = compute(model)
@@ -163,7 +173,7 @@ def test_threads_train_their_own_parts_while_another_reads(watch):
 
     parts = nn.ModuleList(mlp() for _ in range(4))
     run(twins := copy.deepcopy(parts), lambda: None)
-    scope = watch(parts)
+    scope = watch(parts, every=1)
     run(parts, lambda: [scope.stats(name) for name in scope.taps[:1] if scope.taps[1:]])
     assert_same(parts.state_dict(), twins.state_dict())
     for number, twin in enumerate(twins):
@@ -174,7 +184,7 @@ def test_threads_train_their_own_parts_while_another_reads(watch):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_forked_workers_that_call_the_model_leave_the_picture_alone(watch):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1, renderer="cpu")
     output = model(X)
     picture = scope.screenshot()
     loader = DataLoader(
@@ -194,7 +204,7 @@ def test_distributed_data_parallel(watch, tmp_path):
     try:
         model = mlp()
         twin = copy.deepcopy(model)
-        scope = watch(model)
+        scope = watch(model, every=1)
         for each in (twin, model):
             torch.manual_seed(1)
             train(nn.parallel.DistributedDataParallel(each), 3)

@@ -50,7 +50,7 @@ def test_nothing_changes_and_all_that_is_shown_is_true(watch, name, loop):
             if address[1] == "grad"
         }
 
-    scope = watch(subject.model)
+    scope = watch(subject.model, every=1)
     assert_same(outcome(loop, subject), unwatched)
     assert_holds(scope, expected)
 

@@ -20,7 +20,7 @@ def test_a_lazy_module(watch):
 
     make = lambda: nn.Sequential(nn.LazyLinear(5), nn.LazyBatchNorm1d())  # noqa: E731
     expected, model = run(make()), make()
-    scope = watch(model)
+    scope = watch(model, every=1)
     assert_same(run(model), expected)
     assert_same(scope.tensor("0", "weight"), model[0].weight)
     output = model(2 * X)
@@ -53,15 +53,15 @@ def test_a_reparametrized_weight_is_computed_no_more_often(watch, change, when):
     model = mlp()
     twin = copy.deepcopy(model)
     _, expected = run(twin)
-    early = watch(model) if when == "before" else None
-    scope, output = run(model, lambda: early or watch(model))
+    early = watch(model, every=1) if when == "before" else None
+    scope, output = run(model, lambda: early or watch(model, every=1))
     assert_same((output, model.state_dict()), (expected, twin.state_dict()))
     assert_same(scope.tensor("last"), output)
 
 
 def test_pruning_can_be_made_permanent(watch):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1)
     prune.l1_unstructured(model.first, "weight", 0.5)
     train(model)
     prune.remove(model.first, "weight")
@@ -72,7 +72,7 @@ def test_pruning_can_be_made_permanent(watch):
 @pytest.mark.parametrize("swap", [False, True])
 def test_a_model_that_is_cast_and_reloaded(watch, swap):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1)
     model(X)
     torch.__future__.set_swap_module_params_on_conversion(swap)
     try:
@@ -87,7 +87,7 @@ def test_a_model_that_is_cast_and_reloaded(watch, swap):
 def test_a_model_made_on_meta_and_filled_later(watch):
     with torch.device("meta"):
         model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1)
     model.load_state_dict(mlp().state_dict(), assign=True)
     train(model, 2)
     assert_same(scope.tensor("last", "weight.grad"), model.last.weight.grad)
@@ -128,7 +128,7 @@ def test_a_module_that_never_runs_still_shows_its_weights(watch):
 
 def test_a_part_or_a_slice_called_alone(watch):
     model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2))
-    scope = watch(model)
+    scope = watch(model, every=1)
     model(X)
     assert_same(model[2](2 * X), scope.tensor("2"))
     assert_same(model[:2](3 * X), scope.tensor("1"))
@@ -137,7 +137,7 @@ def test_a_part_or_a_slice_called_alone(watch):
 
 def test_5000_modules(watch):
     model = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)) for _ in range(1667)))
-    scope = watch(model)
+    scope = watch(model, every=1)
     train(model, 2)
     assert len(scope.taps) == 5002
     assert_same(scope.tensor("1000.0", "weight.grad"), model[1000][0].weight.grad)
@@ -177,7 +177,7 @@ def test_a_scripted_part(watch):
 
 def test_a_shallow_copy_as_data_parallel_makes_is_not_taken_for_the_model(watch):
     model = nn.Linear(4, 2)
-    scope = watch(model)
+    scope = watch(model, every=1)
     output = model(X)
     copy.copy(model)(2 * X)
     assert_same(scope.tensor("model"), output)

@@ -89,7 +89,7 @@ def test_every_layout(watch, make, plain):
 
 def test_any_view_of_a_storage(watch):
     model, random = nn.Identity(), Random(0)
-    scope, storage = watch(model), torch.randn(4000)
+    scope, storage = watch(model, every=1), torch.randn(4000)
     for _ in range(300):
         shape = [random.randint(1, 5) for _ in range(random.randint(0, 4))]
         strides = [random.choice([0, 1, 1, 2, 3, 5, 25, 125]) for _ in shape]

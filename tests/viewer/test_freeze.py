@@ -5,7 +5,7 @@ from tests.support import mlp, train
 
 def test_a_frozen_picture_outlasts_training_and_a_look_at_another_layer(watch):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1, renderer="cpu")
     viewer = scope._viewer
     train(model)
     frozen = scope.screenshot()

@@ -25,7 +25,7 @@ def test_the_gpu_route_draws_what_the_cpu_route_does(watch, monkeypatch):
     require_backend("OpenGL")
     monkeypatch.setenv("ACTISCOPE_RENDERER", "gpu")
     model = mlp()
-    scopes = watch({"m": model}, renderer="auto"), watch(model.first, renderer="cpu")
+    scopes = watch({"m": model}), watch(model.first, renderer="cpu")
     train(model)
     assert [scope.route for scope in scopes] == ["gpu", "cpu"]
     assert "OpenGL" in scopes[0]._viewer.renderer.route.reason
@@ -36,7 +36,7 @@ def test_the_gpu_route_draws_what_the_cpu_route_does(watch, monkeypatch):
 
 def test_with_no_driver_auto_draws_and_says_why(watch, no_driver):
     model = mlp()
-    scope = watch(model, renderer="auto")
+    scope = watch(model)
     train(model)
     assert scope.screenshot().std() > 0
     eventually(lambda: "no OpenGL adapter" in scope._viewer.renderer.route.reason, 90)
@@ -54,7 +54,7 @@ def test_auto_moves_to_an_adapter_that_passes_the_test(watch, monkeypatch):
     require_backend("Vulkan")
     assume_verdict(monkeypatch, "Vulkan", "as if hardware")
     model = mlp()
-    scope = watch(model, renderer="auto")
+    scope = watch(model)
     train(model)
     first = scope.screenshot().astype(int)
     eventually(lambda: scope.route == "gpu")
@@ -75,7 +75,7 @@ def test_a_gpu_renderer_that_keeps_dying_gives_way_to_numpy(watch, no_driver, mo
 
 def test_a_killed_renderer_is_replaced(watch):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, renderer="cpu")
     train(model)
     before = scope.screenshot()
     (process,) = renderers()

@@ -94,7 +94,7 @@ def test_a_tensor_too_large_to_keep_is_laid_out_before_it_is_cut(watch, how):
     x, frames = torch.randn(12, 40, 16, 16).abs(), []
     for memory in ("1MB", "256MB"):
         model = nn.Identity()
-        scope = watch(model, memory=memory)
+        scope = watch(model, every=1, memory=memory)
         look = Look(scope, watching=True)
         model(x)
         scope.select("model", **how)
@@ -179,7 +179,7 @@ def test_tokens_are_those_of_the_pass_and_the_sample_on_screen(watch):
 
 def test_a_scalar_is_traced_over_steps_and_thinning_keeps_its_spike(watch):
     model = nn.Identity()
-    scope = watch(model)
+    scope = watch(model, every=1)
     look = Look(scope)
     for step in range(5000):
         scope.set_step(step)
@@ -237,7 +237,7 @@ def test_panes_show_one_pass_and_share_sample_and_zoom(watch):
 
 def test_the_difference_from_a_kept_step_and_a_locked_range(watch):
     model = mlp(3)
-    scope = watch(model)
+    scope = watch(model, every=1)
     look = Look(scope, watching=True)
     optimizer = torch.optim.SGD(model.parameters(), 0.5)
     train(model, 3, optimizer)
@@ -334,7 +334,7 @@ def test_the_names_of_classes_are_not_taken_for_tokens(watch):
 
 def test_keys_work_where_there_is_no_picture_and_kept_means_now(watch):
     model = nn.Sequential(nn.ReLU(), nn.Tanh())
-    scope = watch(model, memory="1MB")
+    scope = watch(model, every=1, memory="1MB")
     look = Look(scope)
     model(torch.randn(12, 40, 16, 16))
     scope.select("1", axes={"batch": 2})

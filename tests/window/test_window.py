@@ -50,7 +50,7 @@ def expect_picture(window, scope, ratio=1):
 @pytest.fixture
 def opened(desktop, watch):
     model = cnn()
-    scope = watch(model)
+    scope = watch(model, renderer="cpu")
     model(torch.randn(3, 2, 14, 40)).sum().backward()
     with torch.no_grad():
         model(torch.randn(3, 2, 14, 40))
@@ -113,7 +113,10 @@ def test_every_key(opened):
 def test_the_keys_that_pause_and_go_to_findings(desktop, watch):
     model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
     nn.init.constant_(model[0].bias, -9)
-    scope, optimizer = watch(model, show="window"), torch.optim.SGD(model.parameters(), lr=0.01)
+    scope, optimizer = (
+        watch(model, every=1, show="window"),
+        torch.optim.SGD(model.parameters(), lr=0.01),
+    )
     train(model, 30, optimizer)
     window, breaks = desktop.window(), scope._source.monitor.breaks
     eventually(lambda: window.title == "0 – actiscope")
@@ -193,7 +196,7 @@ def test_it_keeps_the_scopes_route(desktop, request, route):
     if route == "interop":
         request.getfixturevalue("standin")
     model = cnn()
-    scope = request.getfixturevalue("watch")(model, renderer=route, memory="16MB")
+    scope = request.getfixturevalue("watch")(model, every=1, renderer=route, memory="16MB")
     scope.select("1")
     scope.pop_out()
     window = desktop.window()
@@ -209,7 +212,7 @@ def test_it_keeps_the_scopes_route(desktop, request, route):
 @pytest.mark.parametrize("way", ["Escape", "kill"])
 def test_once_closed_it_stays_closed_and_can_be_opened_again(desktop, watch, way):
     model = mlp()
-    scope = watch(model)
+    scope = watch(model, every=1)
     train(model)
     scope.pop_out()
     scope.pop_out()
