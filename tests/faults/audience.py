@@ -1,22 +1,28 @@
-"""The kernel's real end of the widget, with a view that confirms each frame and no browser."""
-
-from actiscope.notebook.broadcaster import Broadcaster
+"""A stand-in for the browser, which exchanges the widget's own messages with the kernel's end."""
 
 
 class Audience:
+    """One view of a scope's widget, which confirms each frame as a page would.
+
+    It takes the place of the picture's comm, so it needs no private name. The messages are those
+    of js/src/protocol.ts. A newer audience of the same widget takes the older one's place.
+    """
+
     def __init__(self, scope, size=(320, 200)):
-        self._worker = scope._viewer.worker
-        self._host = Broadcaster(scope._viewer, self._receive, lambda: False)
         self.answers, self.updates, self.pictures = True, 0, 0
-        self.pass_shown, self.messages = None, set()
-        self._worker.call(lambda: scope._viewer.hosts.append(self._host))
+        self.latest, self.pass_shown, self.messages = None, None, set()
+        picture = scope.widget.children[-1]
+        picture.comm = self._comm = _Comm(picture.model_id, self._receive)
         screen = {"width": size[0], "height": size[1], "ratio": 1, "background": [255, 255, 255]}
         self._tell(type="screen", **screen, visible=True, answers=None)
 
-    def _receive(self, update, _buffers):
+    def leave(self):
+        self._tell(type="gone")
+
+    def _receive(self, update):
         if update["type"] == "roll call":
             return
-        self.updates += 1
+        self.updates, self.latest = self.updates + 1, update
         (pane,) = update["panes"]
         self.messages = self.messages | set(filter(None, (pane["message"], update["problem"])))
         if update["type"] == "framebufferdata":
@@ -25,4 +31,25 @@ class Audience:
             self._tell(type="seen", index=update["index"], delay=0)
 
     def _tell(self, **message):
-        self._worker.post(lambda: self._host.receive({"view": "audience", **message}))
+        self._comm.to_kernel({"view": "audience", **message})
+
+
+class _Comm:
+    """The part of a Jupyter comm that ipywidgets uses, passing on only custom messages."""
+
+    def __init__(self, comm_id, to_page):
+        self.comm_id, self._to_page, self._handler = comm_id, to_page, None
+
+    def on_msg(self, handler):
+        self._handler = handler
+
+    def send(self, data, buffers=None):
+        if data["method"] == "custom":
+            self._to_page(data["content"])
+
+    def close(self):
+        pass
+
+    def to_kernel(self, content):
+        data = {"method": "custom", "content": content}
+        self._handler({"content": {"data": data}, "buffers": []})
