@@ -1,7 +1,6 @@
 import copy
 import gc
 import io
-import itertools
 import pickle
 import subprocess
 import sys
@@ -13,10 +12,7 @@ from torch import nn
 
 import musicsep_visualizer
 from actiscope import VisualizationHook
-from actiscope.api.unwatched import VIEWER
-from actiscope.core.events import Key
-from actiscope.core.view import Screen
-from actiscope.notebook.cells import Execution
+from tests.internals import hooks_are_off, hooks_scope, on_screen, press, rerun_one_cell
 from tests.support import assert_describes, eventually, hook_count, renderers, rings, script, trace
 
 # As a user of musicsep-visualizer has it, with no __main__ guard, but for the number of passes.
@@ -79,8 +75,8 @@ def test_it_opens_after_a_warm_up_and_stops_for_good_with_its_window(desktop):
     run(model, 2)
     assert renderers(program="actiscope.window") == []
     output = run(model, 1)
-    assert_describes(VIEWER.scope.stats("b"), output)
-    assert (VIEWER.scope.taps, sum(len(m._forward_hooks) for m in model.modules())) == (
+    assert_describes(hooks_scope().stats("b"), output)
+    assert (hooks_scope().taps, sum(len(m._forward_hooks) for m in model.modules())) == (
         ["a", "b"],
         0,
     )
@@ -88,7 +84,7 @@ def test_it_opens_after_a_warm_up_and_stops_for_good_with_its_window(desktop):
     desktop.window().press("Escape")
     eventually(lambda: hook_count(model) == hooks and not renderers())
     run(hooked(), 5)
-    assert (VIEWER.scope, desktop.windows()) == (None, [])
+    assert (hooks_scope(), desktop.windows()) == (None, [])
 
 
 def test_stop_frees_everything_until_a_new_hook_is_made(desktop):
@@ -104,7 +100,7 @@ def test_stop_frees_everything_until_a_new_hook_is_made(desktop):
     assert (renderers(), renderers(program="actiscope.window")) == ([], [])
     assert (hook_count(model), rings()) == (hooks, before)
     run(hooked(), 3)
-    assert VIEWER.scope.taps == ["a", "b"]
+    assert hooks_scope().taps == ["a", "b"]
 
 
 def test_hooks_of_one_name_are_told_apart_and_late_ones_join(desktop):
@@ -115,39 +111,37 @@ def test_hooks_of_one_name_are_told_apart_and_late_ones_join(desktop):
         VisualizationHook("made anew")(torch.ones(2))
     late = VisualizationHook("late")
     late(torch.ones(2))
-    scope = VIEWER.scope
+    scope = hooks_scope()
     assert scope.taps == ["same", "same (2)", "made anew", "late"]
     assert (scope.stats("same").mean, scope.stats("same (2)").mean) == (0, 1)
 
 
-def on_screen():
-    viewer = VIEWER.scope._viewer
-    pane = viewer.worker.call(viewer.showing)[0].pane
+def tap_and_phase():
+    pane = on_screen(hooks_scope()).pane
     return pane.tap, pane.phase
 
 
 def test_the_picture_follows_a_new_model_and_a_new_phase(desktop):
     old, new = hooked(), hooked()
     run(old, 3)
-    assert on_screen() == ("a", "train")
+    assert tap_and_phase() == ("a", "train")
     run(new, 1)
-    assert on_screen() == ("a (2)", "train")
+    assert tap_and_phase() == ("a (2)", "train")
     with torch.no_grad():
-        eventually(lambda: run(new, 1) is None or on_screen() == ("a (2)", "eval"))
+        eventually(lambda: run(new, 1) is None or tap_and_phase() == ("a (2)", "eval"))
     run(new, 1)
-    assert on_screen() == ("a (2)", "train")
+    assert tap_and_phase() == ("a (2)", "train")
 
 
 def test_watch_takes_over_its_models_hooks_and_leaves_the_others(desktop, watch, monkeypatch):
-    executions = (Execution("cell", str(number)) for number in itertools.count())
-    monkeypatch.setattr("actiscope.api.display.current_execution", lambda: next(executions))
+    rerun_one_cell(monkeypatch)
     model, outside = hooked(), VisualizationHook("outside")
     outside(run(model, 3))
     watch(model)
     value = outside(torch.rand(3))
-    assert torch.equal(VIEWER.scope.tensor("outside"), value)
+    assert torch.equal(hooks_scope().tensor("outside"), value)
     watch(outside)
-    assert VIEWER.scope is None
+    assert hooks_scope() is None
     eventually(lambda: not desktop.windows())
 
 
@@ -155,13 +149,13 @@ def test_only_the_first_rank_opens_a_window(desktop, monkeypatch):
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
     run(hooked(), 5)
-    assert (VIEWER.scope, VIEWER.is_off) == (None, True)
+    assert (hooks_scope(), hooks_are_off()) == (None, True)
 
 
 @pytest.mark.filterwarnings("error")
 def test_its_warning_is_never_raised_into_a_forward():
     assert run(hooked(), 5).shape == (5, 3)
-    assert VIEWER.is_off
+    assert hooks_are_off()
 
 
 @pytest.mark.parametrize("display", [None, "/no/such/socket:0"])
@@ -178,7 +172,7 @@ def test_with_nowhere_to_show_it_warns_once_and_then_costs_nothing(monkeypatch, 
     (warning,) = caught
     assert "VisualizationHook will show nothing" in str(warning.message)
     assert "display" in str(warning.message)
-    assert (hook_count(model), renderers(), VIEWER.is_off) == (hooks, [], True)
+    assert (hook_count(model), renderers(), hooks_are_off()) == (hooks, [], True)
 
 
 def test_in_a_watched_model_it_is_one_more_tap_with_its_own_look(watch, recwarn):
@@ -194,16 +188,16 @@ def test_in_a_watched_model_it_is_one_more_tap_with_its_own_look(watch, recwarn)
     scope = watch(model, every=1)
     output = run(model, 5)
     names = ["body.0", "a (2)", "body.2", "body.3", "b", "body", "a", "b (2)", "inline", "model"]
-    assert (scope.taps, VIEWER.scope, len(recwarn)) == (names, None, 0)
+    assert (scope.taps, hooks_scope(), len(recwarn)) == (names, None, 0)
     assert_describes(scope.stats("inline"), output)
 
     def look(tap):
         scope.select(tap)
-        pane = scope._viewer.worker.call(scope._viewer.showing)[0].pane
+        pane = on_screen(scope).pane
         return pane.gamma, pane.decibels and pane.decibel_range, pane.rows_up
 
     assert look("a (2)") == (2.2, (-115, 0), True)
-    scope._viewer.worker.call(lambda: scope._viewer.handle(Key("ArrowUp"), Screen()))
+    press(scope, "ArrowUp")
     looks = [look(tap) for tap in ("b", "a", "inline", "a (2)")]
     assert [each[0] for each in looks] == [2.0, 1.0, 0.5, 2.3]
     assert looks[1] == (1.0, False, False)
@@ -238,7 +232,7 @@ def test_it_is_an_identity_that_survives_while_it_is_shown(desktop, transform):
         assert torch.equal(transformed(batch), expected)
     assert model[1](batch) is batch
     assert list(model.state_dict()) == ["0.weight", "0.bias", "3.weight", "3.bias"]
-    assert VIEWER.scope._source.status().problem is None
+    assert hooks_scope().problems == []
 
 
 def test_training_is_unchanged(desktop):
@@ -254,7 +248,7 @@ def test_training_is_unchanged(desktop):
             optimizer.step()
         afterwards.append([*each.parameters(), torch.rand(3)])
     assert all(map(torch.equal, *afterwards))
-    stats = VIEWER.scope.stats("a", "grad")
+    stats = hooks_scope().stats("a", "grad")
     assert (stats.std > 0, stats.step) == (True, stats.pass_index // 2)
 
 

@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils import checkpoint
 
 import actiscope
+from tests.internals import break_a_hook
 from tests.support import BOTH_SCHEDULES, assert_describes, hook_count, mlp, script, trace, train
 
 
@@ -210,10 +211,11 @@ def test_torch_func_gives_the_same_and_the_tap_says_why_it_is_empty(watch):
 def test_a_failing_hook_is_reported_and_training_goes_on(monkeypatch):
     model = mlp()
     before = model.first.weight.clone()
-    monkeypatch.setattr("actiscope.live.survey.layout_of", lambda *_: 1 / 0)
+    break_a_hook(monkeypatch)
     with actiscope.watch(model) as scope:
         train(model, 3)
-        assert "ZeroDivisionError" in scope._source.status().problem
+        (problem,) = scope.problems
+        assert "ZeroDivisionError" in problem
     assert not torch.equal(model.first.weight, before)
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from actiscope.capture.calls import Calls
+from tests.internals import end_cell, only_counting_passes, refresh_viewer, use_up_the_budget
 from tests.support import mlp, train
 
 X = torch.ones(3, 4)
@@ -12,17 +12,14 @@ X = torch.ones(3, 4)
 @pytest.fixture
 def lulled(watch, monkeypatch):
     """After 20 steps, in a lull that would last."""
-    monkeypatch.setattr("actiscope.capture.budget._TRAIN_CREDIT", 1e-9)
-    monkeypatch.setattr("actiscope.capture.budget._LONGEST_LULL", 1e6)
-    monkeypatch.setattr("actiscope.capture.budget._PAUSE", 1e6)
+    use_up_the_budget(monkeypatch)
     model = mlp()
     scope = watch(model, budget=1e-12)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     train(model, 5, optimizer)
-    scope._viewer.worker.call(scope._viewer._refresh)  # its first choice of layer ends a lull
+    refresh_viewer(scope)  # its first choice of layer ends a lull
     train(model, 5, optimizer)
-    with monkeypatch.context() as patch:
-        patch.setattr(Calls, "_enter", None)  # the long way
+    with only_counting_passes():
         train(model, 10, optimizer)
     return scope, model
 
@@ -34,7 +31,7 @@ def test_passes_steps_and_turns_are_counted_and_capture_gets_every_pass(lulled):
         outputs = [model(X * number) for number in range(5)]
     assert torch.equal(torch.stack(run["last"]), torch.stack(outputs))
     model(X)
-    scope._source.watcher.rest()
+    end_cell(scope)
     model(X)
     stats = scope.stats("last", turn=3)
     assert (stats.step, stats.pass_index) == (20, 27)
@@ -53,6 +50,6 @@ def test_a_pass_that_fails_leaves_the_next_ones_true(lulled):
     scope, model = lulled
     with pytest.raises(RuntimeError):
         model(torch.ones(3, 5))
-    scope._source.watcher.rest()
+    end_cell(scope)
     assert torch.equal(model(X), scope.tensor("last"))
     assert scope.stats("last").pass_index == 21

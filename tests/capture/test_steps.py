@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from tests.internals import allow_alarms_in_a_row, check_every_output
 from tests.support import mlp, train
 
 
@@ -124,9 +125,8 @@ def test_every_keeps_evaluation_fresh_between_nth_steps(watch):
 
 
 def test_nan_is_news_even_in_an_output_that_always_holds_inf(watch, monkeypatch):
-    monkeypatch.setattr("actiscope.capture.output_check._INTERVAL", 0)
-    monkeypatch.setattr("actiscope.capture.output_check._LONGEST_INTERVAL", 0)
-    monkeypatch.setattr("actiscope.capture.budget._ALARM_INTERVAL", 0)
+    check_every_output(monkeypatch)
+    allow_alarms_in_a_row(monkeypatch)
     model = nn.Identity()
     scope = watch(model, every=1000)
     with torch.no_grad():
@@ -136,8 +136,7 @@ def test_nan_is_news_even_in_an_output_that_always_holds_inf(watch, monkeypatch)
 
 
 def test_nan_at_the_root_forces_the_next_survey(watch, monkeypatch):
-    monkeypatch.setattr("actiscope.capture.output_check._INTERVAL", 0)
-    monkeypatch.setattr("actiscope.capture.output_check._LONGEST_INTERVAL", 0)
+    check_every_output(monkeypatch)
     model = mlp()
     scope = watch(model, every=1000)
     with torch.no_grad():

@@ -13,6 +13,7 @@ import actiscope
 from actiscope.capture.budget import Budget
 from actiscope.core.moment import Moment
 from tests.graph.checks import traced
+from tests.internals import known_names
 from tests.support import assert_describes, mlp, train
 
 NAMES = ["first", "act", "last", "model"]
@@ -52,7 +53,7 @@ def test_a_wrapper_that_hides_its_child_takes_its_name(watch, ddp):
     output = model(torch.randn(3, 4))
     assert_describes(scope.stats("model"), output)
     assert_describes(scope.stats("first", "weight"), inner.first.weight)
-    assert set(scope._source.names()) == {*NAMES, "model (wrapped)"}
+    assert set(known_names(scope)) == {*NAMES, "model (wrapped)"}
 
 
 @pytest.mark.parametrize("kind", ["ddp", "parallel", "compiled", "checkpoint"])

@@ -153,10 +153,10 @@ def test_with_no_usable_driver_values_still_come_and_the_cost_is_told(standin, m
     with actiscope.watch(model, renderer="cpu") as scope:
         model(torch.ones(5))
         assert scope.stats("model").mean == 1
-        assert scope._source.status().problem == (
+        assert scope.problems == [
             "Each sampled pass waits for the GPU, since the NVIDIA driver is too old for "
             "cuda-bindings 13: install version 12."
-        )
+        ]
 
 
 def test_a_failed_gpu_is_reported_and_training_goes_on(standin):
@@ -167,7 +167,7 @@ def test_a_failed_gpu_is_reported_and_training_goes_on(standin):
         machine.configure(faults={"cuEventQuery": "CUDA_ERROR_ASSERT"})
         train(model, 2)
         assert scope.stats("last").pass_index == 0
-        assert "cuEventQuery gave CUDA_ERROR_ASSERT" in scope._source.status().problem
+        assert "cuEventQuery gave CUDA_ERROR_ASSERT" in scope.problems[0]
 
 
 def test_a_step_counts_only_on_the_gpus_that_it_ran_on(standin, watch):

@@ -14,6 +14,7 @@ from torch import nn
 import actiscope
 from actiscope.capture.hook_barrier import HookBarrier
 from tests.gpu.viewing import Onlooker
+from tests.internals import break_a_hook
 from tests.support import hook_count
 from tests.twins.oracle import assert_same
 
@@ -151,7 +152,7 @@ def test_ctrl_c_reaches_the_user_and_the_next_step_is_true(run):
             assert (X @ X.mT).dtype == torch.bfloat16
         assert torch.is_grad_enabled()
         assert_next_step_is_true(scope, model, watched_step)
-    assert scope._source.status().problem is None
+    assert scope.problems == []
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -164,12 +165,12 @@ def test_a_fault_in_a_hook_changes_nothing_and_is_said(run):
         assert_next_step_is_true(scope, model, watched_step)
         twin_step()
     assert_same(model.state_dict(), twin.state_dict())
-    assert "ZeroDivisionError" in scope._viewer.notice
+    assert "ZeroDivisionError" in scope.problems[0]
 
 
 def test_with_nobody_looking_a_fault_is_logged_once(monkeypatch, caplog):
     model = Net()
-    monkeypatch.setattr("actiscope.live.survey.layout_of", lambda *_: 1 / 0)
+    break_a_hook(monkeypatch)
     with actiscope.watch(model, every=1):
         for _ in range(5):
             model(X)

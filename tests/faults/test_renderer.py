@@ -12,6 +12,12 @@ import pytest
 
 from actiscope.viewer import child
 from tests.faults.audience import Audience
+from tests.internals import (
+    is_copying_for_a_viewer,
+    jobs_waiting,
+    skip_the_renderers_rest,
+    viewer_thread,
+)
 from tests.support import eventually, is_gone, mlp, renderers, train
 
 
@@ -51,8 +57,7 @@ def test_one_that_crashes_at_each_start_is_rested_reported_and_tried_again(
     assert len([each for each in audience.messages if "renderer" in each]) == 1
 
     monkeypatch.setattr(child, "_COMMAND", command)
-    scope._viewer.renderer._rests_until -= 999
-    scope._viewer.worker.wake()
+    skip_the_renderers_rest(scope)
     eventually(lambda: audience.pass_shown == scope.stats("first").pass_index)
 
 
@@ -61,11 +66,11 @@ def test_training_does_not_wait_for_a_viewer_that_is_stuck(watch):
     scope = watch(model, every=1)
     Audience(scope)
     train(model)
-    scope._viewer.worker.post(release.wait)
+    viewer_thread(scope).post(release.wait)
     try:
         train(model, 300)
         assert scope.stats("last", "grad").pass_index == 300
-        assert scope._viewer.worker._jobs.qsize() <= 2
+        assert jobs_waiting(scope) <= 2
     finally:
         release.set()
 
@@ -77,7 +82,7 @@ def test_with_the_browser_gone_the_tensor_on_screen_is_no_longer_copied(watch, m
     audience = Audience(scope)
     eventually(lambda: train(model) or (audience.pass_shown or 0) > 1)
     audience.answers = False
-    eventually(lambda: train(model) or not scope._source.sampler.is_live)
+    eventually(lambda: train(model) or not is_copying_for_a_viewer(scope))
     last = scope.stats("first").pass_index
     train(model, 300)
     assert scope.stats("first").pass_index == last

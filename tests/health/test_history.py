@@ -17,6 +17,7 @@ from actiscope.health.history import History
 from actiscope.notebook.overviews import Overviews
 from actiscope.viewer.levels import BROKEN, FIRST_LEVEL
 from tests.health.trainings import Function, named
+from tests.internals import kept_bytes, time_slider
 from tests.support import as_float64, eventually, mlp, train
 from tests.views.looking import SCREEN, Look
 
@@ -230,8 +231,8 @@ def test_the_past_stays_within_memory_and_says_what_it_has_no_picture_of(watch):
     scope.select("2")
     look = Look(scope, watching=True)
     train(model, 300)
-    assert scope._source.status().host_bytes <= 2e6 * 5 / 8
-    stops = look.do(lambda viewer: viewer.source.stops(look.shown.pane))
+    assert kept_bytes(scope) <= 2e6 * 5 / 8
+    stops = time_slider(scope, "2")
     pictured = [each for each in stops.passes if each in stops.pictured]
     assert (pictured[0], len(pictured) > 8) == (0, True)
     look.choose(rewound=pictured[1])

@@ -7,9 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from actiscope.core.view import LAYER_KINDS
 from tests.support import as_float64, mlp, train
 from tests.views.looking import Look
+
+LAYER_KINDS = ("input", "weight", "output", "input_grad", "weight.grad", "grad")
 
 
 def rms(tensor):

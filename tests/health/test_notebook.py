@@ -3,8 +3,8 @@ from pathlib import Path
 
 import nbformat
 
-from actiscope.api.display import open_displays
 from tests.health.trainings import warnings_of
+from tests.internals import newest_display
 
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "why-wont-it-train.ipynb"
 
@@ -23,7 +23,7 @@ def test_it_finds_and_fixes_dead_relus_and_a_nan():
                 ),
                 names,
             )
-            if stack.enter_context(open_displays[-1]) is (scope := names["scope"]):
+            if stack.enter_context(newest_display()) is (scope := names["scope"]):
                 loss = scope.history("loss")["value"][-1]
                 outcomes.append(([kind for kind, _ in warnings_of(scope)], loss < 0.5))
     assert outcomes == [(["dead_units"], False), ([], True), (["nonfinite"], False), ([], True)]

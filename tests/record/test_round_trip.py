@@ -13,6 +13,7 @@ from torch import nn
 
 import actiscope
 from actiscope.record.file import FileWriter
+from tests.internals import flush_recording, last_pass_followed, on_screen, time_slider
 from tests.support import assert_describes, eventually, mlp, renderers, train
 
 
@@ -132,10 +133,7 @@ def test_words_phases_and_a_probe_need_no_tokenizer_or_model(watch, tmp_path):
         for each in (scope, recording):
             each.select("0", "input", view="text")
         assert np.array_equal(recording.screenshot(), scope.screenshot())
-        stops = [
-            each._source.stops(each._pane("1", "output", "fixed", None))
-            for each in (scope, recording)
-        ]
+        stops = [time_slider(each, "1", "fixed") for each in (scope, recording)]
         assert len(stops[0].pictured) >= 3
         assert stops[0].passes == stops[1].passes
 
@@ -147,7 +145,7 @@ def test_a_growing_file_is_followed(watch, tmp_path):
         assert recording.taps == []
         for rounds in (1, 2):
             train(model, 5)
-            eventually(lambda n=rounds: recording._source.monitor.history.last_pass == 5 * n - 1)
+            eventually(lambda n=rounds: last_pass_followed(recording) == 5 * n - 1)
         scope.close()
         assert_same_history(recording, scope, "act")
 
@@ -156,13 +154,14 @@ def test_a_file_that_is_replaced_is_not_mixed_with_the_new_one(watch, tmp_path):
     model, path = mlp(), tmp_path / "run"
     scope = watch(model, every=1, record=tmp_path / "first")
     train(model, 2)
-    scope._outputs[0].flush()
+    flush_recording(scope)
     shutil.copy(tmp_path / "first", path)
     with actiscope.open(path) as recording:
         train(model, 3)
         scope.save(path, overwrite=True)
         assert len(recording.history("last")["step"]) == 2
-        assert "has been moved, deleted or replaced" in recording._source.status().problem
+        (problem,) = recording.problems
+        assert "has been moved, deleted or replaced" in problem
 
 
 def test_the_limit_holds_and_the_whole_run_stays_in_sight(watch, tmp_path):
@@ -171,7 +170,7 @@ def test_the_limit_holds_and_the_whole_run_stays_in_sight(watch, tmp_path):
     for index in range(4000):
         model(torch.full((2, 300), 1e6 if index == spike else float(index)))
         if index % 10 == 0:
-            scope._outputs[0].flush()
+            flush_recording(scope)
             assert path.stat().st_size <= 10**6
     scope.close()
     with actiscope.open(path) as recording:
@@ -180,7 +179,7 @@ def test_the_limit_holds_and_the_whole_run_stays_in_sight(watch, tmp_path):
         assert len(passes) < 4000
         assert (passes[0], list(passes[-200:])) == (0, list(range(3800, 4000)))
         assert history["max"][passes == spike] == 1e6
-        stops = recording._source.stops(recording._pane("0", "output", None, None))
+        stops = time_slider(recording, "0")
         pictured = sorted(stops.pictured)
         assert max(np.diff([0, *pictured, 4000])) < 200
         for index in pictured:
@@ -210,7 +209,7 @@ def test_a_tensor_that_was_cut_to_fit_can_be_shown(watch, tmp_path):
             recording.select(tap)
             assert recording.screenshot().std() > 10
         recording.select("1")
-        kept = recording._viewer.showing()[0].sample.kept
+        kept = on_screen(recording).sample.kept
         assert np.array_equal(kept.values.array, seen[0][:1])
 
 

@@ -13,6 +13,8 @@ import torch
 from torch import nn
 
 import actiscope
+from tests.views.looking import Look
+from tests.widget import control
 
 VERSION_1 = Path(__file__).with_name("version1.actiscope")
 STEPS = 4
@@ -64,11 +66,12 @@ def test_it_opens_whole_and_is_left_as_it_was(path):
         assert list(recording.history("loss")["value"]) == [*losses, math.inf]
         assert recording.history("2", "weight")["rms"][0] == pytest.approx(2.5**0.5)
         assert torch.equal(recording.tensor("0", "input"), ids_of(STEPS - 1))
-        assert recording._source.vocabulary.spell(4) == "e"
         (finding,) = recording.findings
         assert (finding.kind, finding.tap, finding.step) == ("nonfinite", "2", STEPS - 1)
-        assert recording._viewer.view.panes[0].tap == "1"
+        assert control(recording, "Layer").value == "1"
         assert recording.screenshot().std() > 0
+        recording.select("0", "input", view="text")
+        assert [each[1] for each in Look(recording).frame()["text"]] == list("def")
     assert path.read_bytes() == before
 
 

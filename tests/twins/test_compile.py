@@ -16,6 +16,7 @@ import actiscope
 from tests.support import BOTH_SCHEDULES, hook_count, script
 from tests.twins.oracle import Oracle, assert_holds, assert_same
 from tests.twins.zoo import ZOO
+from tests.widget import first_update
 
 
 class Pair(NamedTuple):
@@ -127,7 +128,7 @@ def test_by_default_the_same_graphs_run_and_weights_are_shown(watch, way, first,
         outside = ("stem", "head") if way is by_block else ()
         uncompiled = {at: each for at, each in truth.items() if at[0] in outside}
         assert_holds(scope, weights_in(truth) | uncompiled)
-    assert "compiled=True" in scope._viewer.notice
+    assert "compiled=True" in first_update(scope)["problem"]
     with pytest.raises(LookupError, match="compiled=True"):
         scope.stats("blocks.1.act")
     assert scope.screenshot().std() > 0
@@ -198,7 +199,7 @@ def test_compiled_true_sees_all_that_eager_hooks_do_in_one_graph(watch, way, bac
     assert_same(scope.tensor("blocks.0.act", "input"), truth["blocks.0.up", "output"])
     assert_same(scope.tensor("blocks.0.up", "grad").ne(0), truth["blocks.0.act", "output"].ne(0))
     assert (scope.stats("model").pass_index, scope.stats("blocks.0.up").step) == (2, 2)
-    assert scope._viewer.notice is None
+    assert first_update(scope)["problem"] is None
 
     with torch.no_grad():
         output = call(torch.ones(2, 3, 4))
@@ -287,7 +288,7 @@ def test_an_eager_run_does_not_blame_the_compiler(watch, schedule):
     model = nn.ModuleDict({"table": nn.Embedding(3, 4), "layer": nn.Linear(4, 2)})
     scope = watch(model, **schedule)
     fit(model, lambda _: model["layer"](model["table"].weight))
-    assert scope._viewer.notice is None
+    assert first_update(scope)["problem"] is None
 
 
 def test_each_gradient_finds_its_own_pass(watch):

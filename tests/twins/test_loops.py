@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
+from tests.internals import end_cell
 from tests.support import mlp, train
 from tests.twins.oracle import assert_same
 
@@ -138,7 +139,7 @@ def test_transforms(watch, compute, options):
     scope = watch(model, **options)
     assert_same(compute(model), expected)
     assert_same(compute(model), expected)
-    scope._source.rest()
+    end_cell(scope)
     assert_same(model(2 * X), scope.tensor("last"))
 
 

@@ -9,6 +9,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 from tests.support import assert_describes
 from tests.twins.oracle import assert_same
+from tests.widget import first_update
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -112,7 +113,7 @@ def test_a_tensor_far_larger_than_memory_has_exact_statistics_and_its_peak(watch
     tensor[2345, 77], tensor[5, 5] = 1e6, torch.nan
     scope = seen(watch, tensor, memory="1MB")
     assert_describes(scope.stats("model"), tensor)
-    assert scope._source.status().host_bytes + scope._viewer.own_bytes <= 2**20
+    assert first_update(scope)["bytes"]["host"] <= 2**20
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import pytest
 
 import actiscope
 from actiscope.viewer import trials
+from tests.faults.audience import Audience
 from tests.support import (
     assume_verdict,
     eventually,
@@ -12,6 +13,7 @@ from tests.support import (
     require_backend,
     train,
 )
+from tests.widget import first_update
 
 
 @pytest.fixture
@@ -21,6 +23,10 @@ def no_driver(monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path / "none.json"))
 
 
+def reason_for_route(scope):
+    return first_update(scope)["route"][1]
+
+
 def test_the_gpu_route_draws_what_the_cpu_route_does(watch, monkeypatch):
     require_backend("OpenGL")
     monkeypatch.setenv("ACTISCOPE_RENDERER", "gpu")
@@ -28,7 +34,7 @@ def test_the_gpu_route_draws_what_the_cpu_route_does(watch, monkeypatch):
     scopes = watch({"m": model}), watch(model.first, renderer="cpu")
     train(model)
     assert [scope.route for scope in scopes] == ["gpu", "cpu"]
-    assert "OpenGL" in scopes[0]._viewer.renderer.route.reason
+    assert "OpenGL" in reason_for_route(scopes[0])
     gpu, cpu = (scope.screenshot()[30:].astype(int) for scope in scopes)
     assert np.abs(gpu - cpu).max() <= 1
     assert scopes[0].route == "gpu"
@@ -39,7 +45,8 @@ def test_with_no_driver_auto_draws_and_says_why(watch, no_driver):
     scope = watch(model)
     train(model)
     assert scope.screenshot().std() > 0
-    eventually(lambda: "no OpenGL adapter" in scope._viewer.renderer.route.reason, 90)
+    audience = Audience(scope)
+    eventually(lambda: audience.latest and "no OpenGL adapter" in audience.latest["route"][1], 90)
     assert scope.route == "cpu"
 
 
@@ -70,7 +77,7 @@ def test_a_gpu_renderer_that_keeps_dying_gives_way_to_numpy(watch, no_driver, mo
     train(model)
     assert scope.screenshot().std() > 0
     assert scope.route == "cpu"
-    assert "the gpu renderer could not start" in scope._viewer.renderer.route.reason
+    assert "the gpu renderer could not start" in reason_for_route(scope)
 
 
 def test_a_killed_renderer_is_replaced(watch):

@@ -11,6 +11,7 @@ from torch import nn
 
 import actiscope
 from actiscope.core.events import Click, Zoom
+from tests.internals import copy_next_pass, scalar_trace, survey_next_pass
 from tests.support import mlp, train
 from tests.views.looking import Look
 
@@ -155,7 +156,7 @@ def test_tokens_are_those_of_the_pass_and_the_sample_on_screen(watch):
     look = Look(scope, watching=True)
 
     def read(*texts):
-        scope._source._budget.hurry_focus()
+        copy_next_pass(scope)
         model(torch.tensor([[ord(letter) - 97 for letter in text] for text in texts]))
 
     with torch.no_grad():
@@ -164,7 +165,7 @@ def test_tokens_are_those_of_the_pass_and_the_sample_on_screen(watch):
         read("cat", "dog")
         assert look.frame().texts("row") == list("cat")
         look.handle("s", "f")
-        scope._source._budget.survey_next()
+        survey_next_pass(scope)
         read("cow", "hen")
         assert look.frame().texts("row") == list("dog")
         look.handle("f")
@@ -189,7 +190,7 @@ def test_a_scalar_is_traced_over_steps_and_thinning_keeps_its_spike(watch):
     x = frame.place("1,000", "column")[0] + 0.234 * 576 / 5
     assert {look.hover(x + dx / 10, 100)["index"] for dx in range(-15, 15)} >= {"at 1,234"}
     assert frame.has((255, 0, 255))
-    assert len(scope._source.trace(look.shown.pane)) <= 2048
+    assert len(scalar_trace(scope, "model")) <= 2048
 
 
 def test_a_recorded_infinity_is_never_given_the_wrong_sign(watch, tmp_path):
@@ -246,7 +247,7 @@ def test_the_difference_from_a_kept_step_and_a_locked_range(watch):
     look.handle("m")
     assert numbers(look.frame()) == [0] * 12
     for _ in range(9):  # more passes than the ring has slots
-        scope._source._budget.hurry_focus()
+        copy_next_pass(scope)
         train(model, 1, optimizer)
         frame = look.frame()
     assert frame["notes"][0] == "minus step 2"
@@ -276,7 +277,7 @@ def test_the_difference_from_another_model_follows_training(watch, apart):
     for step in range(8):
         x = torch.randn(2, 4)
         for model, optimizer in zip((a, b), optimizers, strict=True):
-            scope._source._budget.hurry_focus()
+            copy_next_pass(scope)
             outputs[model, step] = (x @ model.first.weight.T + model.first.bias).detach()
             optimizer.zero_grad()
             model(x).square().mean().backward()

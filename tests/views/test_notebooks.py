@@ -10,7 +10,7 @@ import nbformat
 import numpy as np
 import pytest
 
-from actiscope.api.display import open_displays
+from tests.internals import newest_display
 from tests.twins.zoo import transformers
 from tests.views.looking import Look
 
@@ -95,7 +95,7 @@ def test_each_cell_draws_what_it_says(name, load, expected):
     with contextlib.ExitStack() as stack:
         for cell in cells[1:]:
             exec(cell.source, names)
-            look = Look(stack.enter_context(open_displays[-1]))
+            look = Look(stack.enter_context(newest_display()))
             frame, showing = look.frame(), look.do(lambda viewer: viewer.showing())
             assert len(np.unique(frame.pixels)) > 3
             assert not [note for pane in frame.panes for note in pane["notes"] if "kept" in note]

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import actiscope
-from actiscope.api.display import open_displays
+from tests.internals import newest_display
 from tests.twins.zoo import transformers
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -36,7 +36,7 @@ def run(tmp_path, monkeypatch):
             pytest.skip(f"the model cannot be downloaded: {error}")
         for cell in cells:
             exec(cell, names)
-            scopes.append(stack.enter_context(open_displays[-1]))
+            scopes.append(stack.enter_context(newest_display()))
         return names, scopes
 
     with contextlib.ExitStack() as stack:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.internals import view_of
 from tests.support import eventually
 
 ALSA = 'pcm.default {{ type file; slave.pcm {{ type null }}; file "{}"; format raw }}'
@@ -43,12 +44,12 @@ def test_a_stem_reaches_the_sound_device_under_a_moving_cursor(playing, tmp_path
     stems[0, 1, 0, 5], stems[0, 1, 1, 9] = math.nan, 4
     scope, window = playing(stems, ALSA.format(tmp_path / "heard"), sample_rate=8000)
     window.press("c", "c")
-    eventually(lambda: scope._viewer.view.panes[0].channel == 1)
+    eventually(lambda: view_of(scope).panes[0].channel == 1)
     window.click(*PLAY)
     first = eventually(lambda: cursor_at(window))
-    assert scope._viewer.view.frozen
+    assert view_of(scope).frozen
     eventually(lambda: (cursor_at(window) or 0) > first)
-    eventually(lambda: not scope._viewer.view.frozen and cursor_at(window) is None)
+    eventually(lambda: not view_of(scope).frozen and cursor_at(window) is None)
 
     heard = np.trim_zeros(np.fromfile(tmp_path / "heard", np.float32)).reshape(-1, 2)
     np.testing.assert_array_equal(heard.T, stems[0, 1].nan_to_num(0) / 4)
@@ -60,8 +61,8 @@ def test_keys_stop_the_sound_and_turn_the_spectrogram_off(playing, tmp_path):
         window.press("p")
         eventually(lambda: cursor_at(window))
         window.press(stopper)
-        eventually(lambda: not scope._viewer.view.frozen and cursor_at(window) is None)
-    assert scope._viewer.view.panes[0].view == "grid"
+        eventually(lambda: not view_of(scope).frozen and cursor_at(window) is None)
+    assert view_of(scope).panes[0].view == "grid"
 
 
 @pytest.mark.parametrize("configuration", ["pcm.default { type none }", ""], ids=["none", "faulty"])
@@ -69,4 +70,4 @@ def test_no_sound_device_gives_a_message(playing, configuration):
     scope, window = playing(torch.rand(5000), configuration)
     window.press("p")
     eventually(lambda: window.picture()[0, 300].tolist() == [245, 124, 0])
-    eventually(lambda: not scope._viewer.view.frozen)
+    eventually(lambda: not view_of(scope).frozen)

@@ -14,6 +14,7 @@ import actiscope
 from actiscope.core.keys import KEYS
 from actiscope.core.view import Screen
 from tests.gpu.viewing import Onlooker
+from tests.internals import breakpoints, has_hosts, on_screen, view_of
 from tests.support import eventually, hook_count, is_gone, mlp, renderers, require_backend, train
 
 DARK = (17, 17, 17)
@@ -25,7 +26,7 @@ def cnn():
 
 
 def pane(scope):
-    return scope._viewer.worker.call(scope._viewer.showing)[0].pane
+    return on_screen(scope).pane
 
 
 def expect_picture(window, scope, ratio=1):
@@ -81,7 +82,7 @@ def test_every_key(opened):
         before, previous = expect_picture(window, scope), before
         assert (before != previous).any(), key
     window.press("z", "shift+Right", "o", "l", "n", "1")
-    eventually(lambda: (len(scope._viewer.view.panes), scope._viewer.view.active) == (2, 0))
+    eventually(lambda: (len(view_of(scope).panes), view_of(scope).active) == (2, 0))
     assert (pane(scope).centre[0] > 0.5, pane(scope).order, bool(pane(scope).limits)) == (
         True,
         "energy",
@@ -92,7 +93,7 @@ def test_every_key(opened):
     eventually(lambda: pane(scope).zoom == 1)
     scope.select("1", "input")
     window.press("c", *["Down"] * 12, "f")
-    eventually(lambda: scope._viewer.view.frozen)
+    eventually(lambda: view_of(scope).frozen)
     assert (pane(scope).gamma, window.title) == (0.1, "1 – actiscope")
 
     plain = expect_picture(window, scope)
@@ -118,13 +119,13 @@ def test_the_keys_that_pause_and_go_to_findings(desktop, watch):
         torch.optim.SGD(model.parameters(), lr=0.01),
     )
     train(model, 30, optimizer)
-    window, breaks = desktop.window(), scope._source.monitor.breaks
+    window, breaks = desktop.window(), breakpoints(scope)
     eventually(lambda: window.title == "0 – actiscope")
     window.point(100, 500)
     window.press("j")
     eventually(lambda: window.title == "1 – actiscope")
     window.press("a", "comma")
-    eventually(lambda: len(scope._viewer.view.panes) == 6 and pane(scope).rewound)
+    eventually(lambda: len(view_of(scope).panes) == 6 and pane(scope).rewound)
     window.press("0", "space")
     eventually(lambda: breaks.state == "pausing" and pane(scope).rewound is None)
     training = threading.Thread(target=train, args=(model, 5, optimizer))
@@ -218,7 +219,7 @@ def test_once_closed_it_stays_closed_and_can_be_opened_again(desktop, watch, way
     scope.pop_out()
     (process,) = renderers(program="actiscope.window")
     desktop.window().press("Escape") if way == "Escape" else process.kill()
-    eventually(lambda: is_gone(process) and not scope._viewer.hosts)
+    eventually(lambda: is_gone(process) and not has_hosts(scope))
     train(model, 3)
     assert (scope.stats("last").pass_index, desktop.windows()) == (3, [])
     scope.pop_out()

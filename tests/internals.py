@@ -1,0 +1,171 @@
+"""What tests of behaviour need from inside actiscope, because no public name gives it.
+
+The private names are gathered here, so that a change to them is made once and not in each test.
+tests/views/looking.py and tests/gpu/viewing.py do the same for drawing.
+"""
+
+import contextlib
+import itertools
+from unittest import mock
+
+from actiscope.api.display import open_displays
+from actiscope.api.unwatched import VIEWER
+from actiscope.core.events import Key
+from actiscope.core.view import Screen
+from actiscope.notebook.cells import Execution
+
+# Which passes are measured
+
+
+def use_up_the_budget(monkeypatch):
+    """Makes new scopes start as they are late in a long run, with no time left for measuring.
+
+    Give them a tiny `budget` too, or they will earn some.
+    """
+    monkeypatch.setattr("actiscope.capture.budget._TRAIN_CREDIT", 1e-9)
+    monkeypatch.setattr("actiscope.capture.budget._OTHER_CREDIT", 1e-9)
+    monkeypatch.setattr("actiscope.capture.budget._LONGEST_LULL", 1e6)
+    monkeypatch.setattr("actiscope.capture.budget._PAUSE", 1e6)
+
+
+@contextlib.contextmanager
+def only_counting_passes():
+    """Makes any pass in the block a problem of its scope, if more is done than to count it."""
+    with mock.patch("actiscope.capture.calls.Calls._enter", None):
+        yield
+
+
+def check_every_output(monkeypatch):
+    """Has the model's output checked for NaN on every pass, and not only ten times a second."""
+    monkeypatch.setattr("actiscope.capture.output_check._INTERVAL", 0)
+    monkeypatch.setattr("actiscope.capture.output_check._LONGEST_INTERVAL", 0)
+
+
+def allow_alarms_in_a_row(monkeypatch):
+    """Lets each new NaN or Inf in the output force a survey, and not only one a second."""
+    monkeypatch.setattr("actiscope.capture.budget._ALARM_INTERVAL", 0)
+
+
+def end_cell(scope):
+    """Does what the end of a notebook's cell does, after which the next pass is measured."""
+    scope._source.rest()
+
+
+def survey_next_pass(scope):
+    scope._source._budget.survey_next()
+
+
+def copy_next_pass(scope):
+    """Has the tensor on screen copied from the next pass, however recently it last was."""
+    scope._source._budget.hurry_focus()
+
+
+def is_copying_for_a_viewer(scope):
+    return scope._source.sampler.is_live
+
+
+def break_a_hook(monkeypatch):
+    """Makes actiscope's own code raise ZeroDivisionError in each pass that it measures."""
+    monkeypatch.setattr("actiscope.live.survey.layout_of", lambda *_: 1 / 0)
+
+
+# What is kept
+
+
+def known_names(scope):
+    """Returns every name that may be asked for, including those that `taps` omits as not run."""
+    return scope._source.names()
+
+
+def kept_bytes(scope):
+    """Returns the size of the kept values, without the ring, which the widget's figure includes."""
+    return scope._source.status().host_bytes
+
+
+def time_slider(run, name, phase=None):
+    """Returns the `passes` that an output's slider stops at, and those that are `pictured`."""
+    return run._source.stops(run._pane(name, "output", phase, None))
+
+
+def scalar_trace(scope, name):
+    """Returns the points that are kept for the chart of an output that is one number."""
+    return scope._source.trace(scope._pane(name, "output", None, None))
+
+
+def flush_recording(scope):
+    scope._outputs[0].flush()
+
+
+def last_pass_followed(recording):
+    """Returns the last pass read so far. Public reads would catch up with the file first."""
+    return recording._source.monitor.history.last_pass
+
+
+def breakpoints(scope):
+    """Returns the record of pausing, with its `state` and, while paused, its `halt`."""
+    return scope._source.monitor.breaks
+
+
+# What is on screen
+
+
+def view_of(display):
+    """Returns what has been chosen: the `panes`, which is `active`, and whether it is `frozen`."""
+    return display._viewer.view
+
+
+def on_screen(display):
+    """Returns the first pane's `pane`, with every choice filled in, and its `sample`."""
+    return display._viewer.worker.call(display._viewer.showing)[0]
+
+
+def press(display, key):
+    display._viewer.worker.call(lambda: display._viewer.handle(Key(key), Screen()))
+
+
+def refresh_viewer(display):
+    """Returns once the viewer's thread has taken in all that has happened."""
+    display._viewer.worker.call(display._viewer._refresh)
+
+
+def has_hosts(display):
+    """Says whether any widget or window is still attached to the viewer."""
+    return bool(display._viewer.hosts)
+
+
+def viewer_thread(display):
+    """Returns the viewer's worker, which runs what is given to its `post`."""
+    return display._viewer.worker
+
+
+def jobs_waiting(display):
+    return display._viewer.worker._jobs.qsize()
+
+
+def skip_the_renderers_rest(display):
+    """Lets a renderer that kept crashing be started again at once."""
+    display._viewer.renderer._rests_until = 0
+    display._viewer.worker.wake()
+
+
+# Scopes that the test did not make itself
+
+
+def newest_display():
+    """Returns the scope or picture that was opened last, as by a notebook's cell."""
+    return open_displays[-1]
+
+
+def rerun_one_cell(monkeypatch):
+    """Makes each new scope seem to come from another run of the same notebook cell."""
+    executions = (Execution("cell", str(number)) for number in itertools.count())
+    monkeypatch.setattr("actiscope.api.display.current_execution", lambda: next(executions))
+
+
+def hooks_scope():
+    """Returns the scope that shows the VisualizationHooks of unwatched models, or None."""
+    return VIEWER.scope
+
+
+def hooks_are_off():
+    return VIEWER.is_off
