@@ -1,4 +1,4 @@
-"""Every architecture in every loop, with every pass sampled, against an unwatched twin."""
+"""Every architecture in every loop, by default and with every pass sampled, against a twin."""
 
 import copy
 import functools
@@ -7,9 +7,12 @@ import itertools
 import pytest
 import torch
 
+from tests.internals import use_up_the_budget
 from tests.twins.loops import LOOPS
 from tests.twins.oracle import Oracle, assert_holds, assert_same
 from tests.twins.zoo import ZOO
+
+ONE_LOOP_EACH = list(zip(ZOO, itertools.cycle(LOOPS)))
 
 
 @functools.cache
@@ -27,6 +30,11 @@ def outcome(loop, subject):
     return LOOPS[loop](subject), subject.model.state_dict(), torch.get_rng_state()
 
 
+@functools.cache
+def unwatched_outcome(name, loop):
+    return outcome(loop, twin_of(name))
+
+
 def last_pass(loop, subject):
     def batch():
         oracle.new_pass()
@@ -40,8 +48,30 @@ def last_pass(loop, subject):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("loop", LOOPS)
 @pytest.mark.parametrize("name", ZOO)
+def test_nothing_changes_by_default(watch, name, loop):
+    unwatched, subject = unwatched_outcome(name, loop), twin_of(name)
+    scope = watch(subject.model)
+    assert_same(outcome(loop, subject), unwatched)
+    assert scope.taps
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("name", "loop"), ONE_LOOP_EACH)
+def test_nothing_changes_once_the_budget_is_used_up(watch, monkeypatch, name, loop):
+    """These runs are so short that by default all their passes are usually measured."""
+    use_up_the_budget(monkeypatch)
+    subject, twin = twin_of(name), twin_of(name)
+    scope = watch(subject.model, budget=1e-12)
+    for _ in range(2):
+        assert_same(outcome(loop, subject), outcome(loop, twin))
+    assert scope.taps
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("name", ZOO)
 def test_nothing_changes_and_all_that_is_shown_is_true(watch, name, loop):
-    unwatched, subject = outcome(loop, twin_of(name)), twin_of(name)
+    unwatched, subject = unwatched_outcome(name, loop), twin_of(name)
     expected = last_pass(loop, twin_of(name))
     if loop == "reentrant":  # where ordinary hooks get no gradient
         expected |= {
@@ -57,9 +87,9 @@ def test_nothing_changes_and_all_that_is_shown_is_true(watch, name, loop):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("options", [{"guard": True}, {"break_on": "nonfinite"}], ids=str)
-@pytest.mark.parametrize(("name", "loop"), list(zip(ZOO, itertools.cycle(LOOPS))))
+@pytest.mark.parametrize(("name", "loop"), ONE_LOOP_EACH)
 def test_nor_does_a_guard_change_anything_or_cry_wolf(watch, name, loop, options):
-    unwatched, subject = outcome(loop, twin_of(name)), twin_of(name)
+    unwatched, subject = unwatched_outcome(name, loop), twin_of(name)
     scope = watch(subject.model, every=1000, **options)
     assert_same(outcome(loop, subject), unwatched)
     assert [str(each) for each in scope.findings if each.level == "warning"] == []
