@@ -134,13 +134,16 @@ def test_training_with_dropout_is_bit_for_bit_the_same(watch, reentrant, schedul
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 @pytest.mark.parametrize("is_collected_elsewhere", [False, True])
-def test_an_error_inside_leaves_the_users_own_modes_in_order(watch, error, is_collected_elsewhere):
+@BOTH_SCHEDULES
+def test_an_error_inside_leaves_the_users_own_modes_in_order(
+    watch, error, is_collected_elsewhere, schedule
+):
     class Own(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
             return func(*args, **(kwargs or {}))
 
     model, x = Attention(), torch.randn(2, 5, 8)
-    watch(model, every=1).select("model", "attention")
+    watch(model, **schedule).select("model", "attention")
     # This alone holds the call's frames. gc.collect() does nothing while another thread collects.
     held = []
     try:

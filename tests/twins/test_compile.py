@@ -138,22 +138,25 @@ def test_by_default_the_same_graphs_run_and_weights_are_shown(watch, way, first,
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_compiled_optimizer_compiles_as_it_would_unwatched(watch, compiled):
+@BOTH_SCHEDULES
+def test_a_compiled_optimizer_compiles_as_it_would_unwatched(watch, compiled, schedule):
     model = Net()
     twin = copy.deepcopy(model)
     theirs, ours = (CompileCounterWithBackend("eager") for _ in range(2))
     expected = fit(twin, twin, update=lambda o: torch.compile(lambda: o.step(), backend=theirs))
     torch.compiler.reset()
-    scope = watch(model, every=1, compiled=compiled)
+    scope = watch(model, **schedule, compiled=compiled)
     found = fit(model, model, update=lambda o: torch.compile(lambda: o.step(), backend=ours))
     assert_same(found, expected)
     assert (ours.frame_count, ours.op_count) == (theirs.frame_count, theirs.op_count)
-    assert scope.stats("head").step == 2
-    assert_same(scope.tensor("head", "weight.grad"), twin.head.weight.grad)
+    if "every" in schedule:
+        assert scope.stats("head").step == 2
+        assert_same(scope.tensor("head", "weight.grad"), twin.head.weight.grad)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_a_whole_step_compiled_still_shows_weights_and_their_gradients(watch, compiled):
+@BOTH_SCHEDULES
+def test_a_whole_step_compiled_still_shows_weights_and_their_gradients(watch, compiled, schedule):
     def run(model, backend):
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
@@ -172,12 +175,13 @@ def test_a_whole_step_compiled_still_shows_weights_and_their_gradients(watch, co
     theirs, ours = (CompileCounterWithBackend("aot_eager") for _ in range(2))
     run(twin, theirs)
     torch.compiler.reset()
-    scope = watch(model, every=1, compiled=compiled)
+    scope = watch(model, **schedule, compiled=compiled)
     run(model, ours)
     assert_same(model.state_dict(), twin.state_dict())
     assert ours.frame_count == theirs.frame_count
-    assert_near(scope, truth if compiled else weights_in(truth))
-    assert scope.stats("head", "weight.grad").step == 2
+    if "every" in schedule:
+        assert_near(scope, truth if compiled else weights_in(truth))
+        assert scope.stats("head", "weight.grad").step == 2
 
 
 @pytest.mark.parametrize(

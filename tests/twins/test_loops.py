@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tests.internals import end_cell
-from tests.support import mlp, train
+from tests.support import BOTH_SCHEDULES, mlp, train
 from tests.twins.oracle import assert_same
 
 X = torch.linspace(-1, 1, 12).view(3, 4)
@@ -30,7 +30,8 @@ def test_under_a_scaler_gradients_are_unscaled_or_say_their_scale(watch, fused):
     assert (stats.mean, stats.note) == (1024, "times the loss scale of 1024")
 
 
-def test_an_optimizer_with_a_closure(watch):
+@BOTH_SCHEDULES
+def test_an_optimizer_with_a_closure(watch, schedule):
     def run(model):
         optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3)
 
@@ -44,11 +45,12 @@ def test_an_optimizer_with_a_closure(watch):
 
     model = mlp()
     run(twin := copy.deepcopy(model))
-    scope = watch(model, every=1)
+    scope = watch(model, **schedule)
     run(model)
     assert_same(model.state_dict(), twin.state_dict())
-    assert scope.stats("last").step == 2
-    assert_same(scope.tensor("last", "weight.grad"), twin.last.weight.grad)
+    if "every" in schedule:
+        assert scope.stats("last").step == 2
+        assert_same(scope.tensor("last", "weight.grad"), twin.last.weight.grad)
 
 
 @pytest.mark.parametrize("by_name", [False, True])
@@ -157,7 +159,8 @@ def test_a_flop_count_is_unchanged(watch):
     assert count() == expected
 
 
-def test_threads_train_their_own_parts_while_another_reads(watch):
+@BOTH_SCHEDULES
+def test_threads_train_their_own_parts_while_another_reads(watch, schedule):
     def run(parts, meanwhile):
         def fit(part):
             optimizer = torch.optim.SGD(part.parameters(), lr=0.01)
@@ -174,12 +177,13 @@ def test_threads_train_their_own_parts_while_another_reads(watch):
 
     parts = nn.ModuleList(mlp() for _ in range(4))
     run(twins := copy.deepcopy(parts), lambda: None)
-    scope = watch(parts, every=1)
+    scope = watch(parts, **schedule)
     run(parts, lambda: [scope.stats(name) for name in scope.taps[:1] if scope.taps[1:]])
     assert_same(parts.state_dict(), twins.state_dict())
-    for number, twin in enumerate(twins):
-        assert scope.stats(f"{number}.last").step == 199
-        assert_same(scope.tensor(f"{number}.last", "weight.grad"), twin.last.weight.grad)
+    if "every" in schedule:
+        for number, twin in enumerate(twins):
+            assert scope.stats(f"{number}.last").step == 199
+            assert_same(scope.tensor(f"{number}.last", "weight.grad"), twin.last.weight.grad)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -200,16 +204,18 @@ def test_forked_workers_that_call_the_model_leave_the_picture_alone(watch):
     assert_same(found, [model(row) for row in 2 * X])
 
 
-def test_distributed_data_parallel(watch, tmp_path):
+@BOTH_SCHEDULES
+def test_distributed_data_parallel(watch, tmp_path, schedule):
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
     try:
         model = mlp()
         twin = copy.deepcopy(model)
-        scope = watch(model, every=1)
+        scope = watch(model, **schedule)
         for each in (twin, model):
             torch.manual_seed(1)
             train(nn.parallel.DistributedDataParallel(each), 3)
     finally:
         torch.distributed.destroy_process_group()
     assert_same(model.state_dict(), twin.state_dict())
-    assert_same(scope.tensor("first", "weight.grad"), twin.first.weight.grad)
+    if "every" in schedule:
+        assert_same(scope.tensor("first", "weight.grad"), twin.first.weight.grad)

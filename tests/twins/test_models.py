@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from tests.support import hook_count, mlp, script, train
+from tests.support import BOTH_SCHEDULES, hook_count, mlp, script, train
 from tests.twins.oracle import assert_same
 
 X = torch.linspace(-1, 1, 12).view(3, 4)
@@ -42,7 +42,8 @@ def test_a_lazy_module(watch):
         lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
     ],
 )
-def test_a_reparametrized_weight_is_computed_no_more_often(watch, change, when):
+@BOTH_SCHEDULES
+def test_a_reparametrized_weight_is_computed_no_more_often(watch, change, when, schedule):
     def run(model, after_making=lambda: None):
         torch.manual_seed(1)
         change(model.first)
@@ -53,10 +54,11 @@ def test_a_reparametrized_weight_is_computed_no_more_often(watch, change, when):
     model = mlp()
     twin = copy.deepcopy(model)
     _, expected = run(twin)
-    early = watch(model, every=1) if when == "before" else None
-    scope, output = run(model, lambda: early or watch(model, every=1))
+    early = watch(model, **schedule) if when == "before" else None
+    scope, output = run(model, lambda: early or watch(model, **schedule))
     assert_same((output, model.state_dict()), (expected, twin.state_dict()))
-    assert_same(scope.tensor("last"), output)
+    if "every" in schedule:
+        assert_same(scope.tensor("last"), output)
 
 
 def test_pruning_can_be_made_permanent(watch):
@@ -175,9 +177,10 @@ def test_a_scripted_part(watch):
     assert b"actiscope" not in model[0].save_to_buffer()
 
 
-def test_a_shallow_copy_as_data_parallel_makes_is_not_taken_for_the_model(watch):
+@BOTH_SCHEDULES
+def test_a_shallow_copy_as_data_parallel_makes_is_not_taken_for_the_model(watch, schedule):
     model = nn.Linear(4, 2)
-    scope = watch(model, every=1)
+    scope = watch(model, **schedule)
     output = model(X)
     copy.copy(model)(2 * X)
     assert_same(scope.tensor("model"), output)
