@@ -25,7 +25,8 @@ def playing(desktop, watch, monkeypatch, tmp_path):
         (tmp_path / "alsa.conf").write_text(configuration)
         monkeypatch.setenv("ALSA_CONFIG_PATH", str(tmp_path / "alsa.conf"))
         model = nn.Identity()
-        scope = watch(model, show="window", **options)
+        # A self-test would take a core just while the cursor is being timed.
+        scope = watch(model, show="window", renderer="cpu", **options)
         model(tensor)
         window = desktop.window()
         eventually(lambda: np.ptp(window.picture()[200, 100:], axis=1).mean() > 20)  # a spectrogram
