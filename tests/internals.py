@@ -72,6 +72,12 @@ def break_a_hook(monkeypatch):
 # What is kept
 
 
+def limit_attention(monkeypatch, whole_batch, excerpt):
+    """Sets how many weights are recomputed for a whole batch, and for a part of a larger one."""
+    monkeypatch.setattr("actiscope.live.reader.WHOLE_BATCH", whole_batch)
+    monkeypatch.setattr("actiscope.live.excerpt._MOST", excerpt)
+
+
 def known_names(scope):
     """Returns every name that may be asked for, including those that `taps` omits as not run."""
     return scope._source.names()

@@ -13,6 +13,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils.checkpoint import checkpoint
 
 from actiscope.capture.attention import fused_scores
+from tests.internals import limit_attention
 from tests.support import BOTH_SCHEDULES
 from tests.twins.zoo import transformers
 from tests.views.looking import Look
@@ -188,8 +189,7 @@ def test_it_is_recomputed_only_when_asked_for_and_says_why_not(watch):
 
 @pytest.mark.parametrize("watching", [False, True])
 def test_a_long_context_is_recomputed_for_one_sample_and_some_heads(watch, monkeypatch, watching):
-    monkeypatch.setattr("actiscope.live.reader.WHOLE_BATCH", 10)
-    monkeypatch.setattr("actiscope.live.excerpt._MOST", 60)
+    limit_attention(monkeypatch, whole_batch=10, excerpt=60)
     model, x = Attention(), torch.randn(3, 5, 8)
     scope = watch(model, every=1)
     look = Look(scope, watching)

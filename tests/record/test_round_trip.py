@@ -117,10 +117,8 @@ def test_any_tensor_comes_back_bit_for_bit(watch, tmp_path, tensor):
 
 def test_words_phases_and_a_probe_need_no_tokenizer_or_model(watch, tmp_path):
     model = nn.Sequential(nn.Embedding(9, 6), nn.Linear(6, 9))
-    scope, fixed = (
-        watch(model, tokenizer=lambda n: f"word{n}", renderer="cpu"),
-        torch.tensor([[1, 5, 2, 8]]),
-    )
+    scope = watch(model, tokenizer=lambda n: f"word{n}", renderer="cpu")
+    fixed = torch.tensor([[1, 5, 2, 8]])
     scope.probe("fixed", lambda: model(fixed), every=2)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
     for _ in range(6):

@@ -114,10 +114,8 @@ def test_every_key(opened):
 def test_the_keys_that_pause_and_go_to_findings(desktop, watch):
     model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
     nn.init.constant_(model[0].bias, -9)
-    scope, optimizer = (
-        watch(model, every=1, show="window"),
-        torch.optim.SGD(model.parameters(), lr=0.01),
-    )
+    scope = watch(model, every=1, show="window")
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     train(model, 30, optimizer)
     window, breaks = desktop.window(), breakpoints(scope)
     eventually(lambda: window.title == "0 – actiscope")
