@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Each worker loads torch, and may start a browser and a kernel.
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
 
-.PHONY: demo test test-installs test-gpu gpu-kit lint bench gallery pictures soak bundle environment
+.PHONY: demo test test-quick test-installs test-gpu gpu-kit lint bench gallery pictures soak bundle environment
 
 demo: .venv/demo.stamp
 	$(BIN)/actiscope demo $(ARGS)
 
 test: environment
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: environment
+	$(PYTEST) -m 'not slow' $(ARGS)
 
 test-installs: environment
 	$(INSTALL) uv
@@ -33,6 +38,7 @@ pictures: environment
 
 soak: environment
 	$(BIN)/python -m tests.faults.soak 100000 50 200
+	$(BIN)/python -m tests.record.soak
 
 lint: environment js/node_modules
 	$(BIN)/ruff check

@@ -23,14 +23,11 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="fail any skip but for want of a GPU")
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
+    """In CI, a test may be skipped only for want of a GPU."""
     report = yield
-    if report.skipped and item.config.getoption("--no-skips") and "gpu" not in item.path.parts[-2:]:
+    if report.skipped and os.environ.get("CI") and "gpu" not in item.path.parts[-2:]:
         report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
     return report
 

@@ -46,6 +46,10 @@ def allow_alarms_in_a_row(monkeypatch):
     monkeypatch.setattr("actiscope.capture.budget._ALARM_INTERVAL", 0)
 
 
+def begin_cell(scope):
+    scope._cell_began()
+
+
 def end_cell(scope):
     """Does what the end of a notebook's cell does, after which the next pass is measured."""
     scope._source.rest()
@@ -159,7 +163,7 @@ def skip_the_renderers_rest(display):
 
 def newest_display():
     """Returns the scope or picture that was opened last, as by a notebook's cell."""
-    return open_displays[-1]
+    return open_displays()[-1]
 
 
 def rerun_one_cell(monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import resource
 import subprocess
 import sys
 import time
@@ -75,6 +76,17 @@ def train(model, steps=1, optimizer=None):
         optimizer.zero_grad()
         model(torch.randn(3, 4)).square().mean().backward()
         optimizer.step()
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """A block in which no file can be written past `size` bytes, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def hook_count(model):

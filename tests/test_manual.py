@@ -24,7 +24,7 @@ from tests.twins.zoo import transformers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SCRIPT = """import torch, torch.distributed as dist
+SCRIPT = """import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
 optimizer = torch.optim.SGD(model.parameters())
@@ -32,6 +32,7 @@ model(torch.ones(2)).sum().backward()
 optimizer.step()
 dist.barrier()
 dist.destroy_process_group()
+time.sleep(1)  # for gloo's threads, as in tests/remote/job.py
 """
 
 
@@ -64,7 +65,7 @@ def given(folder):
         flat=nn.Flatten(),
         head=nn.Linear(784, 10),
     )
-    before, scope = list(open_displays), actiscope.watch(model)
+    before, scope = open_displays(), actiscope.watch(model)
     fit(model, 2)
     batch, sizes = images(8)[0], {"n_layer": 4, "n_embd": 8, "n_head": 2, "vocab_size": 9}
     names = {"actiscope": actiscope, "torch": torch, "nn": nn, "copy": copy}
@@ -74,7 +75,7 @@ def given(folder):
     names |= {"tokenizer": str, "ids": torch.arange(5)[None], "tokens": list("abcdefgh")}
     with SummaryWriter("logs") as names["writer"], contextlib.ExitStack() as stack:
         yield names
-        for each in set(open_displays) - set(before):
+        for each in set(open_displays()) - set(before):
             stack.enter_context(each)
 
 
@@ -83,7 +84,7 @@ def test_a_python_sample_runs(code, given):
     model = given["model"]
     exec(code, given)
     fit(model, 1)
-    for each in open_displays:
+    for each in open_displays():
         assert each._viewer.problem is None
         assert each._viewer.source.status().problem is None
 

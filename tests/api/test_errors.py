@@ -121,3 +121,27 @@ def test_a_report_is_not_exported_under_the_name_of_another_format(tmp_path):
     for name in ("x.html", "x.htm", "step-1.5"):
         report.export(folder / name)
         assert (folder / name).read_text().lower().startswith("<!doctype html")
+
+
+@pytest.mark.parametrize(
+    ("exclude", "message"),
+    [
+        ("frist", "exclude='frist' matches no module. Nearest: 'first'"),
+        (["act", "lats*"], "exclude='lats*' matches no module. Nearest: 'last'"),
+        (nn.ReLU6, "exclude=ReLU6 matches no module. Nearest: 'ReLU'"),
+        (nn.ReLU(), "The ReLU given as exclude is not part of the model."),
+    ],
+)
+def test_an_exclude_that_matches_nothing_is_reported(watch, caplog, exclude, message):
+    watch(mlp(), exclude="act")
+    assert not caplog.messages
+    watch(mlp(), exclude=exclude)
+    assert [message in each for each in caplog.messages] == [True]
+
+
+def test_one_misspelt_name_in_any_list_of_layers_is_an_error(watch):
+    scope, names = watch(model := mlp()), ["first", "lats"]
+    with pytest.raises(ValueError, match="Nearest: 'last'"), scope.capture(names):
+        train(model)
+    with pytest.raises(ValueError, match="Nearest: 'last'"):
+        actiscope.ModelActivationPrinter(model, names)

@@ -8,9 +8,11 @@ import torch
 from torch import nn
 
 import actiscope
+from tests.internals import time_slider
 from tests.support import mlp, train
 from tests.views.looking import Look
 from tests.views.test_live import numbers
+from tests.widget import first_update
 
 
 def noisy_model():
@@ -37,7 +39,7 @@ def test_training_is_bit_for_bit_the_same_whatever_the_probe_does(watch, autocas
             model.eval()(torch.ones(5, 4))
 
         if probed:
-            watch(model, every=None).probe("fixed", meddle, every=2)
+            watch(model).probe("fixed", meddle, every=2)
         optimizer = torch.optim.Adam(model.parameters())
         with torch.autocast("cpu", enabled=autocast):
             for _ in range(7):  # gradients pile up, as no zero_grad hides a change to them
@@ -50,7 +52,7 @@ def test_training_is_bit_for_bit_the_same_whatever_the_probe_does(watch, autocas
 
 def test_the_slider_goes_over_updates(watch):
     model, x, expected = mlp(3), torch.randn(2, 4), []
-    scope = watch(model, every=None)
+    scope = watch(model)
     scope.probe("fixed", lambda: expected.append(model(x)), every=3)
     train(model, 10)
     assert scope.stats("last").phase == "train"
@@ -76,7 +78,7 @@ def test_a_long_run_is_thinned_evenly_within_its_memory(watch):
     scope.probe("fixed", lambda: model(x), every=1, memory="1MB")
     train(model, 200)
     scope.select("first", phase="fixed")
-    stops = scope._source.stops(Look(scope).shown.pane)
+    stops = time_slider(scope, "first", "fixed")
     steps = [int(stops.text(each).split()[1]) for each in stops.passes]
     assert (steps[0], steps[-1], len(set(np.diff(steps[:-1])))) == (1, 200, 1)
     assert 8 <= len(steps) < 100
@@ -154,7 +156,7 @@ def test_nor_does_state_that_is_no_buffer_or_a_module_that_is_not_watched_change
         results.append(model.state_dict().values())
     assert all(map(torch.equal, *results))
     assert scope.stats("model", phase="b").step == 4
-    assert nn.Module.__call__ is nn.Module._wrapped_call_impl
+    assert "__getattribute__" not in vars(nn.Module)
 
 
 def test_it_keeps_time_with_one_optimizer_and_says_when_there_is_none(watch):
@@ -176,7 +178,7 @@ def test_it_keeps_time_with_one_optimizer_and_says_when_there_is_none(watch):
         by_hand(torch.ones(1, 4)).sum().backward()
         with torch.no_grad():
             by_hand.first.weight -= by_hand.first.weight.grad
-    assert "needs a torch.optim optimizer" in scope._viewer.notice
+    assert "needs a torch.optim optimizer" in first_update(scope)["problem"]
 
 
 def test_a_stop_never_shows_another_steps_tensor(watch):

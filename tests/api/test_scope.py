@@ -47,7 +47,7 @@ def test_a_screenshot_shows_the_selected_tap(watch, tmp_path):
 
 def test_a_tensor_kept_in_part_points_to_capture_which_gives_it_whole(watch):
     model, inputs = nn.Sequential(nn.Tanh(), nn.ReLU()), torch.randn(3, 500, 500)
-    scope = watch(model, memory="1MB", every=None)
+    scope = watch(model, memory="1MB")
     model(inputs[0])
     with pytest.raises(LookupError, match=r"scope\.capture\('0'"):
         scope.tensor("0")
@@ -84,7 +84,7 @@ def test_a_second_watch_replaces_the_first_unless_its_arguments_are_wrong(watch)
     with pytest.raises(ValueError, match="matches no module"):
         watch(model, "nothing")
     train(model)
-    second = watch(model)
+    second = watch(model, every=1)
     assert hook_count(model) == hooks
     train(model, 3)
     assert (first.stats("last").pass_index, second.stats("last").pass_index) == (0, 2)

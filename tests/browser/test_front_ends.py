@@ -27,7 +27,7 @@ from actiscope.api.display import open_displays"""
 
 
 def test_colabs_widget_manager_cell_ids_and_dark_theme(open_notebook):
-    notebook = open_notebook(AS_COLAB, "actiscope.show(torch.eye(99)); print(len(open_displays))")
+    notebook = open_notebook(AS_COLAB, "actiscope.show(torch.eye(99)); print(len(open_displays()))")
     dark = "--colab-primary-surface-color: rgb(56, 56, 56); --jp-ui-font-color1: white"
     notebook.page.add_style_tag(content=f"body {{ {dark} }}")
     notebook.run(0)

@@ -67,7 +67,46 @@ def test_pausing_stepping_browsing_and_resuming_change_nothing(open_notebook, ke
     scope.part("live").click()
     expect(scope.part("lamp")).to_have_text("live")
     (notebook.folder / "stop").touch()
-    assert notebook.printed(0) == "True\n"
+    eventually(lambda: notebook.text(0).endswith("True\n"), timeout=120)
+    assert notebook.text(0).splitlines() == [
+        f"actiscope: Paused in step {step:,}, before the update. Press Resume to go on.",
+        "actiscope: Resumed.",
+        "True",
+    ]
+
+
+def test_pause_while_the_kernel_is_idle_holds_up_no_later_cell(open_notebook):
+    first = "import actiscope, digits\nactiscope.watch(model := digits.cnn())\n"
+    notebook = open_notebook(f"{first}digits.train(model, steps=3)", "len(model(digits.IMAGES))")
+    notebook.run(0)
+    scope = notebook.scope().wait_for_picture()
+    eventually(lambda: notebook.cells()[0]["execution_count"])
+    scope.part("pause").click()
+    expect(scope.part("halt")).to_have_text("There is nothing to pause: no cell is running.")
+    expect(scope.part("pause")).to_have_text("Pause")
+    notebook.run(1)
+    assert notebook.printed(1) == "1797"
+
+
+def test_a_dropped_models_scope_answers_until_its_output_is_cleared(open_notebook):
+    job = """import actiscope, digits, threading, time
+def job():
+    actiscope.watch(model := digits.cnn())
+    digits.train(model, steps=3)
+job()"""
+    wait = """while any(each.name == "actiscope" for each in threading.enumerate()):
+    time.sleep(0.1)
+print("freed")"""
+    notebook = open_notebook(job, wait)
+    notebook.run_all()
+    scope = notebook.scope().wait_for_picture()
+    eventually(lambda: notebook.cells()[0]["execution_count"])
+    scope.pick("Layer", "scores")
+    expect(scope.figure("shape")).to_have_text("16 × 10")
+    assert not notebook.text(1)
+    notebook.activate(0)
+    notebook.command("notebook:clear-cell-output")
+    assert notebook.printed(1) == "freed\n"
 
 
 def test_a_breakpoint_its_finding_the_overview_and_an_interrupt(open_notebook):
@@ -103,5 +142,6 @@ def test_a_breakpoint_its_finding_the_overview_and_an_interrupt(open_notebook):
     scope.part("mute").click()
     expect(scope.part("badge")).to_have_text("No findings")
     notebook.command("kernelmenu:interrupt")
-    eventually(lambda: notebook.text(0) == "KeyboardInterrupt")
+    eventually(lambda: notebook.text(0).endswith("KeyboardInterrupt"))
+    assert "actiscope: Stopped at relu.1, step 29." in notebook.text(0)
     expect(scope.part("pause")).to_have_text("Pause")

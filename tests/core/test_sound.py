@@ -32,8 +32,8 @@ def test_the_shortest_waveform_has_one_too():
 @pytest.mark.parametrize(
     "shape", [(1024,), (1, 1024), (2, 5000), (5000, 2), (1024, 1), (1, 2, 1024), (7, 1, 3000)]
 )
-def test_these_are_waveforms(shape):
-    assert (sound(shape).length, sound(shape).is_likely) == (max(shape), True)
+def test_these_can_be_waveforms(shape):
+    assert (sound(shape).length, sound(shape, 8000).is_likely()) == (max(shape), True)
     assert sound(shape, dtype="int64") is sound(shape, dtype="complex64") is None
 
 

@@ -11,13 +11,14 @@ from torch import nn
 import actiscope
 from actiscope.health import breaks
 from tests.health.trainings import Function, named
+from tests.internals import begin_cell, breakpoints, end_cell
 from tests.support import eventually, mlp, train
 from tests.views.looking import Look
 
 
 class Run:
     def __init__(self, scope, loop):
-        self.look, self.breaks = Look(scope, watching=True), scope._source.monitor.breaks
+        self.look, self.breaks = Look(scope, watching=True), breakpoints(scope)
         self.thread, self._halt = threading.Thread(target=loop, daemon=True), None
 
     def press(self, command):
@@ -131,14 +132,60 @@ def test_with_nobody_attached_it_raises_before_the_weights_are_touched(watch, ca
     assert (scope.findings[0].ongoing, weights(model).isfinite().all()) == (False, True)
 
 
-def test_a_breakpoint_takes_the_picture_there_and_a_viewer_that_leaves_resumes(watch):
-    scope = watch(model := poisoned(at=2), break_on="nonfinite")
+def test_a_breakpoint_takes_the_picture_there_and_a_viewer_that_leaves_resumes(watch, caplog):
+    scope = watch(model := poisoned(at=2), every=1, break_on="nonfinite")
     run = Run(scope, lambda: train(model, 4))
     assert run.press(None).startswith("Stopped at bad, step 2.")
     assert (run.look.shown.pane.tap, run.look.shown.pane.marked) == ("bad", (0, 0))
     run.look.do(lambda viewer: viewer.hosts.clear())
     run.thread.join(60)
     assert scope.stats("last").step == 3
+    stopped, resumed = (each for each in caplog.messages if "Resume" in each)
+    assert stopped.startswith("actiscope: Stopped at bad, step 2.")
+    assert resumed == f"actiscope: {run.breaks.why}"
+    assert "Resumed by itself: no widget or window answered" in resumed
+
+
+def test_a_pause_and_its_end_are_logged_but_not_each_step_between(watch, caplog):
+    scope = watch(model := mlp())
+    run = Run(scope, lambda: train(model, 5))
+    for command in ("pause", "step", "module"):
+        run.press(command)
+    run.finish()
+    assert caplog.messages == [
+        "actiscope: Paused in pass 0, after backward. Press Resume to go on.",
+        "actiscope: Resumed.",
+    ]
+
+
+@pytest.mark.parametrize("command", ["pause", "step", "module"])
+def test_what_is_pressed_between_cells_or_too_late_stops_no_later_cell(watch, command):
+    look = Look(scope := watch(model := mlp()), watching=True)
+    look.request(type="run", command=command)
+    end_cell(scope)
+    assert breakpoints(scope).state == "running"
+    look.request(type="run", command=command)
+    assert look.settings["run"] == ("running", "There is nothing to pause: no cell is running.")
+    begin_cell(scope)
+    assert look.settings["run"] == ("running", "")
+    with torch.no_grad():
+        model(torch.ones(4))
+
+
+def test_a_thread_that_trains_between_cells_can_be_paused(watch):
+    scope, is_done = watch(model := mlp()), threading.Event()
+
+    def loop():
+        while not is_done.is_set():
+            train(model)
+
+    run = Run(scope, loop)
+    run.thread.start()
+    eventually(lambda: scope.taps)
+    end_cell(scope)
+    assert run.press("pause").startswith("Paused in ")
+    is_done.set()
+    run.finish()
 
 
 def test_a_widget_that_no_page_shows_is_nobody(watch, monkeypatch):
@@ -150,7 +197,7 @@ def test_a_widget_that_no_page_shows_is_nobody(watch, monkeypatch):
 
 
 def test_an_interrupt_ends_a_pause_and_counts_no_step(watch):
-    scope = watch(model := mlp())
+    scope = watch(model := mlp(), every=1)
     optimizer, run = torch.optim.SGD(model.parameters(), lr=0.1), Run(scope, None)
     train(model, 2, optimizer)
     before = weights(model)

@@ -11,6 +11,7 @@ from torch import nn
 
 import actiscope
 from actiscope.outputs import animation
+from tests.internals import view_of
 from tests.support import mlp, train
 
 MAGENTA = (255, 0, 255)
@@ -22,7 +23,7 @@ def frames_of(path):
 
 
 def test_a_png_is_the_view(watch, tmp_path):
-    scope = watch(model := mlp())
+    scope = watch(model := mlp(), renderer="cpu")
     train(model)
     scope.pin("last", "weight")
     scope.export(tmp_path / "new folder" / "view.PNG")
@@ -38,7 +39,7 @@ def test_an_animation_has_each_pass_in_order(watch, tmp_path, suffix):
             batch = torch.randn(1, 1, 40, 60)
             batch[0, 0, 20, 10 * number + 5] = math.nan
             model(batch)
-    before = scope._viewer.view
+    before = view_of(scope)
     scope.export(path := tmp_path / f"tap{suffix}")
 
     places = []
@@ -48,7 +49,7 @@ def test_an_animation_has_each_pass_in_order(watch, tmp_path, suffix):
     assert len(places) == 5
     assert np.diff(places) == pytest.approx([places[1] - places[0]] * 4, abs=1.5)
     assert places[1] > places[0] + 50
-    assert scope._viewer.view == before
+    assert view_of(scope) == before
 
 
 def test_a_long_recording_is_thinned_evenly(watch, tmp_path, monkeypatch):

@@ -11,10 +11,10 @@ from actiscope.tensorboard import MetricsWriter, log_metrics_dict
 from tests.support import eventually, mlp, renderers, train
 
 
-def test_the_mean_leaves_out_nan_and_empty_slots(board):
+def test_the_mean_leaves_out_empty_slots(board):
     metrics = MetricsWriter(board.writer, 10, ["loss", "unused"])
     metrics.add_scalar("accuracy")
-    for step, loss in [(0, 1.0), (3, math.nan), (4, torch.tensor(4.0, requires_grad=True))]:
+    for step, loss in [(0, 1.0), (4, torch.tensor(4.0, requires_grad=True))]:
         metrics.set_step(step)
         metrics.add_sample("loss", loss)
     metrics.add_sample("accuracy", np.float32(0.25))
@@ -27,6 +27,18 @@ def test_the_mean_leaves_out_nan_and_empty_slots(board):
     assert board.tags("scalars") == ["accuracy", "loss"]
     assert board.scalars("loss") == [(9, 2.5), (10, 7)]
     assert board.scalars("accuracy") == [(9, 0.25)]
+
+
+@pytest.mark.parametrize("flaw", [math.nan, torch.tensor(math.nan), math.inf])
+@pytest.mark.parametrize("count", [1, 9])
+def test_a_window_with_a_sample_that_is_not_finite_has_no_finite_mean(board, flaw, count):
+    metrics, samples = MetricsWriter(board.writer, 10, ["loss"]), [0.5, *[flaw] * count]
+    for each in samples:
+        metrics.add_sample("loss", each)
+    metrics.write(10)
+    expected = np.mean([float(each) for each in samples])
+    np.testing.assert_equal(metrics.get("loss"), expected)
+    np.testing.assert_equal(board.scalars("loss"), [(10, expected)])
 
 
 def test_slots_count_round_and_a_tensor_is_copied(board):

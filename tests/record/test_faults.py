@@ -2,13 +2,9 @@
 
 import contextlib
 import copy
-import json
 import random
-import resource
 import shutil
 import sqlite3
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,38 +12,13 @@ import pytest
 import torch
 
 import actiscope
-from tests.support import eventually, hook_count, mlp, train
+from tests.internals import flush_recording
+from tests.record.soak import killed
+from tests.remote.launching import Launched, own_namespaces
+from tests.support import eventually, files_limited_to, hook_count, mlp, train
+from tests.widget import first_update
 
 VERSION_1 = Path(__file__).with_name("version1.actiscope")
-
-
-def killed(folder, at_random, in_a_write):
-    """For each run: the seconds that were lost, and whether a write was cut off."""
-    command = [
-        sys.executable,
-        "-m",
-        "tests.record.victims",
-        folder,
-        str(at_random),
-        str(in_a_write),
-    ]
-    report = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=600).stdout
-    for path, killed_at, was_writing in json.loads(report):
-        ends = list(map(float, Path(path).with_suffix(".steps").read_text().split("\n")[:-1]))
-        with actiscope.open(path) as recording:
-            passes = recording.history("last")["pass_index"] if recording.taps else []
-            if len(passes):
-                assert list(passes[-100:]) == list(range(passes[-1] + 1))[-100:]
-                assert recording.tensor("first").shape == (3, 256)
-        lost = ends[passes[-1] + 1 if len(passes) else 0 :]
-        yield killed_at - lost[0] if lost else 0.0, was_writing
-
-
-def test_fifty_kills_at_random_lose_under_a_second(tmp_path):
-    losses = [lost for lost, _ in killed(tmp_path, 50, 0)]
-    print(f"lost: median {np.median(losses):.2f} s, most {max(losses):.2f} s")
-    assert len(losses) == 50
-    assert max(losses) < 1
 
 
 def test_a_kill_in_the_middle_of_a_write_is_undone(tmp_path):
@@ -70,47 +41,94 @@ scope._outputs[0].flush()
 """
     launch("-c", script + last_line).wait()
     with actiscope.open(tmp_path / "run") as recording:
-        assert recording._viewer.notice == note
+        assert first_update(recording)["problem"] == note
     assert b"secret" not in (tmp_path / "run").read_bytes()
 
 
-@contextlib.contextmanager
-def files_limited_to(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+def logged_steps(scope, model, optimizer, count):
+    for _ in range(count):
+        scope.log(loss=1.0)
+        train(model, 1, optimizer)
 
 
-def test_a_full_disk_stops_the_recording_with_one_warning(tmp_path, caplog):
-    model, path = mlp(512), tmp_path / "run"
-    twin, steps = copy.deepcopy(model), 0
+@pytest.mark.parametrize("room", [0, 100_000])
+def test_a_recording_goes_on_after_a_full_disk_and_marks_the_gap(tmp_path, caplog, room):
+    model, path = mlp(4096), tmp_path / "run"
+    twin, optimizer = copy.deepcopy(model), torch.optim.SGD(model.parameters(), lr=1e-4)
     with actiscope.watch(model, every=1, record=path) as scope:
         torch.manual_seed(1)
-        train(model, 5)
-        scope._outputs[0].flush()
-        with files_limited_to(path.stat().st_size + 200_000):
-            for steps in range(10, 305, 5):  # noqa: B007
-                train(model, 5)
-                scope._outputs[0].flush()
-        assert scope.stats("last").pass_index == steps - 1
-        assert "the recording has stopped" in scope._source.status().problem
+        logged_steps(scope, model, optimizer, 5)
+        flush_recording(scope)
+        with files_limited_to(room and path.stat().st_size + room):
+            logged_steps(scope, model, optimizer, 10)
+            flush_recording(scope)
+            assert "the recording is interrupted" in scope.problems[0]
+        flush_recording(scope)
+        logged_steps(scope, model, optimizer, 5)
     torch.manual_seed(1)
-    train(twin, steps)
+    train(twin, 20, torch.optim.SGD(twin.parameters(), lr=1e-4))
 
     assert all(map(torch.equal, model.parameters(), twin.parameters()))
-    (warning,) = [each.message for each in caplog.records if "recording" in each.message]
-    assert "Training goes on" in warning
-    assert "may be full" in warning
+    assert "may be full" in caplog.messages[0]
     with actiscope.open(path) as recording:
-        assert 5 <= len(recording.history("last")["step"]) < steps
-        assert "stopped before its run did" in recording._source.status().hidden
+        assert 4 <= recording.gaps[0][0] <= recording.gaps[-1][1] == 14
+        assert room or recording.gaps == [(4, 14)]
+        assert f"from step {recording.gaps[0][0]} to" in first_update(recording)["problem"]
+        assert f"from step {recording.gaps[0][0]} to" in caplog.messages[1]
+        for name in ("last", "loss"):
+            np.testing.assert_equal(recording.history(name), scope.history(name))
+        assert recording.stats("last") == scope.stats("last")
+        recording.export(tmp_path / "page.html")
+    assert "when its file could not be written" in (tmp_path / "page.html").read_text()
+
+
+def test_a_long_outage_keeps_a_summary_of_its_steps(tmp_path):
+    model, path = mlp(), tmp_path / "run"
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    with actiscope.watch(model, every=1, record=path, record_limit="1MB") as scope:
+        with files_limited_to(0):
+            for _ in range(4):
+                logged_steps(scope, model, optimizer, 100)
+                flush_recording(scope)
+        logged_steps(scope, model, optimizer, 1)
+    with actiscope.open(path) as recording:
+        steps = recording.history("last")["step"]
+        assert (recording.gaps, steps[0], steps[-1]) == ([(0, 400)], 0, 400)
+        assert np.diff(steps).max() < 100
+
+
+ON_A_SMALL_DISK = """import contextlib, pathlib, shutil, subprocess, time, torch, actiscope
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", "disk"], check=True)
+def fill():
+    with contextlib.suppress(OSError):
+        pathlib.Path("disk/filler").write_bytes(bytes(4_000_000))
+def wait_until(text):
+    while text not in str(scope.problems):
+        time.sleep(0.02)
+fill()
+scope = actiscope.watch(model := torch.nn.ReLU(), record="disk/run")
+model(torch.ones(2))
+wait_until("is full")
+pathlib.Path("disk/filler").unlink()
+wait_until("has a gap")
+fill()
+scope.close()
+wait_until("has stopped")
+shutil.copy("disk/run", "run")
+"""
+
+
+def test_a_real_disk_that_is_full_at_the_start_and_at_the_end_stops_no_run(tmp_path):
+    (tmp_path / "disk").mkdir()
+    with Launched(tmp_path, ["-c", ON_A_SMALL_DISK], {}, own_namespaces("--mount")) as script:
+        assert script.wait() == 0
+    with actiscope.open(tmp_path / "run") as recording:
+        assert (recording.history("model")["max"].tolist(), recording.gaps) == ([1], [(0, 0)])
+        assert "This recording is not finished" in first_update(recording)["problem"]
 
 
 def test_a_save_that_fails_leaves_the_older_file(watch, tmp_path):
-    scope, path = watch(model := mlp(4096)), tmp_path / "run"
+    scope, path = watch(model := mlp(4096)), tmp_path / "run.actiscope"
     train(model, 20)
     path.write_text("older")
     with files_limited_to(100_000):
@@ -121,11 +139,11 @@ def test_a_save_that_fails_leaves_the_older_file(watch, tmp_path):
 
 
 def test_a_reader_that_holds_the_file_delays_it_and_loses_nothing(watch, tmp_path):
-    scope = watch(model := mlp(), record=tmp_path / "run")
+    scope = watch(model := mlp(), every=1, record=tmp_path / "run")
     with contextlib.closing(sqlite3.connect(tmp_path / "run", 30)) as other:
         other.execute("BEGIN EXCLUSIVE")
         train(model, 7)
-        scope._outputs[0].flush()
+        flush_recording(scope)
     scope.close()
     with actiscope.open(tmp_path / "run") as recording:
         assert len(recording.history("last")["step"]) == 7
@@ -138,14 +156,44 @@ def test_a_deleted_file_is_reported(tmp_path, caplog):
         train(model)
 
 
+@pytest.mark.parametrize(
+    ("name", "later"),
+    [("run.actiscope", "run.{}.actiscope"), ("run", "run.{}"), ("lr [0.1].db", "lr [0.1].{}.db")],
+)
+def test_each_restart_records_beside_the_earlier_files(tmp_path, caplog, name, later):
+    paths = [tmp_path / each for each in (name, later.format(2), later.format(3))]
+    for width, path in enumerate(paths, 1):
+        with actiscope.watch(model := mlp(width), record=paths[0]) as scope:
+            train(model)
+        assert scope.record_path == path
+    assert [str(path) in text for path, text in zip(paths[1:], caplog.messages, strict=True)] == [
+        True
+    ] * 2
+    for width, path in enumerate(paths, 1):
+        with actiscope.open(path) as recording:
+            assert recording.stats("first").shape == (3, width)
+    assert f"a later run may be in {paths[2].name}" in caplog.text
+    paths[1].unlink()
+    with actiscope.watch(mlp(), record=paths[0]) as scope:
+        assert scope.record_path.name == later.format(4)  # the newest has the highest number
+
+
+def test_a_watch_that_fails_removes_only_its_own_file(tmp_path):
+    (path := tmp_path / "run.actiscope").write_text("precious")
+    with pytest.raises(RuntimeError, match="No desktop window"):
+        actiscope.watch(mlp(), record=path, show="window")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "precious")
+
+
 def test_nothing_is_overwritten_unasked(watch, tmp_path):
-    model, path = mlp(), tmp_path / "run"
+    model, path = mlp(), tmp_path / "run.actiscope"
     scope = watch(model, record=tmp_path / "live")
     hooks = hook_count(model)
     path.write_text("precious")
-    for attempt in (lambda: watch(model, record=path), lambda: scope.save(path)):
-        with pytest.raises(FileExistsError, match="exists, and is not overwritten"):
-            attempt()
+    with pytest.raises(FileExistsError, match="exists, and is not overwritten"):
+        scope.save(path)
+    with pytest.raises(FileExistsError, match="is a folder"):
+        watch(model, record=tmp_path)
     with pytest.raises(FileExistsError, match="is a folder"):
         scope.save(tmp_path, overwrite=True)
     with pytest.raises(FileExistsError, match="is being recorded to"):

@@ -2,7 +2,7 @@
 
 "all" and "first" say which ranks are watched; an unwatched twin then takes as many steps. In "nan",
 rank 1's batch is spoilt once there is a file named "plant". "break" stops at that, and
-"end" ends there. In "probe", every rank also runs a probe, and is then compared with a twin.
+"end" ends there. "probe" runs a probe: under DDP on rank 0 alone, and otherwise on every rank.
 """
 
 import contextlib
@@ -36,6 +36,7 @@ def make():
     layers = {"up": nn.Linear(8, 24), "act": nn.Tanh(), "down": nn.Linear(24, 6)}
     model = nn.Sequential(OrderedDict(layers))
     if kind == "ddp":
+        model.register_buffer("broadcast", torch.zeros(3))
         return nn.parallel.DistributedDataParallel(model)
     if kind == "tp":
         plan = {"up": parallel.ColwiseParallel(), "down": parallel.RowwiseParallel()}
@@ -83,13 +84,13 @@ for stage in stages:
             options = {"break_on": "nonfinite"} if stage == "break" else {}
             scope = stack.enter_context(actiscope.watch(model, **options))
             stack.callback(lambda scope=scope: say(f"problem: {scope.problems or None}"))
-            if stage == "probe":
+            if stage == "probe" and (kind != "ddp" or rank == 0):
                 scope.probe("fixed", lambda model=model: model(torch.ones(5, 8)).sum(), every=1)
         counts = train(model, stage, 6 if stage == "probe" else None)
     if stage in ("all", "first", "probe"):
         twin = make()
-        # A probe of the whole model takes part in collectives of its own.
-        is_same = train(twin, stage, counts[0]) == counts or stage == "probe"
+        # A probe of a sharded model takes part in collectives of its own.
+        is_same = train(twin, stage, counts[0]) == counts or (stage == "probe" and kind != "ddp")
         is_same &= all(map(torch.equal, own_parts(model), own_parts(twin)))
         say(f"{stage}, rank {rank}: equal {is_same}.")
 dist.destroy_process_group()

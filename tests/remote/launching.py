@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
+import pytest
 from torch.distributed import TCPStore
 
 from tests.support import eventually
@@ -55,6 +57,16 @@ class Launched:
                     each.kill()
         self.process.wait()
         print(self.output)
+
+
+def own_namespaces(kind):
+    """The start of a command that runs as root of new namespaces, such as "--net"."""
+    words = ("unshare", "--user", "--map-root-user", kind)
+    if not all(map(shutil.which, ("ip", "mount", "nsenter", "unshare"))):
+        pytest.skip("no tools for namespaces: apt-get install iproute2 mount util-linux")
+    if subprocess.run([*words, "true"]).returncode:
+        pytest.skip("this system allows no user namespaces")
+    return words
 
 
 def torchrun(port, ranks, nodes=1, node=0, host="127.0.0.1"):

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,7 +9,16 @@ import pytest
 
 import actiscope
 from actiscope.remote import runs
-from tests.remote.launching import JOB, SECRET, Launched, banner, press, stream, torchrun
+from tests.remote.launching import (
+    JOB,
+    SECRET,
+    Launched,
+    banner,
+    own_namespaces,
+    press,
+    stream,
+    torchrun,
+)
 from tests.remote.test_jobs import assert_ends_cleanly, assert_finds_the_nan
 from tests.support import eventually
 
@@ -23,7 +31,7 @@ class Machines:
 
     def __init__(self, stack, folder, monkeypatch):
         self._stack, self._folder, self._monkeypatch = stack, folder, monkeypatch
-        self._pids = [self._hold("unshare", "--user", "--map-root-user", "--net")]
+        self._pids = [self._hold(*own_namespaces("--net"))]
         self._pids.append(self._hold(*self._inside(0), "unshare", "--net"))
         self._ip(0, f"link add wire type veth peer name wire netns {self._pids[1]}")
         for machine, address in enumerate(ADDRESSES):
@@ -53,8 +61,7 @@ class Machines:
     def _hold(self, *command):
         pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
         process = subprocess.Popen([*command, "sh", "-c", "echo ready; cat"], **pipes)
-        if self._stack.enter_context(process).stdout.readline() != b"ready\n":
-            pytest.skip("this system allows no user and network namespaces")
+        assert self._stack.enter_context(process).stdout.readline() == b"ready\n"
         return process.pid
 
     def _ip(self, machine, words):
@@ -63,8 +70,6 @@ class Machines:
 
 @pytest.fixture
 def machines(tmp_path, monkeypatch):
-    if not all(map(shutil.which, ("ip", "nsenter", "unshare"))):
-        pytest.skip("no network namespaces: apt-get install iproute2 util-linux")
     with contextlib.ExitStack() as stack:
         yield Machines(stack, tmp_path, monkeypatch)
 

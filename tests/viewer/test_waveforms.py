@@ -8,10 +8,12 @@ import pytest
 import torch
 from torch import nn
 
+import actiscope
 from actiscope import VisualizationHook
 from actiscope.core.events import Key, Zoom
 from actiscope.core.view import Screen
 from tests.gpu.viewing import Onlooker
+from tests.internals import on_screen
 
 SCREEN = Screen(600, 400)
 RATE = 16_000
@@ -60,6 +62,7 @@ def test_the_envelope_keeps_a_click_and_a_nan(watch):
     model = nn.Identity()
     scope = watch(model)
     model(signal)
+    scope.select("model", view="spectrogram")
     pixels, description = Onlooker(scope).frame(screen=SCREEN)
     sound = description["sound"]
     click, nan = (
@@ -72,8 +75,8 @@ def test_the_envelope_keeps_a_click_and_a_nan(watch):
 
 
 def test_a_spectrogram_can_be_turned_off_and_keeps_its_colours_to_itself(watch):
-    model = nn.Linear(1024, 1024)
-    scope = watch(model)
+    model = nn.PReLU(1024)
+    scope = watch(model, sample_rate=RATE)
     model(torch.randn(2, 1024))
     onlooker, units = Onlooker(scope), []
     for key in "?ww":
@@ -81,13 +84,45 @@ def test_a_spectrogram_can_be_turned_off_and_keeps_its_colours_to_itself(watch):
         description = onlooker.frame()[1]
         units.append((description["slice"], description["legend"]["unit"]))
     assert units == [("spectrogram", "dB"), ("[:, :]", ""), ("spectrogram", "dB")]
-    scope.select("model", "bias")
+    scope.select("model", "weight")
     assert onlooker.frame()[1]["slice"] == "[:]"
+
+
+@pytest.mark.parametrize("rate", [None, RATE])
+@pytest.mark.parametrize("shape", [(2, 1024), (1, 50_257), (1, 2, 4096), (1024, 2)])
+def test_a_linear_layers_features_open_as_values(watch, tmp_path, shape, rate):
+    model = nn.Sequential(nn.Linear(3, shape[-1]), nn.Softmax(-1), VisualizationHook("hook"))
+    scope = watch(model, sample_rate=rate)
+    model(torch.randn(*shape[:-1], 3))
+    scope.save(tmp_path / "run")
+    with actiscope.open(tmp_path / "run") as recording:
+        for run in (scope, recording):
+            for tap in run.taps:
+                run.select(tap)
+                assert on_screen(run).view != "spectrogram"
+            run.select("0", view="spectrogram")
+            assert on_screen(run).view == "spectrogram"
+
+
+@pytest.mark.parametrize("shape", [(1024,), (2, 25_088), (4, 1, 44_100)])
+def test_a_shape_is_taken_for_sound_only_with_a_rate(watch, shape):
+    for rate in (None, RATE):
+        scope = watch(model := nn.Identity(), sample_rate=rate)
+        with actiscope.show(model(torch.randn(shape)), sample_rate=rate) as shown:
+            for each in (scope, shown):
+                assert (on_screen(each).view == "spectrogram") == bool(rate)
+
+
+@pytest.mark.parametrize(("length", "view"), [(1024, "grid"), (16_000, "spectrogram")])
+def test_a_hook_needs_no_rate_for_a_long_waveform(watch, length, view):
+    scope = watch(hook := VisualizationHook("hook"))
+    hook(torch.randn(2, length))
+    assert on_screen(scope).view == view
 
 
 def test_peaks_are_never_passed_off_as_a_waveform(watch):
     model = nn.Identity()
-    scope = watch(model, memory="1MB")
+    scope = watch(model, memory="1MB", sample_rate=RATE)
     model(torch.randn(2, 100_000))
     (shown,) = scope._viewer.worker.call(scope._viewer.showing)
     assert (shown.waveform, shown.audio()) == ("too large", None)
@@ -95,7 +130,7 @@ def test_peaks_are_never_passed_off_as_a_waveform(watch):
 
 def test_the_tensor_is_held_while_it_plays_and_a_users_freeze_outlasts_that(watch):
     model, stems = nn.Identity(), torch.rand(2, 3, 4, 2, 1500)
-    scope = watch(model, sample_rate=RATE)
+    scope = watch(model, sample_rate=RATE, every=1)
     viewer, onlooker = scope._viewer, Onlooker(scope)
     model(stems[0])
     onlooker.look(sample=1, channel=2)
@@ -117,7 +152,7 @@ def test_a_hook_has_row_0_at_the_bottom(watch, shape):
     """It draws what a plain tap draws of the tensor turned over, and hover is not fooled."""
     tensor = torch.rand(shape) * torch.linspace(0.01, 1, shape[2])[:, None]
     hook, plain = VisualizationHook("hook"), nn.Identity()
-    hooked, turned = Onlooker(watch(hook)), Onlooker(watch(plain))
+    hooked, turned = (Onlooker(watch(each, renderer="cpu")) for each in (hook, plain))
     hook(tensor), plain(tensor.flip(2))
     hooked.frame()
     hooked.look(channel=None)
@@ -136,7 +171,7 @@ def test_a_hook_has_row_0_at_the_bottom(watch, shape):
 
 def test_zooming_into_a_hook_brings_the_rows_that_are_in_sight(watch):
     hook, tensor = VisualizationHook("hook"), torch.rand(2000, 2000)
-    scope = watch(hook, memory="16MB")
+    scope = watch(hook, memory="16MB", every=1)
     onlooker = Onlooker(scope)
     hook(tensor)
     onlooker.frame()

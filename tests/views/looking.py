@@ -37,6 +37,8 @@ class Frame(NamedTuple):
 
 
 class Look:
+    is_shown = True
+
     def __init__(self, display, watching=False):
         self.viewer, self.watching = display._viewer, watching
         ring = Readers(HostReader(self.viewer.rings.host.handle))

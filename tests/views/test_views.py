@@ -302,7 +302,7 @@ def test_it_shows_a_copy(show):
 def test_mistakes_are_named_and_leave_nothing_open(x, how, error, message):
     with pytest.raises(error, match=message):
         actiscope.show(x, **how)
-    assert not actiscope.api.display.open_displays
+    assert not actiscope.api.display.open_displays()
 
 
 def test_a_huge_tensor_is_drawn_from_peaks_until_it_is_zoomed_into(show, monkeypatch):
@@ -326,7 +326,7 @@ def test_an_idle_picture_gives_its_process_back_and_still_draws(monkeypatch):
 def test_only_the_newest_stay_open(monkeypatch):
     monkeypatch.setattr("actiscope.api.show.Shown._MOST_OPEN", 2)
     first, *rest = (actiscope.show(normal(3)) for _ in range(3))
-    assert rest == actiscope.api.display.open_displays
+    assert rest == actiscope.api.display.open_displays()
     with pytest.raises(RuntimeError, match="closed"):
         first.screenshot()
     for each in rest:

@@ -139,6 +139,9 @@ class _SavedModules:
         before = dict(vars(module))
         self._modules[id(module)] = module, before, {*HOOK_TABLES, *MEMBER_TABLES}
         self._undo.callback(_restore_module, module, type(module), before)
+        if isinstance(module, nn.parallel.DistributedDataParallel):
+            # Other ranks may not be making this call, so it must exchange nothing with them.
+            vars(module).update(require_forward_param_sync=False, require_backward_grad_sync=False)
 
     def _save_members(self, module: nn.Module) -> None:
         attributes, title = vars(module), type(module).__name__

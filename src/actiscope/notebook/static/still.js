@@ -1235,6 +1235,7 @@ var Still = class {
     this.back = addButton(bar, "back", "Back to the view", () => this.show(content.view));
     const findings = new FindingList(bar, root, obey);
     this.overview = new Overview(bar, root, obey, () => true);
+    add(root, "problem", content.notice).role = "note";
     this.header = new Header(root, { press: () => {
     } });
     const picture = add(root, "picture");
