@@ -23,6 +23,14 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Nearly every test in these folders starts a browser, a window or another process."""
+    for item in items:
+        if item.path.parent.name in ("browser", "cli", "cuda", "gpu", "window"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """In CI, a test may be skipped only for want of a GPU."""

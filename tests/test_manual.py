@@ -23,7 +23,7 @@ from tests.health.trainings import cnn, fit, images, named
 from tests.twins.zoo import transformers
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPT = """import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
@@ -37,13 +37,15 @@ time.sleep(1)  # for gloo's threads, as in tests/remote/job.py
 
 
 def samples(*languages):
+    found = []
     for page in PAGES:
         blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
         assert {language for language, _ in blocks} <= {"python", "sh", "toml", ""}
         for number, (language, code) in enumerate(blocks):
             is_signature = language == "python" and ", *," in code
             if ("signature" if is_signature else language) in languages:
-                yield pytest.param(code, id=f"{page.stem}-{number}")
+                found.append(pytest.param(code, id=f"{page.stem}-{number}"))
+    return found
 
 
 @pytest.fixture
@@ -102,6 +104,7 @@ def test_a_signature_is_the_functions_own(code):
 
 
 @pytest.mark.parametrize("code", samples("sh"))
+@pytest.mark.slow
 def test_a_shell_sample_runs(code, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for words in (shlex.split(line, comments=True) for line in code.splitlines()):

@@ -54,6 +54,7 @@ def run(model, passes):
     return [model(torch.randn(5, 4)) for _ in range(passes)][-1]
 
 
+@pytest.mark.slow
 def test_a_musicsep_script_opens_a_window_and_ends_cleanly(desktop, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -93,6 +93,7 @@ def test_a_widget_keeps_it_until_no_page_shows_it(is_freed, monkeypatch):
     layer.value = "last"
     eventually(lambda: audience.latest and audience.latest["panes"][0]["tap"] == "last")
     audience.leave()
+    eventually(is_freed)
 
 
 def test_a_window_keeps_it_until_it_is_closed(desktop, is_freed):

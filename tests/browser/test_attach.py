@@ -51,7 +51,11 @@ def test_a_viewer_is_killed_and_comes_back_and_the_script_ends(open_notebook, la
     widget.pick("Layer", "flat")
     expect(widget.figure("shape")).to_have_text("4 × 600")
     assert widget.all_pixels().std() > 10
-    assert (script.wait(), script.output) == (0, "training\nequal: True\n")
+    assert script.wait() == 0
+    training, paused, resumed, equal = script.output.splitlines()
+    assert (training, equal) == ("training", "equal: True")
+    assert paused.startswith("actiscope: Paused in step")
+    assert resumed.startswith("actiscope: Resumed by itself")
 
 
 def test_choosing_a_run_and_a_rank_and_the_map(open_notebook, launch):

@@ -105,5 +105,5 @@ def test_relative_change_equals_numpys(tmp_path_factory, rows, noise, is_transpo
 def test_the_page_never_overwrites_a_checkpoint(saved):
     path = saved(net().state_dict())
     content = path.read_bytes()
-    assert "would overwrite" in refusal(path, "--html", path)
+    assert "was not overwritten" in refusal(path, "--html", path)
     assert path.read_bytes() == content

@@ -7,6 +7,8 @@ import actiscope
 from tests.checkpoint.checks import count
 from tests.twins.zoo import transformers
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = {
     "microsoft/resnet-50": ("resnet", 50, 2048, "ImageClassification"),
     "distilbert/distilgpt2": ("gpt2", 6, 768, "CausalLM"),

@@ -18,6 +18,8 @@ from tests.internals import break_a_hook
 from tests.support import hook_count
 from tests.twins.oracle import assert_same
 
+pytestmark = pytest.mark.slow
+
 OURS = str(Path(actiscope.__file__).parent)
 X = torch.linspace(-1, 1, 24).view(2, 3, 4)
 

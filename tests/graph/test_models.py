@@ -105,6 +105,7 @@ def test_whisper():
 
 
 @pytest.mark.parametrize("name", ZOO)
+@pytest.mark.slow
 def test_every_architecture(name):
     model, batch, loss, _ = ZOO[name]()
     x, state = batch(), torch.get_rng_state()

@@ -1,7 +1,11 @@
 """The published models, which are downloaded."""
 
+import pytest
+
 from tests.graph.test_models import check_gpt, check_resnet, check_whisper
 from tests.twins.zoo import transformers
+
+pytestmark = pytest.mark.slow
 
 
 def test_resnet_50():

@@ -107,6 +107,7 @@ def test_places_count_on_through_a_cat_and_mark_filling(explore):
 
 
 @pytest.mark.parametrize("limit", [exhibits.PANE_BYTES, 400])
+@pytest.mark.slow
 def test_a_click_greys_all_but_the_window(explore, monkeypatch, limit):
     """With little room, the input is drawn from the peaks of blocks."""
     monkeypatch.setattr(exhibits, "PANE_BYTES", limit)

@@ -253,6 +253,7 @@ def test_a_healthy_run_raises_no_warning_by_default(watch, run):
 
 
 @pytest.mark.parametrize("run", RUNS)
+@pytest.mark.slow
 def test_a_healthy_run_raises_no_warning(watch, run):
     scopes = []
     losses = run(lambda model: scopes.append(watch(model, every=1, guard=True)))

@@ -2,9 +2,12 @@ import contextlib
 from pathlib import Path
 
 import nbformat
+import pytest
 
 from tests.health.trainings import warnings_of
 from tests.internals import newest_display
+
+pytestmark = pytest.mark.slow
 
 NOTEBOOK = Path(__file__).parents[2] / "notebooks" / "why-wont-it-train.ipynb"
 

@@ -21,6 +21,7 @@ from tests.widget import first_update
 VERSION_1 = Path(__file__).with_name("version1.actiscope")
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_write_is_undone(tmp_path):
     assert sum(was_writing for _, was_writing in killed(tmp_path, 0, 4)) > 0
 
@@ -33,6 +34,7 @@ def test_a_kill_in_the_middle_of_a_write_is_undone(tmp_path):
         ("os._exit(1)", "This recording is not finished: its run is still going, or was killed."),
     ],
 )
+@pytest.mark.slow
 def test_a_recording_says_how_its_script_ended(launch, tmp_path, last_line, note):
     script = """import os, actiscope, torch
 scope = actiscope.watch(model := torch.nn.ReLU(), record="run")

@@ -10,6 +10,8 @@ from tests.browser.jupyter import free_port
 from tests.remote.launching import JOB, SECRET, banner, press, reporting_ranks, stream, torchrun
 from tests.support import eventually, renderers
 
+pytestmark = pytest.mark.slow
+
 
 def assert_finds_the_nan(scope, launchers):
     assert scope.first_nonfinite_ranks == []
@@ -26,6 +28,8 @@ def assert_ends_cleanly(launchers, stages, ranks):
     for each in launchers:
         assert each.wait() == 0
     output = "".join(each.output for each in launchers)
+    # A second launcher may complain that the first has already gone.
+    output = re.sub(r"(?m)^.*torch/distributed/elastic/agent/.*$", "", output)
     assert re.findall(r"equal (\w+)", output) == ["True"] * stages * ranks
     assert set(re.findall(r"problem: (\w{4})", output)) == {"None"}
     assert not re.search(r"c10d|actiscope:|Traceback", output)

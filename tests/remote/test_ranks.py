@@ -83,6 +83,20 @@ def test_with_no_secret_nothing_goes_into_the_store(local_job):
         assert local_job.store.list_keys() == []
 
 
+def test_turning_to_a_rank_that_has_ended_leaves_the_others_in_view(local_job, monkeypatch):
+    monkeypatch.setattr("actiscope.remote.link._SILENCE", 2.0)
+    local_job(model := mlp(), 0)
+    other = local_job(mlp(), 1)
+    train(model)
+    with actiscope.attach(rank=0) as scope:
+        eventually(lambda: reporting_ranks(scope) == [0, 1])
+        other.close()
+        eventually(lambda: scope._source.ranks.latest[1].is_over)
+        with pytest.raises(LookupError, match="Rank 1 cannot be shown: it does not answer"):
+            scope.rank = 1
+        assert (scope.is_running, scope.stats("last").shape) == (True, (3, 2))
+
+
 def test_a_short_secret_is_not_used(local_job, monkeypatch, caplog):
     monkeypatch.setenv("ACTISCOPE_SECRET", "1234")
     local_job(nn.Identity(), 0)

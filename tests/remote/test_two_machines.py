@@ -22,6 +22,8 @@ from tests.remote.launching import (
 from tests.remote.test_jobs import assert_ends_cleanly, assert_finds_the_nan
 from tests.support import eventually
 
+pytestmark = pytest.mark.slow
+
 OUTSIDER = Path(__file__).with_name("outsider.py")
 ADDRESSES, PORT = ("192.0.2.1", "192.0.2.2"), 29500
 

@@ -9,6 +9,8 @@ from actiscope.render.numpy_painter import NumpyPainter
 from tests.render.cases import pictures
 from tests.support import require_backend
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("backend", ["OpenGL", "Vulkan"])
 def test_the_painters_agree(backend, tmp_path):

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import require_backend
 
+pytestmark = pytest.mark.slow
+
 # Mesa's software device is passed off as the GPUs named in `devices`.
 CASE = """
 from actiscope.render import adapters, wgpu_egl

@@ -18,6 +18,8 @@ from tests.twins.oracle import Oracle, assert_holds, assert_same
 from tests.twins.zoo import ZOO
 from tests.widget import first_update
 
+pytestmark = pytest.mark.slow
+
 
 class Pair(NamedTuple):
     sum: torch.Tensor

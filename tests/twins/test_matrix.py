@@ -12,6 +12,8 @@ from tests.twins.loops import LOOPS
 from tests.twins.oracle import Oracle, assert_holds, assert_same
 from tests.twins.zoo import ZOO
 
+pytestmark = pytest.mark.slow
+
 ONE_LOOP_EACH = list(zip(ZOO, itertools.cycle(LOOPS)))
 
 

@@ -137,6 +137,7 @@ def test_a_part_or_a_slice_called_alone(watch):
     assert_same(model(4 * X), scope.tensor("model"))
 
 
+@pytest.mark.slow
 def test_5000_modules(watch):
     model = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)) for _ in range(1667)))
     scope = watch(model, every=1)

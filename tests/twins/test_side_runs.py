@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import actiscope
-from tests.support import script
+from tests.support import script, train
 
 LARGE = 5_000_000  # float32 values; a tensor this large is copied only when it is written
 
@@ -465,3 +465,20 @@ def test_comparing_leaves_compiled_code_compiled_and_its_writes_undone():
     with torch.no_grad():
         compiled(x)
     assert sum(graphs) == 2
+
+
+@pytest.mark.parametrize("by", ["thread", "process"])
+def test_an_update_that_someone_else_makes_meanwhile_is_kept(watch, by):
+    """As in Hogwild training. Another process's write moves no version counter, like NumPy's."""
+    model = nn.Linear(4, 4).share_memory() if by == "process" else nn.Linear(4, 4)
+    weight = model.weight.detach()
+    update = weight.numpy().fill if by == "process" else weight.fill_
+
+    def probe():
+        model(torch.ones(4))
+        (other := threading.Thread(target=update, args=[7])).start()
+        other.join()
+
+    watch(model).probe("fixed", probe, every=1)
+    train(model)
+    assert (model.weight == 7).all()

@@ -15,6 +15,8 @@ from tests.support import (
 )
 from tests.widget import first_update
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def no_driver(monkeypatch, tmp_path):

@@ -10,8 +10,9 @@ import pytest
 import torch
 
 import actiscope
-from tests.internals import newest_display
 from tests.twins.zoo import transformers
+
+pytestmark = pytest.mark.slow
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 JOBS = ("diverging-fine-tune", "gpt-outliers", "two-checkpoints")
@@ -26,8 +27,14 @@ def cells_of(name):
 def run(tmp_path, monkeypatch):
     """Gives the notebook's names, and the scopes that its cells opened."""
     monkeypatch.chdir(tmp_path)
+    watch = actiscope.watch
 
     def run(name):
+        def watch_and_keep(*args, **options):
+            scopes.append(stack.enter_context(watch(*args, **options)))
+            return scopes[-1]
+
+        monkeypatch.setattr(actiscope, "watch", watch_and_keep)
         (download, *cells), names, scopes = cells_of(name), {}, []
         try:
             exec(download, names)
@@ -36,7 +43,6 @@ def run(tmp_path, monkeypatch):
             pytest.skip(f"the model cannot be downloaded: {error}")
         for cell in cells:
             exec(cell, names)
-            scopes.append(stack.enter_context(newest_display()))
         return names, scopes
 
     with contextlib.ExitStack() as stack:

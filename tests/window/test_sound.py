@@ -68,7 +68,7 @@ def test_keys_stop_the_sound_and_turn_the_spectrogram_off(playing, tmp_path):
 
 @pytest.mark.parametrize("configuration", ["pcm.default { type none }", ""], ids=["none", "faulty"])
 def test_no_sound_device_gives_a_message(playing, configuration):
-    scope, window = playing(torch.rand(5000), configuration)
+    scope, window = playing(torch.rand(5000), configuration, sample_rate=8000)
     window.press("p")
     eventually(lambda: window.picture()[0, 300].tolist() == [245, 124, 0])
     eventually(lambda: not view_of(scope).frozen)

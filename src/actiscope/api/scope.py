@@ -98,8 +98,9 @@ class Scope(Browsable):
         """Call `fn()` after every nth update, to see the model learn on an input that is fixed.
 
         Its passes make the phase `name`, which has a slider over updates. It runs on the training
-        thread, with gradients off and from the same random state each time. Random state and the
-        modules' own state are put back. Past `memory`, every other run is forgotten.
+        thread, with gradients off and from the same random state each time. Random state, and the
+        state of every module that it uses, are put back. If some state could not be, the probe is
+        stopped before it is changed. Past `memory`, every other run is forgotten.
         """
         self._require_open()
         self.phase(name)

@@ -194,8 +194,8 @@ def trace(
     """Run `fn_or_model(*args, **kwargs)` once, and its backward pass, and record every operation.
 
     The backward pass is the call's own, which ends the trace; or else that of the loss that it
-    returns, or of the sum of its output. Under `torch.no_grad()` there is none. Weights, `.grad`,
-    buffers and random state are left as they were. An exception is kept in `error`.
+    returns, or of the sum of its output. Under `torch.no_grad()` there is none. Random state and
+    every module's state are left as they were. An exception is kept in `error`.
 
     Args:
         trace_memory: For copies of values and gradients. Past it, a node keeps its statistics.

@@ -74,11 +74,18 @@ class SavedTensors:
         # Without a storage of its own, as when it is sparse, it can only be replaced whole.
         data = tensor.data if storage is not None else tensor.data.clone()
         undo.callback(undisturbed, _restore_data, tensor, type(tensor), data)
-        if storage is not None and (copy or tensor.nbytes <= min(_LARGEST_EARLY_COPY, self._room)):
-            self._room -= 0 if copy else tensor.nbytes
+        if storage is None:
+            return
+        # Other processes may be training a tensor in shared memory, and their work must stay.
+        is_shared = tensor.is_cpu and tensor.untyped_storage().is_shared()
+        if copy:
             self._copy(tensor)
+        elif not is_shared and tensor.nbytes <= min(_LARGEST_EARLY_COPY, self._room):
+            self._room -= tensor.nbytes
+            self._copy(tensor, internals.changes_to(tensor) if tensor.requires_grad else None)
 
-    def _copy(self, tensor: Tensor) -> None:
+    def _copy(self, tensor: Tensor, version: int | None = None) -> None:
+        """With a `version`, nothing is put back if another thread has trained it meanwhile."""
         if tensor.is_nested or not _has_values(tensor):
             return
         if (place := _place_of(tensor)) not in self._copied:
@@ -86,7 +93,13 @@ class SavedTensors:
             view = tensor.data
             for axis, stride in enumerate(view.stride()):  # copy_ refuses an expanded tensor
                 view = view.narrow(axis, 0, 1) if stride == 0 else view
-            self._undo.callback(undisturbed, _restore_values, view, view.clone())
+            before = view.clone()
+
+            def restore() -> None:
+                if version in (None, internals.changes_to(tensor)):
+                    _restore_values(view, before)
+
+            self._undo.callback(undisturbed, restore)
 
 
 class _WriteListener(DispatchMode):

@@ -154,8 +154,7 @@ class Link:
             self.local.close()
             self.local = LocalRanks(run, self._quiet_for, self._take_report)
             self.local.start()
-        # A rank on another machine is asked through one on this machine.
-        path = self.local.sockets.get(wish.rank, run.path)
+        path = self.local.socket_for(wish.rank, self._channel and self._channel[0])
         if self._channel is not None and self._channel[0] != path:
             self._hang_up()
         is_fresh = self._channel is None

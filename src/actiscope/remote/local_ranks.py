@@ -30,7 +30,7 @@ class LocalRanks:
         """`quiet_for` gives the field of that name in a Wish."""
         self.run, self._quiet_for, self._take_report = run, quiet_for, take_report
         self.sockets: dict[int, Path] = {}  # by rank
-        self._threads: list[threading.Thread] = []
+        self._threads: dict[int, threading.Thread] = {}
         self._channels: list[Channel] = []
         self._closed, self._searching = threading.Event(), threading.Lock()
         self._searcher = threading.Thread(target=self._keep_searching, name=_NAME, daemon=True)
@@ -61,11 +61,18 @@ class LocalRanks:
                         target=self._ask, args=(rank, path), name=_NAME, daemon=True
                     )
                     thread.start()
-                    self._threads.append(thread)
+                    self._threads[rank] = thread
+
+    def socket_for(self, rank: int, connected: Path | None) -> Path:
+        """Its own. If it is on another machine or has ended, that of any rank that still runs."""
+        running = [self.sockets[n] for n, each in list(self._threads.items()) if each.is_alive()]
+        if (own := self.sockets.get(rank)) is not None and own in (connected, *running):
+            return own
+        return connected or next(iter(running), self.run.path)
 
     def await_last_reports(self, seconds: float) -> None:
         deadline = perf_counter() + seconds
-        for thread in list(self._threads):
+        for thread in list(self._threads.values()):
             thread.join(max(deadline - perf_counter(), 0))
 
     def close(self) -> None:
@@ -73,7 +80,7 @@ class LocalRanks:
         with self._searching:
             for channel in self._channels:
                 channel.interrupt()
-            for thread in self._threads:
+            for thread in self._threads.values():
                 thread.join()
         if self._searcher.is_alive():
             self._searcher.join()
