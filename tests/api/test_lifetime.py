@@ -83,6 +83,19 @@ def test_a_held_model_keeps_a_scope_that_has_no_variable(is_freed, tmp_path, wra
     del model
 
 
+def test_a_backbone_that_a_sweep_shares_keeps_none_of_its_scopes(is_freed):
+    def job():
+        scope = actiscope.watch(model := nn.Sequential(backbone, nn.Linear(2, 1)))
+        scope.probe("fixed", lambda: model(torch.ones(4)), every=1)
+        train(model)
+
+    backbone = mlp()
+    for _ in range(3):
+        job()
+    eventually(is_freed)
+    assert hook_count(backbone) == 0
+
+
 def test_a_widget_keeps_it_until_no_page_shows_it(is_freed, monkeypatch):
     monkeypatch.setattr("actiscope.notebook.broadcaster._RETURN_TIME", 0)
     scope = actiscope.watch(model := mlp())

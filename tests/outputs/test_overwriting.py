@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -93,6 +94,21 @@ def test_a_recording_of_any_name_can_be_saved_over(writers, tmp_path):
     for _ in range(2):
         writers["save"][0](tmp_path / "run")
     assert actiscope.open(tmp_path / "run").taps
+
+
+def test_a_temporary_file_that_is_held_open_is_filled(writers, tmp_path):
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        with files_limited_to(1000), pytest.raises(OSError, match="too large"):
+            writers["screenshot"][0](file.name)
+        assert file.read() == b""
+        writers["screenshot"][0](file.name)
+        assert file.read(4) == b"\x89PNG"
+
+
+def test_saving_spares_the_file_that_another_scope_records_to(writers, watch, tmp_path):
+    watch(mlp(), record=tmp_path / "run.actiscope")
+    with pytest.raises(FileExistsError, match="is being recorded to"):
+        writers["save"][0](tmp_path / "run.actiscope")
 
 
 def test_a_pipe_is_written_to_and_not_replaced(writers, tmp_path):

@@ -40,8 +40,8 @@ class Ranked:
         monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
         monkeypatch.setenv("ACTISCOPE_SECRET", secret)
 
-    def __call__(self, model, rank, **options):
-        patch, address = self._monkeypatch, ("127.0.0.1", self.store.port)
+    def __call__(self, model, rank, host="127.0.0.1", **options):
+        patch, address = self._monkeypatch, (host, self.store.port)
         patch.setattr(door, "_open", [])
         patch.setattr(door, "current_job", lambda: Job(rank, 4, address))
         with patch.context() as meanwhile:
@@ -71,7 +71,8 @@ def job(request):
     return request.getfixturevalue(request.param)
 
 
-def test_with_no_secret_nothing_goes_into_the_store(local_job):
+def test_with_no_secret_nothing_goes_into_the_store(local_job, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     for rank in (0, 2):
         local_job(model := nn.Identity(), rank)
         model(torch.full((2, 2), float(rank)))
@@ -81,6 +82,13 @@ def test_with_no_secret_nothing_goes_into_the_store(local_job):
         assert "Ranks 1 and 3 cannot be seen from this machine" in banner(scope)
         assert "ACTISCOPE_SECRET" in banner(scope)
         assert local_job.store.list_keys() == []
+
+
+def test_a_job_on_loopback_is_one_run_and_names_no_other_machine(local_job):
+    local_job(nn.Identity(), 0)
+    local_job(nn.Identity(), 1, host="localhost")
+    with actiscope.attach(rank=1) as scope:
+        assert (scope.ranks, banner(scope)) == ([0, 1], "")
 
 
 def test_turning_to_a_rank_that_has_ended_leaves_the_others_in_view(local_job, monkeypatch):

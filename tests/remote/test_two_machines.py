@@ -126,7 +126,7 @@ def test_with_no_secret_the_store_is_unused_and_the_viewer_says_what_to_do(machi
         with machines.attach(machine) as scope:
             assert scope.ranks == [machine]
             assert scope.tensor("model", "input")[0, 0] == 10 + machine
-            assert f"Rank {1 - machine} cannot be seen from this machine. Attach" in banner(scope)
+            assert f"Rank {1 - machine} cannot be seen from this machine. To see" in banner(scope)
             with pytest.raises(LookupError, match=r"on another machine.*ACTISCOPE_SECRET"):
                 scope.rank = 1 - machine
     outsider.tell("write")

@@ -4,11 +4,14 @@ import array
 import collections
 import dataclasses
 import functools
+import importlib
 import itertools
 import queue
 import random
+import signal
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -18,7 +21,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import actiscope
-from tests.support import script, train
+from tests.support import eventually, script, train
 
 LARGE = 5_000_000  # float32 values; a tensor this large is copied only when it is written
 
@@ -112,6 +115,24 @@ def in_batch_norm(module, value):
     return module.state[0]
 
 
+def closure():
+    total = 0.0
+
+    def add(value):
+        nonlocal total
+        return (total := total + float(value))
+
+    return add
+
+
+WEAKLY_HELD = collections.deque(maxlen=16)
+
+
+def weakly(refer):
+    WEAKLY_HELD.append(Locked())
+    return refer(WEAKLY_HELD[-1])
+
+
 def noise(generator):
     return torch.randn(4, generator=generator)
 
@@ -139,8 +160,14 @@ STATES = {
     "NumPy array": (lambda: np.zeros(3), lambda m, v: through_numpy(m.state, v)),
     "tensor": (lambda: torch.zeros(4), lambda m, v: m.state.lerp_(v, 0.1)),
     "large tensor": (lambda: torch.zeros(LARGE), lambda m, v: m.state[:4].lerp_(v, 0.1)),
+    "many tensors": (lambda: [*torch.zeros(99, 4)], lambda m, v: m.state[0].lerp_(v, 0.1)),
     "large out=": (lambda: torch.zeros(LARGE), written_by_out),
     "tensor by NumPy": (lambda: torch.zeros(4), lambda m, v: through_numpy(m.state.numpy(), v)),
+    "large by NumPy": (lambda: torch.zeros(LARGE), lambda m, v: through_numpy(m.state.numpy(), v)),
+    "closure": (closure, lambda m, v: m.state(v)),
+    "array of lists": (lambda: np.array([[], [0]], object), lambda m, v: appended(m.state[0], v)),
+    "weak reference": (lambda: weakly(weakref.ref), lambda m, v: appended(m.state().past, v)),
+    "weak proxy": (lambda: weakly(weakref.proxy), lambda m, v: appended(m.state.past, v)),
     "sparse tensor": (lambda: torch.ones(4).to_sparse(), lambda m, v: m.state.mul_(0.9).to_dense()),
     "running statistics": (lambda: (torch.zeros(1), torch.ones(1)), in_batch_norm),
     "codebook": (lambda: frozen(4), lambda m, v: m.state.data.lerp_(v, 0.1)),
@@ -259,15 +286,20 @@ def test_any_stack_of_such_layers_comes_back(states):
 RANDOM, CALLS, LOSSES = None, 0, []
 
 
+class Helper:
+    def note(self, value):
+        note_loss(value)
+
+
 class UsesGlobals(nn.Linear):
-    instances_called = 0
+    instances_called, helper = 0, Helper()
 
     @torch.enable_grad()
     def forward(self, x):
         global CALLS
         CALLS += 1
         UsesGlobals.instances_called += 1
-        note_loss(x.square().mean().item())
+        self.helper.note(x.square().mean().item())
         return super().forward(x + RANDOM.random() + (CALLS + self.instances_called) / 10)
 
 
@@ -280,7 +312,7 @@ def note_loss(value):
     LOSSES.append(value)
 
 
-def test_a_probe_also_leaves_what_forward_and_hooks_keep_outside_the_model(probing):
+def test_what_forward_and_hooks_keep_outside_the_model_comes_back(side_run):
     def make():
         global RANDOM, CALLS
         RANDOM, CALLS, UsesGlobals.instances_called = np.random.default_rng(0), 0, 0
@@ -289,12 +321,11 @@ def test_a_probe_also_leaves_what_forward_and_hooks_keep_outside_the_model(probi
         model.register_forward_hook(lambda _module, _args, output: features.append(output))
 
         def loss_of(x):
-            model(x)
-            return features[-1].square().mean() * len(features) / 10
+            return model(x).square().mean() * len(features) / 10
 
         return model, loss_of
 
-    assert_like_twin(make, probing)
+    assert_like_twin(make, side_run)
 
 
 class Scripted(nn.Module):
@@ -381,6 +412,123 @@ def test_what_the_probes_own_function_collects_is_kept(watch):
     assert table.any()
 
 
+def test_so_are_a_sum_that_its_own_hook_keeps_and_a_cache_that_it_passes_in(watch):
+    class Caching(nn.Linear):
+        def forward(self, x, cache=None):
+            if cache is not None:
+                cache.rows[cache.length], cache.length = x, cache.length + 1
+            return super().forward(x)
+
+    model, total = Caching(4, 4), torch.zeros(())
+    cache = types.SimpleNamespace(rows=torch.zeros(9, 4), length=0)
+
+    def collect():
+        with model.register_forward_hook(lambda _m, _a, y: y + 0 * total.add_(1)):
+            model(torch.ones(4), cache)
+
+    watch(model).probe("fixed", collect, every=1)
+    train(model, 3)
+    assert total == cache.length == cache.rows[:, 0].sum() == 3
+
+
+def test_a_trace_puts_back_a_cache_that_is_passed_in_whole():
+    def fill(cache, x):
+        cache.rows[cache.length], cache.length = x, cache.length + 1
+
+    cache = types.SimpleNamespace(rows=torch.zeros(9, 4), length=0)
+    assert actiscope.trace(fill, cache, torch.ones(4)).error is None
+    assert (cache.length, cache.rows.any()) == (0, False)
+
+
+def test_an_optimizer_that_moves_the_weights_for_evaluation_comes_back_with_them(watch):
+    class WithModes(torch.optim.SGD):
+        shift = 0
+
+        def set_shift(self, shift):
+            for each in self.param_groups[0]["params"]:
+                each.data += shift - self.shift
+            self.shift = shift
+
+    def weight(probed):
+        torch.manual_seed(0)
+        optimizer = WithModes((model := nn.Linear(4, 4)).parameters(), lr=0.01)
+        if probed:
+            watch(model).probe("a", lambda: (optimizer.set_shift(1), model(torch.ones(4))), every=1)
+        for _ in range(4):
+            optimizer.set_shift(0)
+            train(model, 1, optimizer)
+        return model.weight
+
+    assert torch.equal(weight(True), weight(False))
+
+
+def test_what_another_thread_adds_to_a_replay_buffer_meanwhile_is_kept(watch):
+    replay, is_done = Locked(), threading.Event()
+    model, sent = Stateful(lambda: replay, lambda m, v: len(m.state.past) * 0), []
+
+    def act():
+        while not is_done.wait(0.001):
+            replay.past.append(0)
+            sent.append(0)
+
+    def probe():
+        model(torch.ones(4))
+        count = len(sent)
+        eventually(lambda: len(sent) > count + 1)
+
+    (actor := threading.Thread(target=act)).start()
+    watch(model).probe("fixed", probe, every=1)
+    eventually(lambda: sent)
+    train(model, 3)
+    is_done.set()
+    actor.join()
+    assert len(replay.past) == len(sent)
+
+
+def test_a_flag_that_a_signal_handler_sets_meanwhile_is_kept(watch):
+    settings = types.SimpleNamespace(shift=0, must_stop=False)
+    model = Stateful(lambda: settings, lambda m, v: m.state.shift)
+
+    def stop(*_):
+        settings.must_stop = True
+
+    before = signal.signal(signal.SIGUSR1, stop)
+    watch(model).probe("a", lambda: (model(torch.ones(4)), signal.raise_signal(signal.SIGUSR1)), 1)
+    train(model)
+    assert signal.signal(signal.SIGUSR1, before) is stop
+    assert settings.must_stop
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_lightning_trainer_that_forward_reads_is_left_alone(watch, tmp_path):
+    importlib.import_module("tests.twins.zoo")  # it lets Lightning import torchvision
+    lightning = importlib.import_module("lightning")
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(4, 1)
+
+        def forward(self, x):
+            return self.layer(x) * (1 + self.global_step)
+
+        def training_step(self, batch, _index):
+            return self(batch).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.001)
+
+    def probe():
+        model(torch.ones(4))
+        trainer.should_stop = True
+
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    model, trainer = Model(), lightning.Trainer(max_epochs=1, default_root_dir=tmp_path, **quiet)
+    watch(model).probe("fixed", probe, every=3)
+    trainer.fit(model, torch.utils.data.DataLoader(torch.ones(9, 4)))
+    assert trainer.global_step == 3
+
+
 def test_large_weights_that_are_only_read_are_not_copied(watch):
     model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, LARGE // 4).requires_grad_(False))
     scope = watch(model, "0")
@@ -445,17 +593,9 @@ def test_state_past_the_limit_is_refused(caplog):
     assert "Stateful.state takes the model's state past 2 GB of arrays" in caplog.text
 
 
-def test_comparing_leaves_compiled_code_compiled_and_its_writes_undone():
-    graphs = []
-
+def test_comparing_leaves_compiled_code_compiled_and_its_writes_undone(capsys):
     def backend(graph, _inputs):
-        graphs.append(0)
-
-        def run(*inputs):
-            graphs[-1] += 1
-            return graph(*inputs)
-
-        return run
+        return lambda *inputs: print("compiled code ran") or graph(*inputs)
 
     model = Stateful(*STATES["large codebook"])
     model.advance = lambda m, v: m.state[:4].lerp_(v, 0.1)
@@ -464,7 +604,7 @@ def test_comparing_leaves_compiled_code_compiled_and_its_writes_undone():
     assert not model.state.any()
     with torch.no_grad():
         compiled(x)
-    assert sum(graphs) == 2
+    assert capsys.readouterr().out.count("compiled code ran") == 2
 
 
 @pytest.mark.parametrize("by", ["thread", "process"])

@@ -7,7 +7,7 @@ import operator
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,7 +15,7 @@ from actiscope.api import checks, monitoring
 from actiscope.api.browsing import Browsable
 from actiscope.api.display import open_displays, pause_cleanup
 from actiscope.capture.budget import Budget
-from actiscope.capture.catalogue import Catalogue, Selectors, as_list
+from actiscope.capture.catalogue import Catalogue, Node, Selectors, as_list
 from actiscope.core.files import PathLike, resolved
 from actiscope.core.names import EVAL, OUTPUT, TRAIN
 from actiscope.core.sample import Sample
@@ -79,7 +79,8 @@ class Scope(Browsable):
             if has_door:
                 self._open_door(view, parts)
             source.watcher.start()
-            self._live_as_long_as(catalogue.main_modules(), parts)
+            for root in catalogue.outermost():
+                self._live_as_long_as(root, parts)
             self._opened(parts)
 
     @property
@@ -163,7 +164,7 @@ class Scope(Browsable):
         self._require_open()
         self._settle()
         path = resolved(path)
-        if path == self._record_path:
+        if any(path == getattr(each, "record_path", None) for each in open_displays()):
             raise FileExistsError(f"{path} is being recorded to. Save to another file.")
         save(self._source, self._viewer.view, path, overwrite=overwrite)
 
@@ -178,12 +179,27 @@ class Scope(Browsable):
             _log.warning("actiscope: training goes on, but it cannot be attached to: %s", error)
         parts.callback(self._source.settle, _LAST_SAMPLES_TIMEOUT)
 
-    def _live_as_long_as(self, modules: list[torch.nn.Module], parts: contextlib.ExitStack) -> None:
-        """`watch(model)` goes on working though its result is not kept."""
-        for module in modules:
-            holder = weakref.finalize(module, id, self)  # it holds its arguments until it is called
-            holder.atexit = False
-            parts.callback(holder.detach)
+    def _live_as_long_as(self, root: Node, parts: contextlib.ExitStack) -> None:
+        """Stay open while a model is in use, since the result of `watch` is often not kept.
+
+        A root that is never called may be a ModuleDict that was made only for `watch`, so its
+        parts count too. Those of a root that was called do not: they may be a shared backbone.
+        """
+        source, module = self._source, root.module()
+        holds = [_keep_alive(self, by=each) for each in source.catalogue.parts_with_weights(root)]
+
+        def release_parts() -> None:
+            for each in holds:
+                each.detach()
+
+        def root_freed() -> None:
+            if root in source.watcher.entries:
+                release_parts()
+
+        parts.callback(release_parts)
+        if module is not None:
+            parts.callback(_keep_alive(self, by=module).detach)
+            parts.callback(weakref.finalize(module, root_freed).detach)
 
     def _hosted(self, host: "NotebookHost") -> None:
         self._source.watcher.tick = host.pump
@@ -220,6 +236,13 @@ class Scope(Browsable):
     def _require_open(self) -> None:
         if not self._is_open:
             raise RuntimeError("This scope is closed; only its taps and stats remain.")
+
+
+def _keep_alive(value: object, by: object) -> "weakref.finalize[Any, Any]":
+    """Hold `value` until `by` is freed, or the result is detached."""
+    hold = weakref.finalize(by, lambda _value: None, value)
+    hold.atexit = False
+    return hold
 
 
 def _close_outputs(source: LiveSource, outputs: list[Mirror | Recorder]) -> None:

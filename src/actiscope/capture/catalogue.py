@@ -90,13 +90,13 @@ class Catalogue:
             for name, root in self._roots.items()
         }
 
-    def main_modules(self) -> list[nn.Module]:
-        """The roots and all with parameters. The model is in use for as long as any of them is.
+    def parts_with_weights(self, root: Node) -> list[nn.Module]:
+        """The modules below `root` that have parameters, also once `root` itself has gone."""
+        modules = (node.module() for node in self if root in node.ancestors())
+        return [each for each in modules if each is not None and parameters_of(each)]
 
-        A root alone would not do: it may be a ModuleDict that was made only for `watch`.
-        """
-        found = ((node, module) for node in self if (module := node.module()) is not None)
-        return [module for node, module in found if node.parent is None or parameters_of(module)]
+    def outermost(self) -> list[Node]:
+        return [node for node in self if node.parent is None]
 
     def split(self, tap: str) -> tuple[str, str]:
         """Into the name of a root, and the rest as if that prefixed it."""

@@ -1,7 +1,9 @@
 """Running the user's model for a probe, a trace or a comparison, and leaving it as it was."""
 
 import contextlib
+import inspect
 import random
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +17,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.compiler_internals import is_compiled
 from actiscope.capture.hook_tables import replace_users_hooks, users_hooks
-from actiscope.capture.saved_objects import SavedObjects, restore_items
+from actiscope.capture.ownership import is_users_class
+from actiscope.capture.saved_objects import SavedObjects, function_of, restore_items
 from actiscope.capture.saved_tensors import SavedTensors
 from actiscope.capture.torch_internals import HOOK_TABLES, MEMBER_TABLES, never_compiled
 
@@ -49,19 +52,22 @@ class Randomness:
 
 
 @contextlib.contextmanager
-def isolated(models: list[nn.Module], purpose: Purpose) -> Iterator[None]:
+def isolated(
+    models: list[nn.Module], purpose: Purpose, others: Iterable[object] = ()
+) -> Iterator[None]:
     """A block with gradients off, after which random state and the modules' state are put back.
 
-    A use of state that cannot be put back raises RuntimeError first. The purposes differ:
+    A use of state that cannot be put back raises RuntimeError first. The state of `others`, such
+    as optimizers, is put back too. The purposes differ in how they find what the block changes:
 
-    - A "probe" or a "trace" also covers any other module that this thread uses.
-    - A "probe" runs in the middle of training, so it also covers what the model's own code and its
-      hooks keep in global variables and closures.
-    - A "trace" undoes writes to large tensors itself, since it follows every operation anyway.
-    - "compare" runs compiled code, which must not see how uses are noticed. So all that the models
-      hold is saved beforehand.
+    - "probe" saves what an attribute of any module holds when this thread first reads it, and a
+      large tensor when an operator is about to write to it.
+    - "trace" does the first of those. It records every operator anyway, and undoes writes itself.
+    - "compare" does the second. It saves all that the models hold beforehand, because it runs
+      compiled code, and torch.compile would trace into our `__getattribute__`.
     """
     with contextlib.ExitStack() as undo:
+        undo.enter_context(_signals_deferred())
         undo.callback(Randomness(models).restore)
         undo.enter_context(torch.no_grad())
         # A cast made with no gradient would otherwise be used again by the next training pass.
@@ -72,11 +78,13 @@ def isolated(models: list[nn.Module], purpose: Purpose) -> Iterator[None]:
         saved = _SavedModules(undo, purpose)
         for model in models:
             saved.save_tree(model)
+        for each in others:
+            saved.save_object(each)
         with contextlib.ExitStack() as noticing:
             if purpose != "compare":
                 noticing.enter_context(_attribute_reads.reported_to(saved.on_read))
             if purpose == "probe":
-                noticing.enter_context(register_optimizer_step_pre_hook(saved.on_step))
+                noticing.enter_context(register_optimizer_step_pre_hook(saved.save_object))
             if purpose != "trace":
                 noticing.enter_context(saved.tensors.watching_writes())
             yield
@@ -91,7 +99,7 @@ class _SavedModules:
     def __init__(self, undo: contextlib.ExitStack, purpose: Purpose) -> None:
         self._undo, self._purpose, self._thread = undo, purpose, threading.get_ident()
         self.tensors = SavedTensors(undo)
-        self._objects = SavedObjects(undo, self._save_found, follows_code=purpose == "probe")
+        self._objects = SavedObjects(undo, self._save_found)
         # By id: the module, its attributes as they were, and the names that have been read.
         self._modules: dict[int, tuple[nn.Module, dict[str, Any], set[str]]] = {}
         self._tensors: dict[int, Tensor] = {}
@@ -131,9 +139,10 @@ class _SavedModules:
         finally:
             self._is_saving = False
 
-    def on_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+    def save_object(self, value: object, *_: object) -> None:
+        """Save an object that is no module. As an optimizer's hook, it ignores other threads."""
         if threading.get_ident() == self._thread:
-            self._objects.save(optimizer, type(optimizer).__name__)
+            self._objects.save(value, type(value).__name__)
 
     def _save_attributes(self, module: nn.Module) -> None:
         before = dict(vars(module))
@@ -160,12 +169,10 @@ class _SavedModules:
             hooks = users_hooks(attributes[name])
             self._undo.callback(replace_users_hooks, module, name, hooks)
             for _, hook in hooks:
-                # torch's own, such as FSDP's, hold state that has to agree with the module's.
-                if self._purpose == "probe" or _is_torchs(hook):
-                    self._objects.save(hook, f"A hook of {title}")
+                self._objects.save(hook, f"A hook of {title}")
 
     def _read_all(self, module: nn.Module) -> None:
-        for name in self._modules[id(module)][1]:
+        for name in (*self._modules[id(module)][1], *_methods_called_by(type(module))):
             self._read(module, name)
 
     def _read(self, module: nn.Module, name: str) -> None:
@@ -175,11 +182,9 @@ class _SavedModules:
         title = f"{type(module).__name__}.{name}"
         if name in before and vars(module).get(name) is before[name]:
             vars(module)[name] = self._objects.save(before[name], title)
-        elif self._purpose == "probe":
+        else:
             for kind in type(module).__mro__:  # all of them, since super() reads unnoticed
-                method = vars(kind).get(name)
-                function = getattr(method, "fget", None) or getattr(method, "__func__", method)
-                self._objects.save(function, title)
+                self._objects.save(function_of(vars(kind).get(name)), title)
         read.add(name)
 
     def _save_found(self, value: nn.Module | Tensor | torch.Generator) -> None:
@@ -240,8 +245,39 @@ def _reads_every_attribute(reader: Any) -> bool:
     return not is_ours and reader.f_code not in _LOOK_UPS
 
 
-def _is_torchs(hook: object) -> bool:
-    return type(getattr(hook, "__self__", hook)).__module__.startswith("torch.")
+def _methods_called_by(kind: type[nn.Module]) -> list[str]:
+    """`forward`, and the members of the user's classes that it names, directly or through those."""
+    tables = [vars(each) for each in kind.__mro__ if is_users_class(each)]
+    names = ["forward"]
+    for name in names:
+        for table in (each for each in tables if name in each):
+            function: Any = function_of(table[name])
+            code = getattr(inspect.unwrap(function), "__code__", None)
+            names += [each for each in (code.co_names if code else ()) if each not in names]
+    return names
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Run the user's signal handlers after the block, or a flag that one set could be put back.
+
+    Ctrl-C with Python's own handler still interrupts at once.
+    """
+    arrived: list[tuple[int, Any]] = []
+    handlers: dict[int, Any] = {}
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for number in map(int, signal.Signals):
+                handler = signal.getsignal(number)
+                if callable(handler) and handler is not signal.default_int_handler:
+                    handlers[number] = handler
+                    signal.signal(number, lambda *event: arrived.append(event))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for signalled, frame in arrived:
+            handlers[signalled](signalled, frame)
 
 
 def _restore_module(module: nn.Module, kind: type[nn.Module], before: dict[str, Any]) -> None:

@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from torch.optim import Optimizer
+
 from actiscope.capture.catalogue import Catalogue
 from actiscope.capture.compiler_internals import uncompiled
 from actiscope.capture.isolation import Randomness, isolated
@@ -34,13 +36,20 @@ class Probe:
         self._clock, self._by_others = counter, 0
         return counter.updates % self.every == 0
 
-    def run(self, catalogue: Catalogue, phase: contextlib.AbstractContextManager[None]) -> None:
+    def run(
+        self,
+        catalogue: Catalogue,
+        optimizers: list[Optimizer],
+        phase: contextlib.AbstractContextManager[None],
+    ) -> None:
         if (function := self.function()) is None:
             raise RuntimeError("the model's hooks were removed; call scope.probe() again")
         models = [model for root in catalogue.roots if (model := root()) is not None]
+        # A schedule-free optimizer's eval() moves the weights, and notes that it has.
+        with_modes = [each for each in optimizers if not type(each).__module__.startswith("torch.")]
         with contextlib.ExitStack() as stack:
             stack.enter_context(uncompiled())
-            stack.enter_context(isolated(models, "probe"))
+            stack.enter_context(isolated(models, "probe", with_modes))
             stack.enter_context(phase)
             # The same noise and dropout each time, so that only learning changes the picture.
             self._randomness = self._randomness or Randomness(models)

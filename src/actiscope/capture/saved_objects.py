@@ -3,19 +3,14 @@
 import array
 import collections
 import contextlib
-import dis
-import enum
 import functools
 import io
-import logging
 import operator
 import queue
 import random
-import site
-import sys
-import sysconfig
 import threading
 import types
+import weakref
 from collections.abc import Callable, Collection, Iterator, MutableMapping
 from typing import Any, NamedTuple
 
@@ -23,26 +18,16 @@ import numpy as np
 import torch
 import wrapt
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+
+from actiscope.capture import ownership
 
 MOST_OBJECTS, MOST_ARRAY_BYTES = 1_000_000, 2 * 10**9
+_MOST_TENSORS = 64  # of one container, besides parameters
 
 _IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device}
-# What a model may refer to, but is no part of its state.
-_OUTSIDE = (
-    *(types.ModuleType, enum.Enum, logging.Logger, threading.Thread, io.IOBase),
-    *(Dataset, DataLoader),
-)
-_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Event)
 _QUEUES = (queue.Queue, queue.SimpleQueue)
 _TAKING = {"__next__", "__iter__", "send", "throw", "read", "readline", "get", "get_nowait"}
 _PUTTING = {"put", "put_nowait"}
-_LIBRARY_FOLDERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    "<frozen ",
-)
 _MISSING = object()
 
 
@@ -60,16 +45,11 @@ class SavedObjects:
     """
 
     def __init__(
-        self,
-        undo: contextlib.ExitStack,
-        save_torch_object: Callable[[Any], None],
-        *,
-        follows_code: bool,
+        self, undo: contextlib.ExitStack, save_torch_object: Callable[[Any], None]
     ) -> None:
-        """`follows_code` also saves the globals and closures of the user's own functions."""
         self._undo, self._save_torch_object = undo, save_torch_object
-        self._follows_code = follows_code
-        self._seen: dict[int, object] = {}  # the objects too, so that no id is used again
+        # With the objects themselves, so that no id is used again. These are never entered.
+        self._seen = ownership.used_by_other_threads()
         self._array_bytes = 0
         self._threads = {threading.get_ident()}
         undo.callback(self._threads.clear)
@@ -98,9 +78,11 @@ class SavedObjects:
 
     def _save_one(self, value: Any, name: str) -> list[_Found]:
         """Returns what it holds."""
-        kind = type(value)  # isinstance would ask a proxy or a lazy import for its __class__
-        if issubclass(kind, _OUTSIDE) or _package_of(kind) == "actiscope":
+        kind: type = type(value)  # isinstance would ask a proxy or a lazy import for its __class__
+        if ownership.is_outside_any_model(kind):
             return []
+        if kind in weakref.ProxyTypes or issubclass(kind, weakref.ref):
+            return [_Found(_referent_of(value), name)]
         if issubclass(kind, nn.Module | Tensor | torch.Generator):
             self._save_torch_object(value)
             return self._save_attributes(value, name) if issubclass(kind, Tensor) else []
@@ -121,12 +103,9 @@ class SavedObjects:
                 return _places(None if base is set else value, enumerate(before), name)
         if issubclass(kind, tuple | frozenset):
             return _places(None, enumerate(value), name)
-        if issubclass(kind, np.ndarray) and value.flags.writeable:
-            self._array_bytes += value.nbytes
-            if self._array_bytes > MOST_ARRAY_BYTES:
-                raise RuntimeError(_too_large(name, f"{MOST_ARRAY_BYTES // 10**9} GB of arrays"))
-            undo.callback(np.copyto, value, np.array(value))
-        elif issubclass(kind, bytearray | array.array):
+        if issubclass(kind, np.ndarray):
+            return self._save_array(value, name)
+        if issubclass(kind, bytearray | array.array):
             undo.callback(value.__setitem__, slice(None), value[:])
         elif issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
             undo.callback(value.setstate, value.getstate())
@@ -144,13 +123,22 @@ class SavedObjects:
             return [_Found(each, name) for each in (value.func, value.args, value.keywords)]
         return []
 
+    def _save_array(self, values: Any, name: str) -> list[_Found]:
+        if not values.flags.writeable or ownership.is_shared_array(values):
+            return []
+        self._array_bytes += values.nbytes
+        if self._array_bytes > MOST_ARRAY_BYTES:
+            raise RuntimeError(_too_large(name, f"{MOST_ARRAY_BYTES // 10**9} GB of arrays"))
+        self._undo.callback(np.copyto, values, np.array(values))
+        return _places(None, enumerate(values.flat), name) if values.dtype == object else []
+
     def _save_attributes(self, value: Any, name: str) -> list[_Found]:
         kind: type = type(value)
         found: list[_Found] = []
         attributes: dict[str, Any] = {}
         if kind.__dictoffset__:
             attributes = object.__getattribute__(value, "__dict__")
-        if _is_used_by_other_threads(kind, attributes.values()):
+        if ownership.runs_threads(kind, attributes.values()):
             # Putting it back would undo those threads' work.
             for each in _places(attributes, list(attributes.items()), name):
                 if _cannot_be_put_back(each.value):
@@ -162,29 +150,30 @@ class SavedObjects:
         for slot in _slots_of(kind):
             self._undo.callback(_restore_slot, slot, value, held := _read_slot(slot, value))
             found.append(_Found(held, name, functools.partial(slot.__set__, value)))
-        if self._follows_code and _is_users(kind):
-            found += [_Found(kind, name), _Found(_method_of(value, "__call__"), name)]
-        return found
+        return [*found, _Found(kind, name)] if ownership.is_users_class(kind) else found
 
     def _save_class(self, kind: type, name: str) -> list[_Found]:
-        """Its own attributes, such as a counter that its instances share, but not its methods."""
-        if not _is_users(kind):
+        """Its own attributes, such as a counter that its instances share, and its methods' state.
+
+        A module's methods are left until they are read, since most are for training.
+        """
+        if not ownership.is_users_class(kind):
             return []
         before = _class_data(kind)
         self._undo.callback(_restore_class, kind, before)
         held = (_Found(v, name, functools.partial(setattr, kind, k)) for k, v in before.items())
-        return [*held, *(_Found(each, name) for each in kind.__bases__)]
+        members = () if issubclass(kind, nn.Module) else list(vars(kind).values())
+        methods = (function_of(each) for each in members if hasattr(type(each), "__get__"))
+        return [*held, *(_Found(each, name) for each in (*methods, *kind.__bases__))]
 
     def _save_variables(self, function: types.FunctionType) -> list[_Found]:
         """The globals, closure and defaults that a function of the user's refers to."""
-        if not self._follows_code:
-            return []
         code, namespace = function.__code__, function.__globals__
         found = [_Found(vars(function).get("__wrapped__"), code.co_name)]
-        if code.co_filename.startswith(_LIBRARY_FOLDERS) or _is_ours(namespace.get("__name__")):
+        if not ownership.is_users_code(code, namespace):
             return found
         found += _places(None, enumerate(function.__defaults__ or ()), code.co_name)
-        read, assigned = _variables_in(code)
+        read, assigned = ownership.variables_in(code)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name in (*cells, *read.difference(cells).intersection(namespace)):
             if name in cells:
@@ -197,7 +186,7 @@ class SavedObjects:
                 if name in assigned or _cannot_be_put_back(value):
                     self._undo.callback(replace, value)
                 found.append(_Found(value, name, replace))
-            if type(value) is types.ModuleType and _is_users_module(value.__name__):
+            if type(value) is types.ModuleType and ownership.is_users_module(value.__name__):
                 held = vars(value)  # as in `shared.losses.append(loss)`
                 found += [_Found(held[each], each) for each in code.co_names if each in held]
         return found
@@ -209,10 +198,10 @@ class SavedObjects:
         )
         if found.replace is None:
             raise RuntimeError(reason)
-        found.replace(_Unusable(found.value, methods, self._threads, reason))
+        found.replace(_GuardedProxy(found.value, methods, self._threads, reason))
 
 
-class _Unusable(wrapt.ObjectProxy[Any]):
+class _GuardedProxy(wrapt.ObjectProxy[Any]):
     """A proxy for an iterator or a queue, which raises if one of `threads` would change it."""
 
     def __init__(
@@ -248,17 +237,21 @@ def restore_items(mapping: Any, before: dict[Any, Any]) -> None:
             base.__setitem__(mapping, key, value)
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_users(kind: type) -> bool:
-    """Whether a class is from the user's own code, and not from an installed library."""
-    return _is_users_module(str(kind.__module__))
+def function_of(member: Any) -> object:
+    """The function behind a property, a static method or a class method; or else `member`."""
+    if isinstance(member, property):
+        return member.fget
+    return member.__func__ if isinstance(member, staticmethod | classmethod) else member
 
 
-def _is_users_module(name: str) -> bool:
-    if name.partition(".")[0] in (*sys.stdlib_module_names, "actiscope", "torch"):
-        return False
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name == "__main__" or not file.startswith(_LIBRARY_FOLDERS)
+def _referent_of(reference: Any) -> object:
+    """What a weak reference or a weak proxy stands for, or None."""
+    if type(reference) not in weakref.ProxyTypes:
+        return reference()
+    try:
+        return getattr(reference.__init__, "__self__", None)
+    except ReferenceError:
+        return None
 
 
 def _dict_type_of(mapping: object) -> Any:
@@ -266,47 +259,36 @@ def _dict_type_of(mapping: object) -> Any:
     return collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict
 
 
-def _package_of(kind: type) -> str:
-    return str(kind.__module__).partition(".")[0]
-
-
-def _is_ours(module_name: object) -> bool:
-    return str(module_name).partition(".")[0] == "actiscope"
-
-
 def _too_large(name: str, limit: str) -> str:
     return (
         f"{name} takes the model's state past {limit}, which is too much to put back afterwards. "
-        "Keep that data outside the model, or in a tensor."
+        "Keep that data in a tensor or a Dataset, or where the model does not refer to it."
     )
 
 
 def _cannot_be_put_back(value: Any) -> bool:
     kind = type(value)
-    if kind is _Unusable or issubclass(kind, nn.Module):
+    if kind in (_GuardedProxy, *weakref.ProxyTypes) or issubclass(kind, nn.Module):
         return False
     if issubclass(kind, io.IOBase):  # writing a log changes no result
         return not value.closed and value.readable()
     return issubclass(kind, (Iterator, *_QUEUES))
 
 
-def _is_used_by_other_threads(kind: type, attributes: Collection[object]) -> bool:
-    signs = threading.Thread if _is_users(kind) else (threading.Thread, *_LOCKS)
-    return any(issubclass(type(each), signs) for each in list(attributes))
-
-
 def _places(holder: Any, items: Any, name: str) -> list[_Found]:
-    """With no `holder`, nothing can be put in their places."""
+    """The items that may have state. With no `holder`, nothing can be put in their places."""
+    mutable = [(key, value) for key, value in items if type(value) not in _IMMUTABLE]
+    # A hook may collect a tensor at each step. Operators that write to old ones are still noticed.
+    tensors = [each for each in mutable if type(each[1]) is Tensor][-_MOST_TENSORS:]
     return [
         _Found(value, name, None if holder is None else functools.partial(holder.__setitem__, key))
-        for key, value in items
-        if type(value) not in _IMMUTABLE
+        for key, value in (*tensors, *(each for each in mutable if type(each[1]) is not Tensor))
     ]
 
 
 def _take_proxy_out(attributes: dict[str, Any], original: object) -> None:
     for name, value in list(attributes.items()):
-        if type(value) is _Unusable and value.__wrapped__ is original:
+        if type(value) is _GuardedProxy and value.__wrapped__ is original:
             attributes[name] = original
 
 
@@ -318,10 +300,6 @@ def _restore_elements(base: Any, container: Any, before: list[Any]) -> None:
     if not _are_same(list(base.__iter__(container)), before):
         base.clear(container)
         (base.update if base is set else base.extend)(container, before)
-
-
-def _method_of(value: object, name: str) -> object:
-    return next((vars(each)[name] for each in type(value).__mro__ if name in vars(each)), None)
 
 
 def _class_data(kind: type) -> dict[str, Any]:
@@ -362,15 +340,3 @@ def _restore_slot(slot: Any, owner: object, before: object) -> None:
         slot.__delete__(owner)
     else:
         slot.__set__(owner, before)
-
-
-@functools.lru_cache(maxsize=1024)
-def _variables_in(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """The globals that it uses, and the globals and closure variables that it assigns."""
-    steps = list(dis.get_instructions(code))
-    used = {each.argval for each in steps if each.opname.endswith("_GLOBAL")}
-    assigned = {each.argval for each in steps if each.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            used, assigned = used | _variables_in(inner)[0], assigned | _variables_in(inner)[1]
-    return used, assigned

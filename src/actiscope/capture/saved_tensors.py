@@ -1,6 +1,7 @@
 """Undoing what a call does to tensors and torch generators that existed before it."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
@@ -10,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from actiscope.capture import torch_internals as internals
+from actiscope.capture.ownership import attributes_of
 from actiscope.capture.torch_internals import DispatchMode, never_compiled, storage_id, undisturbed
 
 # Small tensors are copied at once, since NumPy or a custom kernel can write without torch knowing.
 _LARGEST_EARLY_COPY, _EARLY_COPIES = 1 << 24, 1 << 26  # bytes
+_DEEPEST = 3  # levels of an argument, as in `cache.layers[0].keys`
 
 
 class SavedTensors:
@@ -44,13 +47,14 @@ class SavedTensors:
 
     def before_write(self, tensor: Tensor, caller: FrameType) -> None:
         storage = storage_id(tensor)
-        if storage is not None and storage not in self._new_storages:
-            by_module, by_fsdp = _writers(caller)
-            # FSDP refills its own storage in each pass. Outside any module, a tensor that no
-            # module holds is the caller's own, such as one that collects results.
-            if not by_fsdp and (by_module or storage in self._saved_storages):
-                self._undo.enter_context(internals.version_put_back(tensor))
-                self._copy(tensor)
+        if storage is None or storage in self._new_storages:
+            return
+        frames = list(_frames_of_the_call(caller))
+        if _is_fsdps_write(frames):
+            return  # FSDP refills its own storage in each pass
+        if storage in self._saved_storages or _is_models_write(frames, storage):
+            self._undo.enter_context(internals.version_put_back(tensor))
+            self._copy(tensor)
 
     def after_operator(self, operands: Iterable[Tensor], results: Iterable[Tensor]) -> None:
         self._new_storages |= set(map(storage_id, results)) - set(map(storage_id, operands))
@@ -125,6 +129,9 @@ class _WriteListener(DispatchMode):
             written = args[position] if position < len(args) else kwargs.get(name)
             for tensor in _tensors_in([written]):
                 undisturbed(saved.before_write, tensor, sys._getframe(1))
+        # `numpy()` begins by detaching, and NumPy may then write with no operator.
+        if func is torch.ops.aten.detach.default and "numpy" in sys._getframe(1).f_code.co_names:
+            undisturbed(saved.before_write, args[0], sys._getframe(1))
         for each in given:
             if isinstance(each, torch.Generator):
                 saved.save_generator(each)
@@ -144,16 +151,47 @@ def _tensors_in(values: Iterable[object]) -> Iterator[Tensor]:
                 yield each
 
 
-def _writers(frame: FrameType | None) -> tuple[bool, bool]:
-    """Whether `frame` is inside a method of a module, and whether FSDP's code is nearer still."""
-    while frame is not None and frame.f_globals.get("__name__") != "actiscope.capture.probe":
-        if str(frame.f_globals.get("__name__")).startswith("torch.distributed.fsdp"):
-            return False, True
+def _frames_of_the_call(frame: FrameType | None) -> Iterator[FrameType]:
+    """The innermost first, up to where the probe's function was called."""
+    while frame is not None and _module_name(frame) != "actiscope.capture.probe":
+        yield frame
+        frame = frame.f_back
+
+
+def _module_name(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_fsdps_write(frames: list[FrameType]) -> bool:
+    """Whether FSDP's code is nearer than the call of any module."""
+    inner = itertools.takewhile(lambda each: each.f_code is not internals.MODULE_CALL, frames)
+    return any(_module_name(each).startswith("torch.distributed.fsdp") for each in inner)
+
+
+def _is_models_write(frames: list[FrameType], storage: int) -> bool:
+    """Whether a module's own code is writing to a tensor that no module was seen to hold.
+
+    Other such tensors are the caller's: its results, those of a hook that it has just registered,
+    and those of an object that it passed in, such as a cache whose length would no longer match.
+    """
+    arguments = (each for frame in frames for each in internals.arguments_of_call(frame))
+    if any(_holds(attributes_of(each), storage, _DEEPEST) for each in arguments):
+        return False
+    for frame in frames:
+        if frame.f_code is internals.HOOK_CALLER:
+            return False
         is_method = frame.f_code.co_varnames[:1] == ("self",)
         if is_method and isinstance(frame.f_locals.get("self"), nn.Module):
-            return True, False
-        frame = frame.f_back
-    return False, False
+            return True
+    return False
+
+
+def _holds(value: object, storage: int, depth: int) -> bool:
+    if isinstance(value, Tensor):
+        return storage_id(value) == storage
+    parts = list(value.values()) if isinstance(value, dict) else attributes_of(value)
+    parts = [*value] if isinstance(value, list | tuple) else parts
+    return depth > 0 and any(_holds(each, storage, depth - 1) for each in parts)
 
 
 def _has_values(tensor: Tensor) -> bool:

@@ -79,6 +79,10 @@ class Steps:
         others = (each for each in list(self._counters.values()) if each is not counter)
         return set().union(*(each.parameters or () for each in others))
 
+    def optimizers(self) -> list[Optimizer]:
+        """Those that have updated the model."""
+        return [each for each, counter in list(self._counters.items()) if counter.owns]
+
     def is_new(self, optimizer: Optimizer) -> bool:
         return optimizer not in self._counters
 

@@ -264,6 +264,13 @@ def keywords_of(call: FrameType) -> dict[str, object]:
     return keywords
 
 
+def arguments_of_call(frame: FrameType) -> list[object]:
+    """What a module was called with, if `frame` runs MODULE_CALL."""
+    if frame.f_code is not MODULE_CALL:
+        return []
+    return [*frame.f_locals["args"], *keywords_of(frame).values()]
+
+
 def is_built(module: nn.Module) -> bool:
     """Whether nn.Module's own __init__ has run."""
     return "_modules" in vars(module)

@@ -190,7 +190,7 @@ class Watcher:
         for each in list(self.probes.values()):
             try:
                 if each.is_due(counter):
-                    each.run(self.catalogue, self.phase(each.name))
+                    each.run(self.catalogue, self.steps.optimizers(), self.phase(each.name))
             except Exception as error:
                 self.probes.pop(each.name, None)
                 self.running(sys._getframe())

@@ -28,13 +28,15 @@ def write_output(
     if _is_stream(path):
         with Path(path).expanduser().open("ab") as stream:
             stream.write(data)
+    elif _is_empty(target := resolved(path)):
+        _fill(target, data)
     else:
-        with replacing(resolved(path)) as draft:
+        with replacing(target) as draft:
             draft.write_bytes(data)
 
 
 def check_output(path: PathLike, suffixes: Sequence[str], inputs: Iterable[Path] = ()) -> None:
-    """Raise unless `path` is new, or a file with one of `suffixes` that is none of `inputs`."""
+    """Raise if `path` is one of `inputs`, or holds something and has none of `suffixes`."""
     if _is_stream(path) or not (target := resolved(path)).exists():
         return
     if target.is_dir():
@@ -44,7 +46,7 @@ def check_output(path: PathLike, suffixes: Sequence[str], inputs: Iterable[Path]
             f"{target} is a file that actiscope is using, so it was not overwritten. "
             "Choose another name."
         )
-    if target.suffix.lower() not in suffixes:
+    if target.suffix.lower() not in suffixes and not _is_empty(target):
         raise FileExistsError(
             f"{target} exists and is not a {suffixes[0]} file, so it was not overwritten. "
             f"Choose a name that ends in {suffixes[0]}."
@@ -70,6 +72,20 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size == 0
+
+
+def _fill(empty: Path, data: bytes) -> None:
+    """Write in place, since its maker may hold it open, as with a NamedTemporaryFile."""
+    try:
+        empty.write_bytes(data)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.truncate(empty, 0)
+        raise OSError(error.errno, error.strerror, str(empty)) from None
 
 
 def _create_like(old: Path, draft: Path) -> None:

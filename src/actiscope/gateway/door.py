@@ -29,6 +29,7 @@ _MOST_CONNECTIONS = 4 * MOST_VIEWERS
 _JOB_INTERVAL = 1.0  # seconds between looks for a process group, which may come after watch()
 _GOODBYE = 2.0  # seconds that closing may wait for viewers to get the last state
 _LONGEST_COMMAND = 200
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 _open: list["Door"] = []
 # Of scopes that outlived their models. Each rank frees those at a moment of its own, so taking
@@ -85,11 +86,15 @@ class Door:
     def info(self) -> RunInfo:
         words = [Path(sys.argv[0]).name or "python", *sys.argv[1:]] if sys.argv else ["python"]
         command = shlex.join(map(str, words))[:_LONGEST_COMMAND]
-        store = self._job.address or self._job.file
+        (host, port), local_ranks = self._job.address or ("", 0), local_size()
+        # Only torchrun is sure to spell the host alike for all of a machine's ranks.
+        store = self._job.file or (port and f"{host if local_ranks else ''}:{port}")
         job = f"{store}/{self.ranks}/{self._slot}" if store else None
+        if local_ranks is None and host in _LOOPBACK:
+            local_ranks = self.ranks
         size = sum(node.module() is not None for node in self.source.catalogue)
         about = (os.getpid(), os.getppid(), self.source.title[:_LONGEST_COMMAND], command)
-        reach = (local_size(), self.member is not None)
+        reach = (local_ranks, self.member is not None)
         return RunInfo(*about, self._began, self.rank, self.ranks, job, size, *reach)
 
     def admit(self, visit: Visit) -> str | None:

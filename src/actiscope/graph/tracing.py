@@ -16,6 +16,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from actiscope.capture import compiler_internals
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.isolation import isolated
+from actiscope.capture.ownership import attributes_of
+from actiscope.capture.saved_tensors import SavedTensors
 from actiscope.capture.tensors import tensors_in
 from actiscope.capture.watcher import unwatched
 from actiscope.graph import naming, stand_ins
@@ -59,6 +61,7 @@ class _Pass(Listener):
         self._keeper = Keeper(limit, self._undo, self._ledger)
         super().__init__(Recorder(self._names, self._keeper, _is_outside))
         self._ledger.recorder, self._dispatch = self.recorder, DispatchListener(self)
+        self._given_to_numpy = SavedTensors(self._undo)
         self._output: Any = None
 
     def run(
@@ -76,6 +79,8 @@ class _Pass(Listener):
             *naming.variables_of(function),
         ]
         models = _models(function, variables)
+        # Such as a cache, whose length must go back with its tensors.
+        given = filter(_has_state, (*args, *kwargs.values()))
         error, trains = None, torch.is_grad_enabled()
         with self._undo as undo:
             undo.callback(self._names.let_go)
@@ -86,7 +91,7 @@ class _Pass(Listener):
             undo.enter_context(register_optimizer_step_pre_hook(stop))
             undo.enter_context(unwatched())
             undo.enter_context(compiler_internals.uncompiled())
-            undo.enter_context(isolated([model for _, model in models], "trace"))
+            undo.enter_context(isolated([model for _, model in models], "trace", given))
             undo.enter_context(torch.set_grad_enabled(trains))
             for name, model in models:
                 self._names.add_model(model, name)
@@ -118,6 +123,8 @@ class _Pass(Listener):
         if getattr(func, "__name__", None) in ("batch_norm", "instance_norm"):
             for statistics in tensors_of(args[1:]):  # they are written, and do not say so
                 internals.undisturbed(self._protect, statistics)
+        if func is Tensor.numpy or func is Tensor.__array__:
+            internals.undisturbed(self._protect_from_numpy, args[0])
         if func is Tensor.requires_grad_:
             self._keep_requirement(args[0])
         if isinstance(generator := kwargs.get("generator"), torch.Generator):
@@ -143,6 +150,11 @@ class _Pass(Listener):
     def _protect(self, tensor: Tensor) -> None:
         if not tensor.requires_grad:
             self._keeper.will_write(tensor, self.recorder.storages.of(tensor, is_outside=True))
+
+    def _protect_from_numpy(self, tensor: Tensor) -> None:
+        """NumPy may write to it, and no operator would tell."""
+        if (store := self.recorder.storages.of(tensor, is_outside=True)) and store.is_outside:
+            self._given_to_numpy.save(tensor, copy=True)
 
     def _forward(
         self,
@@ -214,6 +226,10 @@ def _end_at_a_step(thread: int, _optimizer: object, args: Any, kwargs: dict[str,
 def _require(reference: weakref.ref[Tensor], requires_grad: bool) -> None:
     if (tensor := reference()) is not None and tensor.is_leaf:
         tensor.requires_grad = requires_grad
+
+
+def _has_state(argument: object) -> bool:
+    return bool(attributes_of(argument)) and not isinstance(argument, Tensor)
 
 
 def _is_outside(frame: FrameType) -> bool:

@@ -125,7 +125,10 @@ class LiveSource:
         # The function usually refers to the model, which we must not keep alive.
         held = functools.partial(function)
         self.watcher.review()
-        hold_in(self.catalogue.main_modules(), (id(self), name), held)
+        for root in self.catalogue.outermost():
+            module = root.module()
+            owners = self.catalogue.parts_with_weights(root) if module is None else [module]
+            hold_in(owners, (id(self), name), held)
         self.watcher.probes[name] = Probe(name, weakref.ref(held), every, ended)
 
     def add(self, hook: HookModule) -> None:

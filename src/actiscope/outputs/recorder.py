@@ -127,9 +127,7 @@ class Recorder:
     def _end_gap(self, step: int) -> None:
         gaps = self._gaps_until(step)
         stepped = self._source.monitor.history.stepped
-        self._say(
-            f"the recording, which is being written again, {gaps_text(gaps, stepped=stepped)}"
-        )
+        self._say(f"the recording, now written again, {gaps_text(gaps, stepped=stepped)}")
         self._gaps, self._gap_start = gaps, None
 
     def _gaps_until(self, step: int) -> list[tuple[int, int]]:

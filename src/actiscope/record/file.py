@@ -195,7 +195,7 @@ def create_numbered(path: Path) -> Path:
 
 def numbered_beside(path: Path) -> dict[int, Path]:
     """The files that `create_numbered` has made in place of `path`, by their numbers."""
-    name = re.compile(rf"{re.escape(path.stem)}\.([0-9]{{1,9}}){re.escape(path.suffix)}")
+    name = re.compile(rf"{re.escape(path.stem)}\.([1-9][0-9]{{0,8}}){re.escape(path.suffix)}")
     matches = (name.fullmatch(each.name) for each in path.parent.glob("*"))
     return {int(each[1]): path.with_name(each[0]) for each in matches if each}
 

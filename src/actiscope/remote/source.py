@@ -25,8 +25,8 @@ from actiscope.remote.runs import Run
 from actiscope.remote.shelf import Shelf
 
 _HOW_TO_REACH = (
-    "Attach on each machine, or start the job with the same random secret in "
-    f"{protocol.SECRET_VARIABLE} on all of them."
+    "To see ranks on another machine, attach there, or start the job with the same random secret "
+    f"in {protocol.SECRET_VARIABLE} on every machine."
 )
 
 
