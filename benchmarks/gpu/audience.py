@@ -8,7 +8,7 @@ from actiscope.notebook.broadcaster import Broadcaster
 
 
 class Audience:
-    heard_at = 0.0
+    is_shown, heard_at = True, 0.0
 
     def __init__(self, scope):
         self._viewer = viewer = scope._viewer

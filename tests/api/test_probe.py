@@ -87,7 +87,7 @@ def test_a_long_run_is_thinned_evenly_within_its_memory(watch):
 
 def test_a_probe_that_fails_is_stopped_and_training_goes_on(caplog):
     model, calls = noisy_model(), []
-    with actiscope.watch(model, renderer="cpu") as scope:
+    with actiscope.watch(model, renderer="cpu", every=1) as scope:
         scope.probe("bad", lambda: (calls.append(1), model.eval()(torch.ones(2, 99))), every=1)
         train(model, 3)
         assert (calls, model.training, scope.stats("0").step) == ([1], True, 2)
@@ -183,7 +183,7 @@ def test_it_keeps_time_with_one_optimizer_and_says_when_there_is_none(watch):
 
 def test_a_stop_never_shows_another_steps_tensor(watch):
     model, x = mlp(), torch.ones(1, 4)
-    scope, parts = watch(model), [model.first]
+    scope, parts = watch(model, every=1), [model.first]
     scope.probe("fixed", lambda: parts[0](x), every=1)
     train(model, 2)
     parts[0] = model

@@ -61,7 +61,7 @@ def test_a_tensor_kept_in_part_points_to_capture_which_gives_it_whole(watch):
 
 def test_capture_stops_at_its_limit_says_so_and_keeps_what_it_has(watch):
     model = nn.Identity()
-    scope = watch(model)
+    scope = watch(model, every=1)
     with pytest.raises(MemoryError, match="1MB in pass 2"), scope.capture(memory="1MB") as run:
         list(map(model, torch.ones(5, 100_000)))
     assert len(run["model"]) == 2

@@ -93,7 +93,7 @@ def test_a_job_and_the_browser_window(open_notebook, launch, theme):
 
 
 def test_the_exported_pages_which_also_scroll(browser, watch, tmp_path):
-    scope = watch(model := cnn())
+    scope = watch(model := cnn(), every=1)
     torch.nn.init.constant_(model.conv1.bias, -9)
     fit(model, 8)
     scope.export(tmp_path / "run.html")

@@ -34,7 +34,8 @@ def keepsake_of(cell):
 def test_an_exported_page_works_offline_and_names_stay_text(browser, watch, tmp_path):
     layers = {"constructor": nn.Linear(4, 8), "<!--<script>": nn.Tanh(), NASTY: nn.Linear(8, 2)}
     model = type(NASTY, (nn.Sequential,), {})(OrderedDict(layers))
-    scope, optimizer = watch(model, guard=True), torch.optim.SGD(model.parameters(), lr=0.1)
+    scope = watch(model, every=1, guard=True)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(20):
         train(model, 1, optimizer)
         scope.log(**{NASTY: step})
@@ -79,7 +80,7 @@ def test_an_exported_page_works_offline_and_names_stay_text(browser, watch, tmp_
 def test_a_recording_is_followed_and_rewound_in_the_widget(open_notebook, server, watch):
     model, seen = nn.Sequential(nn.Linear(4, 8), nn.Tanh()), []
     model[0].register_forward_hook(lambda *call: seen.append(call[2].max().item()))
-    scope = watch(model, record=server.folder / "followed.actiscope")
+    scope = watch(model, every=1, record=server.folder / "followed.actiscope")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     notebook = open_notebook("import actiscope\nactiscope.open('followed.actiscope')")
     notebook.run_all()

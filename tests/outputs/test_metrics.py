@@ -78,7 +78,7 @@ def test_a_scope_is_mirrored(board, watch):
         output.register_hook(lambda grad: gradients.append(grad.double().numpy()))
 
     model.last.register_forward_hook(keep)
-    scope = watch(model, writer=board.writer)
+    scope = watch(model, writer=board.writer, every=1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for step in range(5):
         train(model, 1, optimizer)
@@ -120,7 +120,7 @@ def test_a_writer_that_fails_is_reported_once_and_training_goes_on(board, caplog
 
 
 def test_steps_do_not_turn_back_after_a_slow_first_update(watch, board):
-    scope = watch(model := mlp(), writer=board.writer)
+    scope = watch(model := mlp(), writer=board.writer, every=1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for _ in range(3):
         model(torch.randn(3, 4)).sum().backward()

@@ -30,7 +30,7 @@ def on_viewer(scope, job):
 
 def test_it_reads_and_draws_what_the_scope_does(watch, attach):
     model = nn.Sequential(nn.Embedding(9, 6), nn.Linear(6, 9)).to(torch.bfloat16)
-    scope = watch(model, tokenizer=lambda number: f"word{number}")
+    scope = watch(model, tokenizer=lambda number: f"word{number}", every=1, renderer="cpu")
     optimizer, tokens = torch.optim.SGD(model.parameters(), lr=0.1), torch.randint(9, (2, 5))
     attached = attach()
     for step in range(12):
@@ -102,7 +102,7 @@ def test_each_viewer_has_its_own_layer_in_focus_until_it_leaves(watch, attach):
 
 def test_pausing_stepping_the_graph_and_a_difference(watch, attach):
     models = {"a": mlp(), "b": mlp()}
-    scope, done = watch(models), threading.Event()
+    scope, done = watch(models, every=1), threading.Event()
     both = nn.ModuleList(models.values())
     optimizer = torch.optim.SGD(both.parameters(), lr=0.01)
 
@@ -140,7 +140,7 @@ def test_pausing_stepping_the_graph_and_a_difference(watch, attach):
 
 
 def test_the_last_state_stays_when_the_scope_closes(watch, attach, tmp_path):
-    scope = watch(model := mlp(), guard=True)
+    scope = watch(model := mlp(), guard=True, every=1)
     train(model, 4)
     attached = attach()
     model.last.bias.data[0] = math.nan

@@ -96,7 +96,7 @@ def test_a_folder_that_others_could_use_is_refused(watch, monkeypatch, caplog, t
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_a_bad_message_drops_that_viewer_alone(watch, data, cause):
-    watch(model := mlp())
+    watch(model := mlp(), every=1)
     with actiscope.attach() as other, connected() as channel:
         channel.socket.sendall(data)
         ((kind, text, _),) = channel.receive(1000)
@@ -196,7 +196,7 @@ PANES = st.builds(
 
 def test_no_wish_changes_training_or_troubles_the_scope(watch):
     model = nn.Sequential(nn.Conv2d(3, 8, 3))
-    twin, scope = copy.deepcopy(model), watch(model, memory="1MB")
+    twin, scope = copy.deepcopy(model), watch(model, memory="1MB", every=1)
     optimizers = {each: torch.optim.SGD(each.parameters(), lr=0.01) for each in (model, twin)}
 
     @settings(max_examples=150, suppress_health_check=list(HealthCheck))
