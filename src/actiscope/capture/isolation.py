@@ -17,7 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from actiscope.capture import torch_internals as internals
 from actiscope.capture.compiler_internals import is_compiled
 from actiscope.capture.hook_tables import replace_users_hooks, users_hooks
-from actiscope.capture.ownership import is_users_class
+from actiscope.capture.ownership import is_actiscope, is_users_class
 from actiscope.capture.saved_objects import SavedObjects, function_of, restore_items
 from actiscope.capture.saved_tensors import SavedTensors
 from actiscope.capture.torch_internals import HOOK_TABLES, MEMBER_TABLES, never_compiled
@@ -241,8 +241,7 @@ _attribute_reads = _AttributeReads()
 
 def _reads_every_attribute(reader: Any) -> bool:
     """Whether the code that asks for a module's `__dict__` may use anything in it."""
-    is_ours = str(reader.f_globals.get("__name__")).startswith("actiscope.")
-    return not is_ours and reader.f_code not in _LOOK_UPS
+    return not is_actiscope(reader.f_globals.get("__name__")) and reader.f_code not in _LOOK_UPS
 
 
 def _methods_called_by(kind: type[nn.Module]) -> list[str]:

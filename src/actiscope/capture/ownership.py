@@ -43,7 +43,7 @@ def is_outside_any_model(kind: type) -> bool:
     if issubclass(kind, nn.Module):
         return False
     is_trainer = any(e.__name__ in _TRAINERS and not is_users_class(e) for e in kind.__mro__)
-    is_tool = _is_ours(kind.__module__) or str(kind.__module__).startswith(_COMPILER)
+    is_tool = is_actiscope(kind.__module__) or str(kind.__module__).startswith(_COMPILER)
     return is_trainer or is_tool or issubclass(kind, (*_OUTSIDE, *_DATA))
 
 
@@ -54,7 +54,7 @@ def is_users_class(kind: type) -> bool:
 
 def is_users_module(name: str) -> bool:
     """Whether a Python module is the user's own code, and not an installed library."""
-    if _is_ours(name) or name.partition(".")[0] in (*sys.stdlib_module_names, "torch"):
+    if is_actiscope(name) or name.partition(".")[0] in (*sys.stdlib_module_names, "torch"):
         return False
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     return name == "__main__" or not file.startswith(_LIBRARY_FOLDERS)
@@ -62,7 +62,7 @@ def is_users_module(name: str) -> bool:
 
 def is_users_code(code: types.CodeType, namespace: dict[str, Any]) -> bool:
     return not (
-        code.co_filename.startswith(_LIBRARY_FOLDERS) or _is_ours(namespace.get("__name__"))
+        code.co_filename.startswith(_LIBRARY_FOLDERS) or is_actiscope(namespace.get("__name__"))
     )
 
 
@@ -97,7 +97,7 @@ def attributes_of(value: object) -> list[object]:
 
 @functools.lru_cache(maxsize=1024)
 def variables_in(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """The globals that it uses, and the globals and closure variables that it assigns."""
+    """The globals that `code` uses, and the globals and closure variables that it assigns."""
     steps = list(dis.get_instructions(code))
     used = {each.argval for each in steps if each.opname.endswith("_GLOBAL")}
     assigned = {each.argval for each in steps if each.opname in ("STORE_GLOBAL", "STORE_DEREF")}
@@ -136,5 +136,6 @@ def _is_plain(value: object) -> bool:
     return not (is_outside_any_model(kind) or is_code or issubclass(kind, nn.Module | Tensor))
 
 
-def _is_ours(module_name: object) -> bool:
+def is_actiscope(module_name: object) -> bool:
+    """Whether a Python module is one of actiscope's own."""
     return str(module_name).partition(".")[0] == "actiscope"

@@ -41,14 +41,14 @@ class SavedObjects:
     """Saves all that can be reached from a value, and puts it back in place as `undo` closes.
 
     An iterator or a queue cannot be put back, so it is replaced by a proxy that raises before this
-    thread can use it. Tensors, generators and modules are handed to the functions given.
+    thread can use it. Tensors, generators and modules are handed to `save_torch_object`.
     """
 
     def __init__(
         self, undo: contextlib.ExitStack, save_torch_object: Callable[[Any], None]
     ) -> None:
         self._undo, self._save_torch_object = undo, save_torch_object
-        # With the objects themselves, so that no id is used again. These are never entered.
+        # What needs no saving, or no more, by id. Holding the objects keeps their ids unique.
         self._seen = ownership.used_by_other_threads()
         self._array_bytes = 0
         self._threads = {threading.get_ident()}
@@ -69,7 +69,7 @@ class SavedObjects:
                 waiting += self._save_one(found.value, found.name)
         return result[0]
 
-    def save_items(self, mapping: MutableMapping[Any, Any]) -> dict[Any, Any]:
+    def _save_items(self, mapping: MutableMapping[Any, Any]) -> dict[Any, Any]:
         """Save and return which values a dict holds, but not the state of those."""
         self._seen[id(mapping)] = mapping
         before = dict(_dict_type_of(mapping).items(mapping))
@@ -96,7 +96,7 @@ class SavedObjects:
         """What a built-in type or NumPy keeps outside the object's attributes."""
         undo, kind = self._undo, type(value)
         if issubclass(kind, dict):
-            return _places(value, self.save_items(value).items(), name)
+            return _places(value, self._save_items(value).items(), name)
         for base in (list, collections.deque, set):
             if issubclass(kind, base):
                 undo.callback(_restore_elements, base, value, before := list(base.__iter__(value)))
@@ -146,7 +146,7 @@ class SavedObjects:
                     self._undo.callback(_take_proxy_out, attributes, each.value)
             return found
         if kind.__dictoffset__:
-            found += _places(attributes, self.save_items(attributes).items(), name)
+            found += _places(attributes, self._save_items(attributes).items(), name)
         for slot in _slots_of(kind):
             self._undo.callback(_restore_slot, slot, value, held := _read_slot(slot, value))
             found.append(_Found(held, name, functools.partial(slot.__set__, value)))
@@ -182,7 +182,7 @@ class SavedObjects:
             else:
                 value, replace = namespace[name], functools.partial(namespace.__setitem__, name)
             if value is not _MISSING:
-                # Not any other, which another thread may be right to change meanwhile.
+                # A variable that the function only reads may be set by another thread meanwhile.
                 if name in assigned or _cannot_be_put_back(value):
                     self._undo.callback(replace, value)
                 found.append(_Found(value, name, replace))

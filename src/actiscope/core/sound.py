@@ -34,7 +34,7 @@ class Sound(NamedTuple):
         """Whether to open as a spectrogram.
 
         A shape alone is no evidence, as a batch of two looks like stereo. The user has to give a
-        rate, or use a VisualizationHook, which stands in for that of an audio tool.
+        rate, or use a VisualizationHook, which replaces musicsep-visualizer's.
         """
         if self.given_rate is None and not is_hook:
             return False

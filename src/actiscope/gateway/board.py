@@ -27,7 +27,7 @@ _FORGOTTEN = 300.0  # seconds; the nodes' clocks need agree no better
 
 
 class Presence(NamedTuple):
-    """A viewer's. It is there for as long as its time keeps rising."""
+    """A viewer's sign of life. The viewer counts as present while `time` keeps rising."""
 
     time: float
     rank: int  # that it looks at
@@ -50,7 +50,7 @@ class Board:
         )
         self._cipher = Cipher(secret, f"{VERSION}/{job.size}/{slot}")
         self._store = distributed.PrefixStore(f"actiscope/{self._cipher.name}", connection)
-        # Wishes for this rank are encrypted for this too, so none from an earlier run is valid.
+        # A wish decrypts only with this token, so one recorded in an earlier run is invalid.
         self._token = secrets.token_hex(16)
 
     @property

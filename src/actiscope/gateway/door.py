@@ -72,7 +72,7 @@ class Door:
         if self.member is not None:
             self.member.leave_by(deadline)
         for visit in list(self.visits):
-            if visit.wants_last_word:
+            if visit.awaits_last_message:
                 visit.thread.join(max(deadline - perf_counter(), 0))
             visit.channel.interrupt()
             visit.thread.join(3 * PATIENCE)

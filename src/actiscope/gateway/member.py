@@ -81,7 +81,7 @@ class Member:
         except Exception as error:
             _log.warning("actiscope: training goes on, but this rank could not report: %r", error)
         finally:
-            self._source.monitor.breaks.visitors.pop(self, None)
+            self._source.monitor.breaks.note_visitor(self, None)
             for call in self._calls.values():
                 call.close()
 

@@ -36,7 +36,8 @@ class Visit:
         self.thread = threading.Thread(target=self._run, name="actiscope visit", daemon=True)
 
     @property
-    def wants_last_word(self) -> bool:
+    def awaits_last_message(self) -> bool:
+        """Whether a scope that is closing should wait to send this connection its last state."""
         return self.is_viewer or self._reporter is not None
 
     def _run(self) -> None:

@@ -63,7 +63,7 @@ class Breaks:
         return max((each for each in signs if each is not None), default=None)
 
     def note_visitor(self, visitor: object, quiet_for: float | None) -> None:
-        """A viewer in another process had a sign of its user that long ago; None if it has none."""
+        """Note the seconds since a remote viewer last heard from its user; None forgets it."""
         if quiet_for is None:
             self.visitors.pop(visitor, None)
         else:

@@ -122,7 +122,8 @@ class LiveSource:
             self._courier.then(lambda: self._reels.add_frame(name))
             self._courier.then(self.sampler.changed)
 
-        # The function usually refers to the model, which we must not keep alive.
+        # The function usually refers to the model, which we must not keep alive. So the model
+        # holds the function, and the probe has a weak reference to this wrapper.
         held = functools.partial(function)
         self.watcher.review()
         for root in self.catalogue.outermost():

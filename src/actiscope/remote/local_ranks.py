@@ -64,7 +64,7 @@ class LocalRanks:
                     self._threads[rank] = thread
 
     def socket_for(self, rank: int, connected: Path | None) -> Path:
-        """Its own. If it is on another machine or has ended, that of any rank that still runs."""
+        """The rank's own socket or, if it is elsewhere or has ended, that of a running rank."""
         running = [self.sockets[n] for n, each in list(self._threads.items()) if each.is_alive()]
         if (own := self.sockets.get(rank)) is not None and own in (connected, *running):
             return own
