@@ -1,58 +1,25 @@
 """python -m tests.browser.manual FOLDER: the manual's pictures, from real runs."""
 
 import contextlib
-import io
 import os
 import sys
 import tempfile
 import time
-from importlib import resources
 from pathlib import Path
 
 import nbformat
-import PIL.Image
 from playwright.sync_api import expect
 
+from tests.browser.animation import record_the_quick_start
 from tests.browser.gallery import NOTEBOOKS, opener, run_cell
 from tests.browser.jupyter import Widget, free_port
 from tests.io.launching import Launched, torchrun
 from tests.support import eventually
 from tests.window.desktop import Desktop
 
-QUICK_START = resources.files("actiscope.api.cli") / "quickstart.ipynb"
 INSPECT = "import actiscope\nactiscope.inspect(model)"
 ATTACH = "import actiscope\nactiscope.attach()"
 UNEVEN_JOB = Path(__file__).with_name("uneven_job.py")
-
-
-def record_the_quick_start(open_notebook, path):
-    """In real time. The screenshots take CPU, so there are fewer frames than a user sees."""
-    notebook = open_notebook(QUICK_START)
-    run_cell(notebook, 0)
-    notebook.run(1)
-    widget = notebook.scope().wait_for_picture()
-    expect(widget.dropdown("Phase")).to_be_visible()
-    box, frames, times = widget.root.bounding_box(), [], []
-    acts = [
-        lambda: None,
-        lambda: widget.point_at(0.42, 0.45),
-        lambda: (widget.point_at(0.5, 1.2), widget.pick("Layer", "relu2")),
-        lambda: widget.pick("Show", "gradient"),
-        lambda: (widget.pick("Layer", "conv1"), widget.pick("Show", "weights")),
-    ]
-    for act in acts:
-        act()
-        end = time.monotonic() + 2
-        while time.monotonic() < end:
-            frames.append(notebook.page.screenshot(clip=box))
-            times.append(time.monotonic())
-    first, *rest = (PIL.Image.open(io.BytesIO(each)).convert("RGB") for each in frames)
-    lengths = [round(1000 * (b - a)) for a, b in zip(times, [*times[1:], end + 1], strict=True)]
-    first.save(path, save_all=True, append_images=rest, duration=lengths, loop=0, quality=70)
-    notebook.command("notebook:interrupt-kernel")
-    widget.pick("Show", "output")
-    widget.reveal().point_at(0.42, 0.45)
-    return widget
 
 
 def take(root, path):
