@@ -4,6 +4,8 @@ import contextlib
 
 import torch
 
+from actiscope.capture import kernels
+
 _BUSY_CYCLES = 6 * 10**9  # about three seconds
 
 
@@ -13,6 +15,13 @@ class Hardware:
 
     on_host = contextlib.nullcontext
     synchronize = staticmethod(torch.cuda.synchronize)
+
+    def load_kernel(self):
+        """Has the Triton kernel tested now, and not in the background of some later step."""
+        tensor = torch.ones(1, device="cuda")
+        if kernels.for_gpu(tensor) is None:
+            kernels.run_test(tensor.get_device())
+        assert kernels.for_gpu(tensor) is not None, kernels.problem
 
     def used_bytes(self):
         """By every process, so the GPU must have no other user."""

@@ -1,6 +1,5 @@
 """The reductions agree with float64 NumPy on a GPU's own tensors."""
 
-import functools
 import math
 
 import pytest
@@ -12,14 +11,6 @@ from tests.capture.device_work import Work, count_launches
 from tests.capture.reductions import FLOATS, cases, disagreements, measuring, other_cases
 
 
-@functools.cache
-def _tested_kernel():
-    tensor = torch.ones(1, device="cuda")
-    if kernels.for_gpu(tensor) is None:
-        kernels.run_test(tensor.get_device())
-    return kernels.for_gpu(tensor)
-
-
 @pytest.fixture(params=["plain", "Triton"])
 def measure(request, gpu, monkeypatch):
     """Give `scope.stats` of a tensor, by each reduction that the GPU has."""
@@ -27,7 +18,7 @@ def measure(request, gpu, monkeypatch):
         monkeypatch.setattr(kernels, "for_gpu", lambda tensor: None)
     elif gpu.device == "cuda":
         pytest.importorskip("triton")
-        assert _tested_kernel() is not None, kernels.problem
+        gpu.load_kernel()
     else:  # the stand-in rehearses the launches, and tests/capture interprets the kernel
         count_launches(monkeypatch, Work())
     with measuring(gpu.device) as measure:
