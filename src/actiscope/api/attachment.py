@@ -15,9 +15,10 @@ from actiscope.ui.notebook.cells import is_notebook
 
 
 class Attachment(ReplicaBrowser):
-    """An attachment is a connection to a run in another process. `attach` returns one.
+    """An attachment is a connection to a run in another process, and is what `attach` returns.
 
-    It is read like a scope, and closing it leaves the run alone.
+    Closing it leaves the run alone, and muting a finding affects only this attachment. `tensor`
+    fetches at most 32 MB.
     """
 
     _CLOSED = "This view is closed; the run is left as it was."
@@ -35,13 +36,13 @@ class Attachment(ReplicaBrowser):
 
     @property
     def taps(self) -> list[str]:
-        """The names of the tensors seen so far, in the order that they were computed."""
+        """The names of the taps seen so far, in the order that they were computed."""
         self._settle()
         return super().taps
 
     @property
     def is_running(self) -> bool:
-        """False once the run has ended. Its statistics and the last pictures remain."""
+        """Whether the run is still going. Its statistics and last pictures outlast it."""
         self._settle()
         return not self._source.client.is_over
 
@@ -66,7 +67,7 @@ class Attachment(ReplicaBrowser):
 
     @property
     def first_nonfinite_ranks(self) -> list[int]:
-        """Of the ranks that have reported so far, those on which NaN or Inf came first."""
+        """The ranks on which NaN or Inf appeared first, among those that have reported so far."""
         return self._source.ranks.first_nonfinite()
 
     def export(self, path: PathLike) -> None:
@@ -103,13 +104,22 @@ class Attachment(ReplicaBrowser):
 def attach(
     pid: int | None = None, *, rank: int | None = None, timeout: float | None = None
 ) -> Attachment:
-    """Show a script on this machine that has called `watch`, or that `actiscope run` has started.
+    """Connect to a script that is being watched on this machine, and show it.
+
+    The script must have called `watch`, or have been started by `actiscope run`, as the same user.
+    If it watches several models, the largest is shown. If there is no such run, this raises
+    `LookupError`.
+
+    A scope in another notebook can be attached to as well. Without `pid`, it is found only if no
+    script is being watched.
 
     Args:
-        pid: Of the script, of one of its ranks, or of their launcher. With none it takes the only
-            run; of several, a notebook shows the newest and offers the others.
-        rank: Of a distributed job; by default, the lowest on this machine.
-        timeout: Seconds to wait for the script to get to `watch`: by default 60 for a pid, else 0.
+        pid: The process id of the script, of one of its ranks, or of their launcher. You can leave
+            it out if there is one run. Given several runs, a notebook shows the newest and offers
+            the others in a dropdown; elsewhere, `LookupError` is raised.
+        rank: Which rank of a distributed job to show; by default, the lowest on this machine.
+        timeout: How many seconds to wait for the script to reach `watch`. The default is 60 with a
+            `pid`, and 0 without.
     """
     if pid is not None and (isinstance(pid, bool) or operator.index(pid) < 1):
         raise ValueError(f"pid is the number of a process, not {pid!r}.")

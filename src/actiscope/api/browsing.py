@@ -139,32 +139,34 @@ class RunBrowser(Display):
 
     @property
     def taps(self) -> list[str]:
-        """The names of the tensors seen so far, in the order that they were computed."""
+        """The names of the taps seen so far, in the order that they were computed."""
         return list(self._source.data.taps.ran)
 
     @property
     def findings(self) -> list[Finding]:
-        """The model's problems, present and past: warnings first, and then the earliest.
+        """The problems found in training so far, as a list of `Finding`.
 
-        A finding that follows from another has that as its `cause`, and comes just after it.
+        Warnings come before notes, and earlier findings before later ones. A finding that follows
+        from another has that one as its `cause`, and comes just after it.
         """
         self._settle()
         return self._source.data.finding_log.findings()
 
     @property
     def coverage(self) -> str | None:
-        """What `findings` is based on, such as "all 250 steps, 44 layers", and what was left out.
+        """A sentence that says what was measured, such as "all 250 steps, 44 layers".
 
-        It is None for a recording of version 0.1.0.
+        It also says what was left out. It is None for a recording made by version 0.1.0.
         """
         self._settle()
         return self._source.status().coverage
 
     @property
     def problems(self) -> list[str]:
-        """What has gone wrong in actiscope itself, such as a hook or a probe that failed.
+        """Messages about faults in actiscope itself, such as a hook or a probe that failed.
 
-        The widget shows the same messages. What is wrong with the model is in `findings`.
+        The list is normally empty, and the widget shows the same messages. Problems with your model
+        are in `findings`.
         """
         self._settle()
         return [each for each in (self._source.status().problem, self._viewer.problem) if each]
@@ -186,20 +188,30 @@ class RunBrowser(Display):
         minus: "str | RunBrowser | None" = None,
         **sizes: int,
     ) -> None:
-        """Put a tensor on screen. The first four arguments are those of `stats`.
+        """Put a tensor on screen, and choose how it is drawn.
+
+        `name`, `kind`, `phase` and `turn` choose the tensor, as for `stats`. An argument that does
+        not suit the tensor raises `ValueError`, and the picture stays as it was.
 
         Args:
-            view: Such as "boxes", "rgb" or "text"; by default, the one that suits the tensor.
-                "layer" shows the tap's input, weight and output above their gradients.
-            dims: A name for each axis, as in "batch head query key", in place of the guess.
-            pattern: An einops pattern that lays the tensor out; `sizes` go with it.
-            axes: By an axis's name, where it goes: "rows", "columns", "tiles", "slider" or an
-                index on that; or how it is reduced: "mean", "max", "abs-max" or "std".
-            order: Of the channels: "index", "energy" or "deadness".
-            scale: "linear", "log" or "dB"; by default it stays as it is.
-            labels: Names along the axis of that length.
-            minus: What to subtract: "kept" for the latest pass as it is now; or the same tap of
-                another model, given by its key in this scope's dict or by its own scope.
+            view: The type of picture, such as `"grid"`, `"rgb"` or `"text"`; by default, the one
+                that suits the tensor. `"layer"` shows the layer's input, weight and output above
+                their gradients. See docs/widget.md#views.
+            dims: A name for each axis, as in `"batch head query key"`, in place of the guessed
+                names.
+            pattern: An einops pattern that rearranges the tensor, as in `pattern="b (h w) c -> b c
+                h w", h=14`.
+            axes: Where each named axis goes, as in `{"head": "mean", "batch": 3}`. A value is
+                `"rows"`, `"columns"`, `"tiles"`, `"slider"` or an index; or a reduction: `"mean"`,
+                `"max"`, `"abs-max"` or `"std"`.
+            order: The order of the channels: `"index"`, `"energy"` (largest sum of squares first)
+                or `"deadness"` (most zeros first).
+            scale: The colour scale: `"linear"`, `"log"` or `"dB"`. By default it stays as it is.
+            labels: Names for the positions along the axis that has as many.
+            minus: What to subtract. `"kept"` holds on to the latest pass, and subtracts it from
+                later ones. Another scope, or a key of the dict given to `watch`, subtracts the same
+                tap of that model.
+            **sizes: The lengths of the axes that `pattern` splits.
         """
         self._require_open()
         self._settle()
@@ -215,7 +227,10 @@ class RunBrowser(Display):
         viewer.worker.call(lambda: viewer.panes.show_layer(is_layer))
 
     def pin(self, name: str, kind: str = OUTPUT, **how: Any) -> None:
-        """Leave what is on screen, and `select` this beside it. There can be four panes."""
+        """Show a tensor in a new pane, beside what is on screen.
+
+        It takes the arguments of `select`. There can be four panes.
+        """
         self._require_open()
         panes, call = self._viewer.panes, self._viewer.worker.call
         with contextlib.ExitStack() as on_failure:
@@ -225,24 +240,31 @@ class RunBrowser(Display):
             on_failure.pop_all()
 
     def unpin(self) -> None:
-        """Close the active pane, which `select` changes, unless it is the only one."""
+        """Close the active pane, which is the one that `select` changes, unless it is the last."""
         self._require_open()
         self._viewer.worker.call(self._viewer.panes.unpin)
 
     def stats(
         self, name: str, kind: str = OUTPUT, *, phase: str | None = None, turn: int | None = None
     ) -> Stats:
-        """The statistics of a tensor, as it was last seen.
+        """Return the latest statistics of a tensor, as a `Stats`.
 
-        An output is measured at every step but copied less often. If `tensor` would return
-        values from an earlier step, `note` says which.
+        For an output, they are from the last step that was measured. `tensor` may return an earlier
+        step, and the `note` of the result then says which. For an input, a gradient or attention,
+        they describe the latest snapshot. Weights are read from the model when you ask, unless
+        `watch` was given `every`.
+
+        An unknown name raises `KeyError`, which suggests the nearest names. A tensor that has not
+        been seen raises `LookupError`, which says why.
 
         Args:
-            name: One of `taps`.
-            kind: "output", "input", "grad" (of the output), "input_grad", "attention", a
-                parameter's name ("weight"), or that of its gradient ("weight.grad").
-            phase: By default "train", if the tap has run in it.
-            turn: Which training pass of a step, from 0 to 3; by default the latest.
+            name: The name of a tap, from `taps`.
+            kind: Which of the tap's tensors: `"output"`, `"input"`, `"grad"` (the output's
+                gradient), `"input_grad"`, `"attention"`, a parameter such as `"weight"`, or its
+                gradient, `"weight.grad"`.
+            phase: The phase to read. By default it is `"train"`, if the tap has run in it.
+            turn: Which training pass of a step to read, from 0 to 3, when a step has several. By
+                default it is the latest.
         """
         self._settle()
         pane = self._pane(name, kind, phase, turn)
@@ -266,9 +288,13 @@ class RunBrowser(Display):
         turn: int | None = None,
         pass_index: int | None = None,
     ) -> torch.Tensor:
-        """A detached CPU copy of the latest tensor that was copied, if all of it was kept.
+        """Return a detached CPU copy of a tensor's latest snapshot.
 
-        `pass_index` asks for an earlier pass that the timeline has a picture of.
+        The arguments are those of `stats`. `pass_index` asks for an earlier pass, which must be one
+        that the widget's timeline has a picture of.
+
+        Not every pass is copied, and if only part of a large tensor was kept, this raises
+        `LookupError`. To be sure of a whole tensor from a particular pass, use `capture`.
         """
         self._require_open()
         snapshot = self._latest(name, kind, phase, turn, pass_index, whole=True)
@@ -285,32 +311,38 @@ class RunBrowser(Display):
     def history(
         self, name: str, kind: str | None = None, *, phase: str | None = None
     ) -> dict[str, NDArray[Any]]:
-        """Statistics over time, as columns that `pandas.DataFrame` accepts.
+        """Return statistics over time, as a dict of columns that `pandas.DataFrame` accepts.
+
+        See docs/measuring.md#history.
 
         Args:
-            name: A tap, "loss", "lr", or a name given to `log`.
-            kind: "output", a parameter's name ("weight"), or a transformer's signal, such as
-                "attention_logit". A signal has a column for each head or expert.
-            phase: By default "train", if the tap has run in it.
+            name: The name of a tap, `"loss"`, `"lr"`, or a name given to `log`.
+            kind: For a tap: `"output"`, which is the default, a parameter such as `"weight"`, or a
+                transformer's signal such as `"attention_logit"`.
+            phase: The phase to read. By default it is `"train"`, if the tap has run in it.
         """
         self._settle()
         series = series_of(self._source, name, kind, phase)
         return self._source.data.history.table(series, series.rows())
 
     def report(self) -> TrainingReport:
-        """The findings, what was checked and a table of the layers: to print, display or paste."""
+        """Return a `TrainingReport`, with the findings, what was checked and each layer's state."""
         self._settle()
         return TrainingReport(self._source)
 
     def mute(self, kind: "str | Finding | None" = None, tap: str | None = None) -> None:
-        """Hide a finding, or all of a kind, or all at a tap."""
+        """Hide findings that you do not want to see.
+
+        Give one `Finding`, a kind such as `"outlier_channels"`, a tap, or a kind and a tap.
+        """
         mute(self._source, kind, tap)
 
     def export(self, path: PathLike) -> None:
-        """Write the run or the view to a file, for someone who has no actiscope.
+        """Write a file that can be opened without actiscope. The suffix chooses the format.
 
-        By the suffix: ".html" is one page with the overview, the findings and the pictures, ".png"
-        is the view, and ".gif" or ".webp" is the view over time.
+        `.html` is one page with the findings, the charts and pictures of the layers. `.png` is the
+        picture on screen. `.gif` and `.webp` animate that picture over the run. See
+        docs/files.md#exports.
         """
         self._require_open()
         self._before_drawing()

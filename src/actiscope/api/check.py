@@ -40,9 +40,11 @@ _MARKS = {
 class Checklist:
     """A checklist has the results of `check`. It prints as text, and displays in a notebook.
 
-    `findings` has the faults, warnings first. `results` has "passed", "failed", "unsure" or
-    "not checked" for each of "samples", "causal", "padding", "repeatable", "gradients" and
-    "ownership".
+    Attributes:
+        findings: The faults, as a list of `Finding` with the warnings first.
+        results: A dict with the keys `"samples"`, `"causal"`, `"padding"`, `"repeatable"`,
+            `"gradients"` and `"ownership"`. Each value is `"passed"`, `"failed"`, `"unsure"` or
+            `"not checked"`.
     """
 
     def __init__(self, model: nn.Module, inputs: ModelInputs, answers: dict[str, Answer]) -> None:
@@ -53,7 +55,10 @@ class Checklist:
         self.results = {name: _result(each) for name, each in self._answers.items()}
 
     def trace(self, finding: Finding | int = 0) -> Trace:
-        """Trace the checked batch, and select the layer of a finding, or of the nth finding."""
+        """Return a `Trace` of the checked batch, with the layer of a finding selected.
+
+        `finding` is one of `findings`, or its position there.
+        """
         if isinstance(finding, int):
             if not -len(self.findings) <= finding < len(self.findings):
                 raise IndexError(f"There is no finding {finding}: there are {len(self.findings)}.")
@@ -139,14 +144,16 @@ def check(
 ) -> Checklist:
     """Run `model(*args, **kwargs)` about ten times, to find mistakes in how it is wired.
 
-    The model, its gradients and the random state are left as they were. Give it a batch of two or
-    more different samples.
+    Give it a real batch of two or more different samples. If the model raises on that batch, so
+    does `check`. The model, its gradients and the random state are left as they were, and a scope
+    on the model does not see these passes. See docs/mistakes.md#wiring.
 
     Args:
-        causal: Whether a token must not depend on a later one. By default, that is checked if the
-            model declares it, as by an attribute `is_causal`.
-        batch_dim: The axis of the first input that the samples are along, 0 or 1. By default it
-            is 0, unless the model has layers with batch_first=False and works only with 1.
+        causal: Whether to check that no token depends on a later one. By default that is checked if
+            a module has `is_causal`, `causal` or `is_decoder` set to True, or has "Causal" in its
+            class's name.
+        batch_dim: The batch axis of the first input: 0, or 1 for [time, batch]. The default is 0,
+            unless the model has layers with `batch_first=False` and works only with 1.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"check() needs a torch.nn.Module, not a {type(model).__name__}.")

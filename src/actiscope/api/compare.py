@@ -155,7 +155,20 @@ class _OutputCollector(PassCapture):
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """A comparison ranks the taps of two models by difference. `compare` returns one."""
+    """A comparison ranks the taps of two models by their difference. `compare` returns one.
+
+    It prints and displays as a table. Each difference has `tap`, `relative` (‖b − a‖ / ‖a‖),
+    `largest` (the maximum of the absolute difference) and `note`. Different shapes, or NaN or Inf
+    in different places, count as an infinite error.
+
+    Attributes:
+        first: The difference at the first tap, in running order, whose relative error is above
+            `tolerance`; or None.
+        ranked: The differences at all the taps that both models have, the largest first.
+        tolerance: The tolerance that was used.
+        only_in_a: The names of the taps that only `a` has.
+        only_in_b: The names of the taps that only `b` has.
+    """
 
     first: Difference | None  # the first tap, in running order, to exceed the tolerance
     ranked: list[Difference]  # the largest relative error first
@@ -207,15 +220,19 @@ def compare(
     memory: str | int = "4GB",
     **keywords: Any,
 ) -> Comparison:
-    """Run two models on one input, and compare the outputs of the taps that share a name.
+    """Run two models on the same input, and compare the outputs of layers with the same name.
 
-    Both run with no gradients and from the same random state, and are left as they were. Each gets
-    its own copy of the input, on its device and, if its dtype differs from the other's, in that.
+    Both models run without gradients, from the same random state and in whichever mode they are in,
+    and are left as they were. Each gets its own copy of the inputs on its own device. If the
+    models' dtypes differ, each copy is also cast to its model's dtype. Of a compiled model, only
+    the final outputs are compared.
 
     Args:
-        tolerance: The relative error at which a tap has diverged. By default it suits the
-            coarsest dtype of any output: 1e-5 for float32, 0.01 for float16, 0.05 for bfloat16.
-        memory: A limit on the outputs of `a`, which are kept on the host until `b` has run.
+        tolerance: The relative error above which a layer counts as different. The default suits the
+            coarsest dtype of any output: 1e-9 for float64, 1e-5 for float32, 0.01 for float16 and
+            0.05 for bfloat16.
+        memory: A limit on the outputs of `a`, which are kept on the CPU until `b` has run.
+        **keywords: Further arguments for both models.
     """
     for model in (a, b):
         if not isinstance(model, nn.Module):

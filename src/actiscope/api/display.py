@@ -49,9 +49,10 @@ _numbers = itertools.count(1)
 
 
 def displayed(number: int) -> Any:
-    """Return the scope, trace, report or other object that a widget shows.
+    """Return the scope, recording, trace, report, diff or tensor that an open widget shows.
 
-    The widget's Copy code calls this, so that its code runs whatever your variables are called.
+    The widget's Copy code command writes this call with the widget's number, so that the code runs
+    whatever your variables are called. It raises `LookupError` once that widget is closed.
     """
     for each in open_displays():
         if each._number == number:
@@ -152,7 +153,11 @@ class Display:
         return self._host.box
 
     def screenshot(self, path: PathLike | None = None) -> NDArray[np.uint8]:
-        """The current view as an RGB array, with its labels; also written to `path` as a PNG."""
+        """Return the picture on screen, with its labels, as an RGB array.
+
+        Given `path`, it also writes a PNG file. One pane is 960 × 620 pixels. It needs no browser
+        and no display.
+        """
         self._require_open()
         self._before_drawing()
         png = self._viewer.worker.call(lambda: self._viewer.png(Screen()))
@@ -161,9 +166,9 @@ class Display:
         return np.array(PIL.Image.open(io.BytesIO(png)))
 
     def pop_out(self) -> None:
-        """Show the current view in a desktop window too, or bring that window forward.
+        """Show the picture in a desktop window too, or bring that window to the front.
 
-        Raises RuntimeError, with the reason, where the process has no display.
+        If no window can be opened, it raises `RuntimeError` with the reason.
         """
         self._require_open()
         if refusal := self._pop_out.open().result():
@@ -173,7 +178,11 @@ class Display:
             raise RuntimeError(f"No desktop window can be opened: {refusal}.{button}")
 
     def close(self) -> None:
-        """Remove any hooks, end the renderer and the window, and free the kept values."""
+        """Remove any hooks, close the window and the renderer, and free the kept tensors.
+
+        The widget keeps its last picture. A closed scope still has `taps`, `stats`, `findings`,
+        `report`, `coverage` and `history`.
+        """
         self._close(self._CLOSED)
 
     def __enter__(self) -> Self:

@@ -73,13 +73,19 @@ class LineFormatter:
 
 
 class ModelActivationPrinter:
-    """In a `with` block, print a line for each tensor that each call of these submodules returns.
+    """Inside a `with` block, this prints a line of statistics for each layer's output.
+
+    It needs no `watch`. An output with several tensors gets a line for each, up to 256. The
+    statistics are of the finite values, and NaN and Inf are counted in red. Colour follows the
+    terminal and `NO_COLOR`.
 
     Args:
         module: The model.
-        submodules_to_log: Modules or their names, which may be globs; any iterable will do,
-            such as a Sequential. By default, all the leaves.
-        images: In a notebook, also show each 4-D output's first three channels as RGB.
+        submodules_to_log: The layers to print; by default, every module that has no children. Give
+            any iterable of modules, names or globs, such as a `Sequential`. A `ModuleList` stands
+            for the modules in it.
+        images: In a notebook, whether to also show the first three channels of each 4-D output as
+            RGB, for up to 64 samples.
     """
 
     def __init__(

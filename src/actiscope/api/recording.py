@@ -48,7 +48,7 @@ class ReplicaBrowser(RunBrowser):
 
 
 class Recording(ReplicaBrowser):
-    """A recording is a run read from a file. `open` returns one, and it is read like a scope."""
+    """A recording is a run that is read from a file, and is what `open` returns."""
 
     _CLOSED = "This recording is closed."
 
@@ -66,14 +66,14 @@ class Recording(ReplicaBrowser):
 
     @property
     def gaps(self) -> list[tuple[int, int]]:
-        """The first and last step of each stretch in which the file could not be written."""
+        """The first and last step of each period in which the file could not be written."""
         self._settle()
         return list(self._source.run.gaps)
 
     def history(
         self, name: str, kind: str | None = None, *, phase: str | None = None
     ) -> dict[str, NDArray[Any]]:
-        """Statistics over time, as in `Scope.history`, but with every row in the file."""
+        """Return statistics over time, as `Scope.history` does, with every row in the file."""
         self._settle()
         series = browsing.series_of(self._source, name, kind, phase)
         rows = self._follower.every_row(series.key)
@@ -100,9 +100,10 @@ def _report_lost(source: Replica, error: Exception) -> None:
 
 
 def open(path: PathLike) -> Recording:
-    """Show a recording, made by `watch(record=)` or `Scope.save`, and follow it if it grows.
+    """Open a recording that `watch(record=)` or `Scope.save` wrote.
 
-    It needs neither the model nor a GPU, and nothing in the file is run.
+    In a notebook it displays the widget. It needs neither the model nor a GPU, and runs nothing
+    from the file. If the run is still writing the file, the recording keeps up with it.
     """
     recording = Recording(path)
     if later := numbered_beside(resolved(path)):  # a rerun cell records to a numbered file

@@ -48,10 +48,13 @@ class ReportPage(abc.ABC):
 
     @abc.abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """Return the data that `actiscope inspect --json` prints."""
+        """Return the data that `actiscope inspect --json` prints. NaN and Inf are None there."""
 
     def export(self, path: PathLike) -> None:
-        """Write one HTML page that needs no other file and no network."""
+        """Write one HTML page that needs no other file and no network.
+
+        The page has everything that the widget has, except the pictures of single tensors.
+        """
         file = Path(path).expanduser()
         if (suffix := file.suffix.lower()) in _OTHER_FORMATS:
             hint = " For JSON, use to_dict() or --json." if suffix == ".json" else ""
@@ -72,7 +75,7 @@ class ReportPage(abc.ABC):
         return self._box
 
     def close(self) -> None:
-        """End the viewer. The report can still be read, and displayed again."""
+        """Close the widget's picture of a tensor. The rest can still be read and displayed."""
         if self._viewer is not None:
             self._viewer.close()
         if self._box is not None:
@@ -126,7 +129,11 @@ class ReportPage(abc.ABC):
 class Report(ReportPage):
     """A report describes one checkpoint or model, and is what `inspect` returns.
 
-    It prints as text, and in a notebook it displays as a widget.
+    It prints as text, and displays as a widget in a notebook.
+
+    A report on a model of up to 1 GB keeps a copy of the weights, so it stays true while training
+    goes on. If a larger model or a file has changed since it was inspected, reading its values
+    raises an error.
     """
 
     def __init__(self, info: CheckpointInfo) -> None:
@@ -135,23 +142,29 @@ class Report(ReportPage):
 
     @property
     def format(self) -> str:
+        """The name of the checkpoint's format."""
         return self._info.format
 
     @property
     def models(self) -> list[str]:
-        """The names of the models or other groups of tensors. The report is of the first."""
+        """The names of the models and other groups of tensors. The report describes the first."""
         return [each.name for each in self._info.models]
 
     @property
     def parameters(self) -> int | None:
-        """Elements in distinct weight tensors: tied ones count once, and buffers not at all.
+        """The number of parameters. Tied weights count once, and buffers do not count.
 
-        It is None if some weights are packed in a way that is not known.
+        It is None if some weights are packed in a way that actiscope does not know.
         """
         return None if self._main.packed else self._main.parameters
 
     @property
     def architecture(self) -> Architecture:
+        """The model's family and sizes, as recognised from the names and shapes of its tensors.
+
+        It has `family`, `members`, `title`, `confidence`, `evidence`, `config`, `input` and
+        `output`. See docs/files.md#model-families.
+        """
         return self._main.architecture
 
     @property
@@ -161,16 +174,28 @@ class Report(ReportPage):
 
     @property
     def tensors(self) -> list[Weight]:
-        """The model's tensors, each with its statistics. The first use reads the values."""
+        """A list of the model's tensors with their statistics. The first use reads the values.
+
+        Each item has `name`, `shape`, `dtype`, `use`, `bytes`, `tied_to`, `note` and `flags`. Its
+        statistics are `mean`, `std`, `min`, `max`, `abs_mean`, `l2`, the counts `nan` and `inf`,
+        the share `zeros`, and `histogram`, which is an estimate if `is_sampled`.
+        """
         return list(self._info.weights[self._main].values())
 
     @property
     def findings(self) -> list[Flag]:
-        """What looks wrong or notable in the checkpoint: warnings first, and then notes."""
+        """What looks wrong or notable in the checkpoint, with the warnings first.
+
+        Each item has `kind`, `level`, `model`, `tensor` and `message`. See
+        docs/files.md#findings-about-a-checkpoint.
+        """
         return list(self._info.findings)
 
     def tensor(self, name: str, model: str | None = None) -> "Tensor":
-        """A CPU copy of one tensor. A quantized or sparse one comes as the values it stands for."""
+        """Return a CPU copy of one tensor, from the first of `models` unless you name another.
+
+        A quantized or sparse tensor is returned as the dense values that it stands for.
+        """
         from actiscope.checkpoint.in_memory import to_torch
 
         owner = self._info.model(model)
@@ -180,12 +205,15 @@ class Report(ReportPage):
         return to_torch(stored)
 
     def select(self, name: str, model: str | None = None) -> None:
-        """Open a tensor in the widget's viewer, as a click on it does."""
+        """Show a picture of a tensor in the widget, as a click on its name does."""
         owner = self._info.model(model)
         self._open(self._info.models.index(owner), list(owner.entries).index(_known(name, owner)))
 
     def diff(self, other: "Report | Subject") -> "Diff":
-        """What has changed from this to `other`: a report, or anything that `inspect` takes."""
+        """Return a `Diff` of what changed from this checkpoint to `other`.
+
+        `other` is a `Report`, or anything that `inspect` takes.
+        """
         if isinstance(other, Report):
             return Diff(self._info, other._info, other._main)
         after = inspect(other, stats=False)._info
@@ -213,16 +241,20 @@ class Report(ReportPage):
 class Diff(ReportPage):
     """A diff lists what changed between two checkpoints, and is what `Report.diff` returns.
 
-    Attributes:
-        added, removed: The names of the tensors that were added or removed.
-        reshaped, retyped: By name, the shape or dtype before and after.
-        changes: By name, ‖after − before‖ / ‖before‖. It is inf for a tensor that was all zeros,
-            and NaN where NaNs or Infs differ.
-        unread: The names of the tensors whose values could not be read.
-        renamed: By a tensor's name afterwards, the name that it had before.
-        left_out: By name, why a model or an optimizer was not compared.
+    It prints as text, and displays as a widget in a notebook. If the files hold several models, the
+    tensors of the further ones have names such as `"head/weight"`.
 
-    A tensor of another model than the main one is named as in "head/weight".
+    Attributes:
+        changes: A dict from each tensor's name to ‖after − before‖ / ‖before‖. That is inf for a
+            tensor that was all zeros, and NaN if the two differ in their NaN or Inf.
+        added: The names of the tensors that only the second checkpoint has.
+        removed: The names of the tensors that only the first checkpoint has.
+        reshaped: A dict from a name to the shapes before and after, where they differ.
+        retyped: A dict from a name to the dtypes before and after, where they differ.
+        renamed: A dict from a tensor's new name to its old one.
+        unread: The names of the tensors whose values could not be read.
+        left_out: A dict from the name of a model, an optimizer or another saved value to the reason
+            why it was not compared.
     """
 
     def __init__(self, before: CheckpointInfo, after: CheckpointInfo, model: Model) -> None:
@@ -280,13 +312,16 @@ class Diff(ReportPage):
 
 
 def inspect(path_or_model: "Subject", *, model: str | None = None, stats: bool = True) -> Report:
-    """Explain a checkpoint file or folder, a model or a state dict. Nothing in a file is run.
+    """Describe a checkpoint file or folder, a model, or a state dict.
 
-    Raises ValueError, with one line that names the cause, for a file that cannot be opened.
+    It needs none of the model's code, and runs nothing from the file. A file that cannot be opened
+    raises `ValueError` or `OSError`, with one line that names the cause. See
+    docs/files.md#checkpoint-formats.
 
     Args:
-        model: Which model to report on, if there are several. By default, the likeliest.
-        stats: False to list the tensors without reading their values.
+        model: The name of the model to describe, if the file holds several. By default it is the
+            one most likely to be the main model.
+        stats: Whether to read the tensors' values, for their statistics.
     """
     if isinstance(path_or_model, str | os.PathLike):
         return Report(CheckpointInfo.of_path(Path(path_or_model).expanduser(), model, stats))

@@ -51,7 +51,9 @@ _log = logging.getLogger("actiscope")
 class Scope(RunBrowser):
     """A scope watches a model while it trains, and is what `watch` returns.
 
-    Its statistics can still be read after `close`.
+    A scope stays open while you hold it or its model, or while a widget or a window shows it. After
+    that it closes by itself and frees its memory. It is also a context manager, which closes it at
+    the end of the block. See docs/measuring.md#how-long-a-scope-lasts.
     """
 
     _CLOSED = "This scope is closed."
@@ -98,23 +100,33 @@ class Scope(RunBrowser):
 
     @property
     def route(self) -> str:
-        """How pictures are made: "interop", "gpu" or "cpu". "cpu" until a self-test has passed."""
+        """How pictures are drawn now: `"interop"`, `"gpu"` or `"cpu"`.
+
+        It is `"cpu"` until a GPU route has passed its self-test. See docs/gpu.md.
+        """
         return self._viewer.renderer.route.name
 
     @property
     def record_path(self) -> Path | None:
-        """The file that `record=` writes to. It has a number if the name was taken."""
+        """The file that `record=` writes to, or None. It has a number if the name was taken."""
         return self._record_path
 
     def probe(
         self, name: str, fn: Callable[[], object], every: int = 100, *, memory: str | int = "256MB"
     ) -> None:
-        """Call `fn()` after every nth update, to see the model learn on an input that is fixed.
+        """Run the model on a fixed input at regular steps, to see how its response changes.
 
-        Its passes make the phase `name`, which has a slider over updates. It runs on the training
-        thread, with gradients off and from the same random state each time. Random state, and the
-        state of every module that it uses, are put back. If some state could not be, the probe is
-        stopped before it is changed. Past `memory`, every other run is dropped.
+        `fn` runs on the training thread, uncompiled, with gradients off, and from the same random
+        state each time. Afterwards the model is put back as it was, so `fn` may call
+        `model.eval()`. If `fn` raises, the probe stops, `problems` says why, and training goes on.
+        See docs/limits.md#probes.
+
+        Args:
+            name: The phase under which the probe's passes are shown.
+            fn: A function with no arguments, such as `lambda: model(batch)`.
+            every: The number of optimizer updates between two runs.
+            memory: A limit on the probe's tensors, of which one run may take an eighth. Past the
+                limit, or past 256 runs, every other run is dropped.
         """
         self._require_open()
         self.phase(name)
@@ -129,10 +141,17 @@ class Scope(RunBrowser):
     def capture(
         self, include: Selectors = None, *, kind: str = OUTPUT, memory: str | int = "1GB"
     ) -> Iterator[Run]:
-        """Keep these taps whole, on every pass in the block; `run[name]` is the list.
+        """Keep whole tensors from every pass inside a `with` block.
 
-        Past `memory` it stops keeping them, and raises MemoryError when the block ends. What was
-        kept until then stays in `run`.
+        In `with scope.capture("encoder.*") as run:`, `run[name]` is a list with one CPU tensor for
+        each pass. The widget's timeline also has the passes of the latest block, until the next
+        block or `close`.
+
+        Args:
+            include: The taps to keep, given as for `watch`; by default, all.
+            kind: Which tensor of each tap to keep, as for `stats`.
+            memory: A limit on the tensors. Past it nothing more is kept, and `MemoryError` is
+                raised when the block ends. What was kept until then stays in `run`.
         """
         self._require_open()
         source, selectors = self._source, as_list(include, "include")
@@ -155,29 +174,41 @@ class Scope(RunBrowser):
             )
 
     def log(self, **scalars: "torch.Tensor | float") -> None:
-        """Put numbers on the overview's time axis. A GPU is not waited for.
+        """Add numbers of your own to the history, as in `scope.log(accuracy=0.9)`.
 
-        The loss and the learning rate are there already, and `loss=` or `lr=` replaces them.
+        There can be 64 names. A tensor on a GPU is not waited for. The loss and the learning rate
+        are recorded without this call; passing `loss=` or `lr=` replaces them.
         """
         if self._is_open:
             browsing.log(self._source, scalars)
 
     def mask(self, mask: "torch.Tensor | None") -> None:
-        """Say which tokens are real, until the next update: batch × tokens, and 0 for padding."""
+        """Say which tokens are padding, until the next optimizer update.
+
+        The mask has the shape batch × tokens, and is 0 for padding. A model that is called with an
+        `attention_mask` does not need this.
+        """
         self._source.capture.context.masks.given = browsing.checked_mask(mask)
 
     def set_step(self, step: int) -> None:
-        """Give the next pass this step, and count on from it with each update."""
+        """Give the next pass this step number, and count on from it with each update."""
         self._source.capture.training.set_step(operator.index(step))
 
     def phase(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """Keep this thread's passes in the block apart from "train" and "eval"."""
+        """Name the phase of the passes that this thread makes inside a `with` block.
+
+        For example, `with scope.phase("test"):` keeps a test set's statistics and pictures apart
+        from those of `"train"` and `"eval"`.
+        """
         if not isinstance(name, str) or not name:
             raise TypeError(f"A phase is named by a string, not by {name!r}.")
         return self._source.watcher.phase(name)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write all that is in memory as a recording, for `actiscope.open`."""
+        """Write what the scope has in memory as a recording, for `actiscope.open`.
+
+        An existing recording is replaced only with `overwrite=True`.
+        """
         self._require_open()
         self._source.settle_with_weights()
         path = resolved(path)

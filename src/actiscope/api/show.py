@@ -136,7 +136,7 @@ class TensorSource(Source):
 
 
 class Shown(Display):
-    """Displays a copy of one tensor or array, and is what `show` returns."""
+    """This class displays a copy of one tensor or array, and is what `show` returns."""
 
     _IDLE_SECONDS = 20.0
     _MOST_OPEN, _MOST_KEPT = 32, 2 * 10**9
@@ -151,7 +151,7 @@ class Shown(Display):
             self._opened(parts)
 
     def tensor(self) -> Tensor:
-        """A CPU copy of the values as they were shown. One of a narrow float dtype is widened."""
+        """Return a CPU copy of the values that are shown. A narrow float dtype is widened."""
         self._require_open()
         return self._source.tensor()
 
@@ -175,10 +175,17 @@ def show(
     sample_rate: int | None = None,
     **sizes: int,
 ) -> Shown:
-    """Show a copy of a tensor or a NumPy array: in a notebook's widget, or else in a window.
+    """Show a copy of a tensor or a NumPy array, with no model.
 
-    The arguments are those of `Scope.select` and `watch`. For an integer tensor, `labels` name the
-    values if their number matches no axis's length.
+    The picture appears as a widget in a notebook, and elsewhere in a window if there is a display.
+    The keyword arguments are those of `Scope.select` and `watch`.
+
+    For an integer tensor, `labels` name the values if no axis has as many positions as there are
+    labels. If they could name either the values or an axis, this raises `ValueError`.
+
+    The tensor can have up to 8 axes and 8 GB. Above 128 MB it is drawn at a lower resolution until
+    you zoom in. Only the newest 32 results, or 2 GB of them, stay open; older ones keep their last
+    picture.
     """
     tensor, info = as_tensor(x)
     shape, is_integer = info.shape, "int" in info.dtype

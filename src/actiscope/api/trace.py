@@ -27,9 +27,14 @@ if TYPE_CHECKING:
 
 
 class Trace:
-    """A trace holds every operation of one pass, with its values and gradients.
+    """A trace holds every operation of one pass with its values and gradients.
 
-    `trace` returns one. In a notebook it displays as a widget.
+    `trace` returns one, and it displays as a widget in a notebook.
+
+    Its methods take a node, or a node's name such as `"encoder.0:conv2d"`. A repeated operation is
+    named `name#2`, and an operation's second result is `name[1]`. A module's name stands for the
+    last tensor that the module made. As in `watch`, names have no prefix from a wrapper such as
+    DistributedDataParallel.
     """
 
     def __init__(self, outcome: tracing.TraceResult) -> None:
@@ -39,35 +44,50 @@ class Trace:
 
     @property
     def output(self) -> Any:
-        """What the call returned; or the loss, if it called `backward`."""
+        """What the call returned, or the loss if the call itself ran `backward`."""
         return self._result.output
 
     @property
     def error(self) -> Exception | None:
-        """What the call or its backward pass raised. The trace is kept up to there."""
+        """The exception that the call or its backward pass raised, or None."""
         return self._result.error
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
-        """The tensors that existed before the call, and then the operations in running order."""
+        """The tensors that existed before the call, and then the operations in running order.
+
+        Each node has `name`, `kind`, `op`, `in_place`, `module`, `inputs`, `outputs`, `shape`,
+        `dtype` and `source`, which is the line of your code. `kind` is `"operation"`, `"input"`,
+        `"parameter"`, `"buffer"` or `"constant"`. After an error, the last node is the call that
+        failed, and also has `clashes`, `wrong_rank` and `advice`.
+        """
         return nodes_of(self._flow)
 
     @functools.cached_property
     def edges(self) -> list[Edge]:
-        """The graph's edges: one for each operand of each operation."""
+        """The graph's edges, of which there is one for each operand of each operation.
+
+        Each edge has `source`, `target`, `tensor`, `shape`, and `dims`, which are guessed names for
+        the axes.
+        """
         return edges_of(self._flow)
 
     @property
     def memory(self) -> Memory:
-        """Bytes by module, and along the pass. Optimizer state is counted as it is now."""
+        """The memory that the pass used, in bytes.
+
+        It has the totals `parameters`, `gradients`, `optimizer` (its state as it is now) and
+        `saved` (for backward), and the same for each module in `modules`. `timeline` has the bytes
+        alive after each operation, and `peak` and `peak_at` give its maximum.
+        """
         return map_memory(self._result.owners, self._result.memory_counter)
 
     def tensor(self, node: Node | str, kind: str = OUTPUT) -> Tensor:
-        """A CPU copy of a node's result as it was made, or of its gradient with kind="grad"."""
+        """Return a CPU copy of a node's result as it was made, or with `"grad"`, its gradient."""
         return self._kept(node, kind).clone()
 
     def stats(self, node: Node | str, kind: str = OUTPUT) -> Stats:
-        """A node's statistics, which are kept even past the memory limit."""
+        """Return a node's `Stats`, which are kept even past `trace_memory`."""
         value, held = self._held(node, kind)
         info = TensorInfo(value.shape, dtype_name(value.dtype), str(value.device), 0, 0, STILL)
         if isinstance(held, Tensor):
@@ -77,24 +97,33 @@ class Trace:
     def influence(
         self, node: Node | str, index: int | Sequence[int], *, by: str = STRUCTURE
     ) -> Influence:
-        """What one element depends on, and what it affects, as an array for each tensor.
+        """Find what one element of a node depends on, and what it affects.
+
+        The result maps the name of each related tensor to an array of that tensor's shape. Its
+        `upstream` and `downstream` are the two halves of that mapping, `by` is as given, and
+        `notes` lists any caveats.
 
         Args:
-            by: "structure" for all that could, with this pass's masks, indices and branches;
-                "gradient" for the derivatives at this input.
+            by: `"structure"` gives booleans, which mark everything that could matter with this
+                pass's masks, indices and branches. `"gradient"` gives the derivatives at this
+                input.
         """
         value = self._value(node)
         return influence.follow(self._flow, value, influence.checked_index(value, index), by)
 
     def terms(self, node: Node | str, index: int | Sequence[int]) -> Terms:
-        """The sum that makes one element of a matmul, linear, convolution or pooling."""
+        """Return the sum that makes one element of a matmul, linear, convolution or pooling.
+
+        The result has `window`, `weights`, `products`, `bias` and `value`, and the gradients
+        `window_grad`, `weights_grad` and `grad`.
+        """
         value = self._value(node)
         return terms_of(value, influence.checked_index(value, index))
 
     def select(
         self, node: Node | str, index: int | Sequence[int] | None = None, *, by: str = STRUCTURE
     ) -> None:
-        """Take the widget to a node and, given an index, follow that element."""
+        """Show a node in the widget. Given an index, also follow that element."""
         name, display = getattr(node, "name", node), self._explorer()
         item: Op | Value = next(
             (op for op in self._flow.ops if op.name == name), None
@@ -113,11 +142,11 @@ class Trace:
 
     @property
     def widget(self) -> "WidgetBox":
-        """The ipywidgets box that holds the graph and the pictures."""
+        """The ipywidgets box with the graph and the pictures. Eight can be open at once."""
         return self._explorer().widget
 
     def close(self) -> None:
-        """End the widget. The trace can still be read, and displayed again."""
+        """Close the widget. The trace can still be read, and displayed again."""
         if self._display is not None:
             self._display.close()
             self._display = None
@@ -212,14 +241,20 @@ class _TraceDisplay(Display):
 def trace(
     fn_or_model: Callable[..., Any], /, *args: Any, trace_memory: str | int = "2GB", **kwargs: Any
 ) -> Trace:
-    """Run `fn_or_model(*args, **kwargs)` once, and its backward pass, and record every operation.
+    """Run `fn_or_model(*args, **kwargs)` once, forward and backward, and record each operation.
 
-    The backward pass is the call's own, which ends the trace; or else that of the loss that it
-    returns, or of the sum of its output. Under `torch.no_grad()` there is none. Random state and
-    every module's state are left as they were. An exception is kept in `error`.
+    The backward pass starts from the first scalar that the call returns, or else from the sum of
+    its first output. If the call itself runs `backward()` or an optimizer's `step()`, the trace
+    ends there, so you can pass a whole training step. Under `torch.no_grad()` there is no backward
+    pass. An input gets a gradient only if it requires one.
+
+    The model, the random state and any object that you pass in, such as a key-value cache, are left
+    as they were. A scope on the model does not count the pass. An exception ends the trace and is
+    kept in `Trace.error`, instead of being raised. See docs/limits.md#tracing.
 
     Args:
-        trace_memory: For copies of values and gradients. Past it, a node keeps its statistics.
+        trace_memory: A limit on the CPU copies of values and gradients, of which weights take at
+            most half. Past the limit, a node keeps only its statistics.
     """
     if not callable(fn_or_model):
         raise TypeError(

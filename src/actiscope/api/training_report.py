@@ -20,10 +20,12 @@ _SHARES = ("zeros", "dead")
 
 
 class TrainingReport:
-    """A training report has a run's findings, what was checked, and a table of its layers.
+    """A training report sums up a run at the moment that `Scope.report` is called.
 
-    `str(report)` is plain text to paste into a bug report, a notebook shows it as HTML, and
-    `to_dict()` gives it as JSON data. It is of the run as it was when the report was made.
+    It has the findings, how the run ended, the first and last loss, what was and was not checked,
+    and the latest statistics of each layer. `print(report)` gives plain text to paste into a bug
+    report, and a notebook displays it as HTML. Both list the layers that have findings, and up to
+    40 others.
     """
 
     def __init__(self, source: Source) -> None:

@@ -200,15 +200,19 @@ VIEWER = HookViewer()
 
 
 class VisualizationHook(HookModule):
-    """A module that returns its input, and shows it under `name`.
+    """This module returns its input unchanged, and shows it. It needs no `watch`.
 
-    Inside a watched model it is one more tap. Otherwise a viewer opens after a few passes: the
-    widget in a notebook, and a window elsewhere. In scripted or compiled code it does nothing.
+    At the hook's third call, the widget appears in a notebook, or a window opens in a script.
+    Inside a watched model, the hook is one more tap. See docs/widget.md#visualizationhook.
+
+    It adds nothing to a `state_dict`, though in a `Sequential` it renumbers the layers after it. It
+    can be copied, pickled, scripted, traced, exported and compiled. It shows nothing from inside
+    the last four, except from compiled code under `watch(model, compiled=True)`.
 
     Args:
-        name: What the viewer calls it.
-        gamma: Above 1, it darkens the low end of the colour map.
-        sample_rate: In hertz. It makes the tensor's last axis playable, whatever its shape.
+        name: The name under which the tensor is shown.
+        gamma: The gamma of the colour map. Above 1, it darkens the low end.
+        sample_rate: The sample rate in hertz, with which the tensor's last axis can be played.
     """
 
     def __init__(self, name: str, gamma: float = 2.2, *, sample_rate: int | None = None) -> None:
@@ -231,9 +235,10 @@ class VisualizationHook(HookModule):
 
     @staticmethod
     def stop_visualization() -> None:
-        """Close the viewer that hooks opened, and free all that it kept. It also runs at exit.
+        """Close the widget or window that hooks opened, and free its memory.
 
-        It stays closed until a new hook is made.
+        It stays closed until a new hook is made. You can call this twice, and need not call it at
+        exit.
         """
         VIEWER.stop()
 

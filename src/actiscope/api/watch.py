@@ -52,42 +52,56 @@ def watch(
 ) -> Scope:
     """Watch a model's activations, gradients and weights while your own loop trains it.
 
-    It replaces any scope on the same model, and any from an earlier run of the same cell. In a
-    script, `actiscope.attach()` then shows it from a notebook. In a distributed job, call it on
-    every rank that is to be seen.
+    Call it once, before training. In a notebook it displays the widget. In a script, `actiscope
+    attach` can then show the run from another process. In a distributed job, call it on every rank
+    that you want to see.
+
+    It closes any earlier scope on the same model, and any scope from an earlier run of the same
+    notebook cell.
 
     Args:
-        model: A module, or a dict of them by name, such as `{"G": generator, "D": critic}`.
-        include: Globs on module names, module types, or modules (with all that is in them).
-            By default, every module.
-        exclude: The same, to leave out.
-        gradients: Whether to capture the gradients of outputs and weights.
-        budget: By default every step is measured. With this share of the time, such as 0.02,
-            only every nth is, with n chosen to fit.
-        every: Measure every nth step only, and keep all of its tensors.
-        memory: A limit on all the values that are kept.
-        renderer: "auto", "interop", "gpu" or "cpu". Under "auto", ACTISCOPE_RENDERER has the same
-            effect.
-        show: "notebook" displays the widget now, "window" opens a desktop window, and False does
-            neither. "auto" displays the widget in a notebook. Only rank 0 opens a window.
-        sample_rate: In hertz, for waveforms. It makes any activation's last axis playable.
-        compiled: Whether to capture inside torch.compile too. Code is then compiled anew, runs
-            more slowly, and may round differently.
-        tokenizer: Anything with `decode([id])`, or a function of an id. Tokens then label the
-            pictures of the pass that they went into.
-        labels: The names of the model's classes or, with no tokenizer, of its token ids.
-        guard: Also check every output's gradient at every step, and keep the batch and name the
-            sample in which NaN or Inf first appears.
-        break_on: Pause, before the weights are updated, at "nonfinite" (which implies `guard`), or
-            when a function of an output's `Stats`, or of its name and those, becomes true. With no
-            viewer there to resume, `Breakpoint` is raised.
-        thresholds: Where findings begin, by kind, such as `{"dead_units": 0.8}`.
-        writer: A TensorBoard SummaryWriter or a wandb run, to which statistics and findings are
-            copied.
-        record: A file to which they are written as the run goes, with the pictures of what is on
-            screen. `actiscope.open` shows it. Rank 1 of a job adds ".rank1" to its stem. A file
-            that exists is kept, and the new one gets a number, as in "run.2.actiscope".
-        record_limit: The size that it stays under. Older pictures and statistics are thinned.
+        model: A module, or a dict of modules such as `{"G": generator, "D": critic}`, which then
+            share one scope and one widget. The scope does not keep the model alive.
+        include: The modules to watch; by default, all. Give a glob on their names such as
+            `"encoder.*"`, a module type, a module (with everything inside it), or a list of these.
+            An item that matches no module raises an error.
+        exclude: The modules to leave out, given in the same way. An item that matches no module
+            only logs a warning, because it may be meant for a name given to `tap`.
+        gradients: Whether to capture the gradients of outputs and parameters.
+        budget: The share of training time that measuring may take, such as 0.05. Steps are skipped
+            to fit it. By default no step is skipped. See docs/measuring.md#paying-less.
+        every: Measure only every nth step, and copy all the tensors of that step. With no
+            optimizer, it counts passes. `every=1` gives a picture of every step, and costs much
+            more than the default.
+        memory: A limit on the values that are kept, from `"1MB"` up. See docs/measuring.md#memory.
+        renderer: How pictures are drawn: `"auto"`, `"interop"`, `"gpu"` or `"cpu"`. With `"auto"`,
+            the environment variable `ACTISCOPE_RENDERER` decides if it is set. See docs/gpu.md.
+        show: `"notebook"` displays the widget now, `"window"` opens a desktop window, and `False`
+            does neither. `"auto"` displays the widget if this is a notebook. In a distributed job,
+            only rank 0 opens a window.
+        sample_rate: The sample rate of audio, from 3,000 to 768,000 hertz. Waveforms are then shown
+            as spectrograms, and can be played.
+        compiled: Whether to capture the layers inside `torch.compile` too. The code is then
+            compiled again, runs more slowly, and may round differently. See
+            docs/limits.md#torchcompile.
+        tokenizer: An object with a method `decode([id])`, or a function from an id to text.
+            Pictures are then labelled with the tokens of their own pass.
+        labels: The names of the model's classes or, if there is no tokenizer, of its token ids.
+        guard: Whether to check every output's gradient for NaN and Inf at every step, and to keep
+            the batch in which the first one appears. See docs/mistakes.md#the-first-nan.
+        break_on: When to pause training, before the weights are updated. `"nonfinite"` pauses at
+            the first NaN or Inf, and implies `guard`. A function is given each output's `Stats`, or
+            its name and its `Stats`, and pauses when it becomes true. If no widget or window is
+            there to resume training, `Breakpoint` is raised.
+        thresholds: The limits at which findings are reported, by kind, such as `{"dead_units":
+            0.8}`. See docs/mistakes.md#the-layers.
+        writer: A TensorBoard `SummaryWriter` or a wandb run, which is sent the statistics and the
+            findings.
+        record: The path of a file to record the run to, for `actiscope.open`. An existing file is
+            kept, and the new one gets a number, as in `run.2.actiscope`. Rank 1 of a job writes
+            `run.rank1.actiscope`.
+        record_limit: The size that the recording stays under. Older pictures and statistics are
+            thinned out to fit.
     """
     is_share = isinstance(budget, numbers.Real) and not isinstance(budget, bool)
     if budget is not None and not (is_share and 0 < budget <= 1):
