@@ -170,7 +170,7 @@ def count_launches(monkeypatch, work):
 
     def reduce(values, size, partials, slot, *_, **options):
         with work.as_one("reduce_kernel", values), _disable_current_modes():
-            partials[slot, 0] = reduce_torch.reduce(values.double())
+            partials[slot, 0] = reduce_torch.reduce(values.detach().double())
 
     def merge(partials, merged, *_, **options):
         with work.as_one("merge_kernel", partials):

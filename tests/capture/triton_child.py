@@ -117,7 +117,7 @@ class _Unallocated:
 
     def __init__(self, dtype, size, address):
         self.dtype, self.numel, self.data_ptr = dtype, lambda: size, lambda: address
-        self.is_conj = self.is_neg = self._is_zerotensor = lambda: False
+        self.get_device = lambda: 0
 
 
 def compile_all():

@@ -56,9 +56,9 @@ class Hardware:
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    def graphed(self, work):
+    def graphed(self, work, stream=None):
         """Captures `work`, and returns what replays it."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=stream):
             work()
         return graph.replay

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import time
 
 import pytest
 import torch
@@ -86,11 +87,17 @@ def train(model, steps=14, dtype=torch.bfloat16, **options):
         scaler.step(optimizer)
         scaler.update()
         losses.append(loss.detach().clone())
-    return losses, [each.detach().clone() for each in model.parameters()], torch.cuda.get_rng_state()
+    return (
+        losses,
+        [each.detach().clone() for each in model.parameters()],
+        torch.cuda.get_rng_state(),
+    )
 
 
 def assert_followed(scope, losses):
-    assert scope.history("loss")["value"].tolist() == pytest.approx([e.item() for e in losses])
+    """Only the last losses are compared, since a skipped update is not a step."""
+    expected = [each.item() for each in losses[-6:]]
+    assert scope.history("loss")["value"][-6:].tolist() == pytest.approx(expected)
     assert [str(each) for each in scope.findings if each.level == "warning"] == []
 
 
@@ -116,6 +123,8 @@ def test_a_compiled_model(watch, mode):
 
 
 def test_a_whole_step_in_a_cuda_graph(gpu, watch):
+    """It is captured on the stream of the steps before, while those are still being analysed."""
+
     def replayed(model):
         optimizer = torch.optim.AdamW(model.parameters(), capturable=True)
         torch.manual_seed(1)
@@ -126,12 +135,18 @@ def test_a_whole_step_in_a_cuda_graph(gpu, watch):
             model(images).square().mean().backward()
             optimizer.step()
 
+        def slow_step():
+            step()
+            time.sleep(1)
+
         with gpu.side_stream():
             for _ in range(3):
                 step()
-        replay = gpu.graphed(step)
+            stream = torch.cuda.current_stream()
+        replay = gpu.graphed(slow_step, stream)
         for _ in range(3):
             replay()
+            torch.ones(9).pin_memory()  # which fails if the graph has one of the allocator's events
         return model.state_dict()
 
     model, twin = twins(has_lstm=False)

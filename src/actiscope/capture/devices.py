@@ -35,6 +35,8 @@ def stream_of(tensor: Tensor) -> Any:
     Work that we queue there runs after whatever made the tensor and before whatever overwrites or
     reuses it. So no tensor has to be kept alive, or marked with `record_stream`.
     """
+    if tensor.is_cuda:  # the quickest way, since every hook asks
+        return torch.accelerator.current_stream(tensor.get_device())
     if tensor.is_cpu or tensor.device.type != _accelerator():
         return None
     return torch.accelerator.current_stream(tensor.device)

@@ -83,7 +83,9 @@ def for_gpu(tensor: Tensor) -> ModuleType | None:
     """Return `reduce_cuda`, if it has passed its test on this tensor's GPU."""
     if not tensor.is_cuda:
         return None
-    if (index := tensor.get_device()) not in _on_gpus:
+    if (ready := _on_gpus.get(index := tensor.get_device())) is not None:
+        return ready
+    if index not in _on_gpus:
         _on_gpus[index] = None
         if importlib.util.find_spec("triton") is None or is_interpreted():
             _tested.add(index)

@@ -83,7 +83,7 @@ class OutputRows:
 
     def __init__(self, context: CaptureContext, state: PassState, measurement: Measurement) -> None:
         self._context, self._state, self._measurement = context, state, measurement
-        self._table = measurement.table
+        self._table, self._nodes = measurement.table, context.module_index.names
         self._outputs: list[Any] = []  # in the format of `PassLayout.outputs`
         self._inputs: list[int] = []
         self.counts: dict[str, int] = {}  # of each module's calls
@@ -108,24 +108,23 @@ class OutputRows:
             internals.without_modes(self._sample_input, self.samples, found[0])
 
     def add_fast(self, tap: Tap, args: Sequence[object], output: Tensor) -> bool:
-        """Measure an output by the fast path, for a CPU tensor from a module's first call.
+        """Measure an output by the fast path, if it is from a module's first call.
 
         It returns False, having done nothing, for any other output. This runs for every layer at
         every step, between operations that have emptied the caches, so each line here counts.
         """
         table, counts = self._table, self.counts
-        if (
-            function_modes()
-            or not output.is_cpu
-            or tap.origin in counts
-            or kernels.cpu_reduce is None
-        ):
+        if function_modes() or tap.origin in counts:
             return False
+        if not output.is_cpu or kernels.cpu_reduce is None:
+            counts[tap.origin] = 1
+            self._add(tap, self._nodes.get(tap.origin), args, output, sys._getframe(3))
+            return True
         if type(row := table.add(output)) is not int:
             return False
         counts[tap.origin] = 1
         if table.last_nonfinite & rows.FAILED:
-            node, frame = self._context.module_index.names.get(tap.origin), sys._getframe(3)
+            node, frame = self._nodes.get(tap.origin), sys._getframe(3)
             internals.without_modes(self._prepare_for_failure, tap, node, args, output, frame, row)
         shape = table.formats[row].shape if row in table.formats else output.shape
         self._outputs += tap, row, shape, output.dtype
@@ -140,33 +139,8 @@ class OutputRows:
         frame: FrameType | None,
     ) -> None:
         """Measure any output."""
-        table = self._table
         with without_function_modes():
-            if (
-                node is not None
-                and node.passes_on
-                and (last := self._last)
-                and self._is_last(output)
-            ):
-                row, address = last[3], last[2]  # a block's output is often its last layer's
-            else:
-                added = table.add(output)
-                if isinstance(added, str):
-                    self._context.coverage.unreadable.add(tap.origin)
-                    return
-                row, address = added, table.last_address
-                if table.last_nonfinite & rows.FAILED or (
-                    table.is_on_device and not table.is_on_host(row)
-                ):
-                    internals.without_modes(
-                        self._prepare_for_failure, tap, node, args, output, frame, row
-                    )
-                if node is not self._state.key and not output.is_inference():
-                    self._last = weakref.ref(output), internals.version_of(output), address, row
-            shape = (
-                output.shape if address or row not in table.formats else table.formats[row].shape
-            )
-            self._outputs += tap, row, shape, output.dtype
+            self._add(tap, node, args, output, frame)
 
     def layout(self, before: PassLayout | None) -> PassLayout:
         """Return the pass's layout, which is `before` if nothing has changed."""
@@ -214,6 +188,34 @@ class OutputRows:
         if not tap.name.endswith(_POOLED):
             internals.without_modes(self._sample, samples, tap, node, output)
 
+    def _add(
+        self,
+        tap: Tap,
+        node: ModuleNode | None,
+        args: Sequence[object],
+        output: Tensor,
+        frame: FrameType | None,
+    ) -> None:
+        table = self._table
+        if node is not None and node.passes_on and (last := self._last) and self._is_last(output):
+            row, address = last[3], last[2]  # a block's output is often its last layer's
+        else:
+            if isinstance(added := table.add(output), str):
+                self._context.coverage.unreadable.add(tap.origin)
+                return
+            row, address = added, table.last_address
+            is_pending = table.is_on_device and not table.is_on_host(row)
+            if is_pending and not self._context.options.guard:
+                self._note_inputs(node, args, output)
+            elif is_pending or table.last_nonfinite & rows.FAILED:
+                internals.without_modes(
+                    self._prepare_for_failure, tap, node, args, output, frame, row
+                )
+            if node is not self._state.key and not output.is_inference():
+                self._last = weakref.ref(output), internals.version_of(output), address, row
+        shape = output.shape if address or row not in table.formats else table.formats[row].shape
+        self._outputs += tap, row, shape, output.dtype
+
     def _is_last(self, tensor: Tensor, changes: int = 0) -> bool:
         """Whether `tensor` is the one measured last, with `changes` in-place changes since."""
         if (
@@ -245,41 +247,55 @@ class OutputRows:
         """Take what will show whether a NaN began in this layer, while its inputs still exist.
 
         On the CPU this is done only for a pass's first NaN. On a GPU it is not known yet whether
-        there is one, so it is done for every layer, but reads nothing more unless under guard.
+        there is one, so it is done for every layer, and only under guard.
         """
-        context, table, position = self._context, self._table, len(self._outputs) // 4
+        context, table = self._context, self._table
         if self._has_failed or context.data.finding_log.is_muted(NONFINITE, tap.name):
             return
         is_known = self._has_failed = table.is_on_host(row)
-        reads = is_known or context.options.guard
-        given = [*args, *internals.keywords_of(frame).values()] if frame and reads else args
-        inputs: list[int | str] = []
-        for _, each in tensors_in(given) if node is not None else ():
-            if each.dtype not in FLOATS:
-                continue
-            # What an in-place layer has overwritten is known only if it was measured before.
-            if self._last is not None and self._is_last(each, changes=each is output):
-                inputs.append(self._last[3])
-            else:
-                inputs.append(table.add(each) if reads and each is not output else "")
+        given = [*args, *internals.keywords_of(frame).values()] if frame else args
+        inputs = self._input_rows(given, output, may_read=True) if node is not None else []
         module = node.module() if node is not None and is_known else None
         weights = (
             {name: table.add(each) for name, each in own_parameters(module).items()}
             if module
             else {}
         )
-        locate, found = None, readable(output) if reads else ""
+        locate, found = None, readable(output)
         if not isinstance(found, str) and found.tensor.dtype in FLOATS:
             locate = locate_failure(found.tensor, context.masks.sample_axis, table)
             if is_known:
                 keep_evidence(
                     context, self._state, self._measurement, [(tap.name, OUTPUT)], output, locate()
                 )
-        is_whole = node is not None
+        self._add_context(inputs, weights, locate, node is not None)
+
+    def _note_inputs(self, node: ModuleNode | None, args: Sequence[object], output: Tensor) -> None:
+        """Note which rows are the inputs of a layer on a GPU, in case its output has NaN."""
+        inputs = self._input_rows(args, output, may_read=False) if node is not None else []
+        self._add_context(inputs, {}, None, node is not None)
+
+    def _input_rows(
+        self, given: Sequence[object], output: Tensor, *, may_read: bool
+    ) -> list[int | str]:
+        """Return the row of each float input, or "" for an input that has not been measured."""
+        is_one = len(given) == 1 and type(given[0]) is Tensor
+        found: Sequence[Any] = given if is_one else [each for _, each in tensors_in(given)]
+        inputs: list[int | str] = []
+        for each in found:
+            if each.dtype not in FLOATS:
+                continue
+            # What an in-place layer has overwritten is known only if it was measured before.
+            if self._last is not None and self._is_last(each, changes=each is output):
+                inputs.append(self._last[3])
+            else:
+                inputs.append(self._table.add(each) if may_read and each is not output else "")
+        return inputs
+
+    def _add_context(self, *arguments: Any) -> None:
+        """Keep the arguments of `_failure_context` for the output that is being added."""
         self._contexts = self._contexts or {}
-        self._contexts[position] = functools.partial(
-            _failure_context, inputs, weights, locate, is_whole
-        )
+        self._contexts[len(self._outputs) // 4] = functools.partial(_failure_context, *arguments)
 
     def _add_tokens(self, ids: Tensor) -> None:
         """Measure token ids, so that a loss spike can be put down to an unusual batch."""

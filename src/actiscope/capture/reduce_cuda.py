@@ -5,7 +5,7 @@ before they are copied to the host, so no atomic operation is needed. Rows are a
 describes them. Only `kernels.py` imports this, once it has passed a test in another process.
 
 A tensor is read in its own dtype. Float64 values are read three times. So are those of a program
-that meets NaN, +Inf, or values whose squares float32 cannot sum.
+that meets NaN, +Inf, a stray -Inf, or values whose squares float32 cannot sum.
 """
 
 from typing import Any
@@ -15,10 +15,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from actiscope.capture.torch_internals import is_as_stored
 from actiscope.core import rows
 
-BLOCK, PROGRAMS, WARPS = 2048, 512, 8
+BLOCK, PROGRAMS, WARPS = 2048, 256, 8
+_UNROLL = tl.constexpr(4)  # loads that each thread has in flight
 # Triton 3.9 warns the user at each kernel's first launch unless fusion is chosen explicitly.
 _OPTIONS = {"num_warps": WARPS, "enable_fp_fusion": True}
 _WIDTH = tl.constexpr(rows.WIDTH)
@@ -96,19 +96,6 @@ def _reduce_slowly(values, size, row, first, step, block: tl.constexpr):
     )  # fmt: skip
 
 
-@triton.jit
-def _load_block(values, size, start, block: tl.constexpr):
-    """Return a block as float32, with -Inf in place of what lies past the end."""
-    lanes = tl.arange(0, block)
-    # Only a load without a mask is vectorised whatever the size.
-    if start + block <= size:
-        x = tl.load(values + start + lanes).to(tl.float32)
-    else:
-        is_inside = lanes < (size - start).to(tl.int32)
-        x = tl.where(is_inside, tl.load(values + start + lanes, is_inside).to(tl.float32), -_INF)
-    return x
-
-
 # Triton would otherwise compile a variant for sizes of 1, of multiples of 16, and from 2**31. Each
 # would stall training when it was first met, and the self-test could not afford the last.
 @triton.jit(do_not_specialize=["size", "slot"])
@@ -117,40 +104,56 @@ def reduce_kernel(
 ):
     """Reduce every nth block of `values`, where n is the number of programs.
 
-    A partial row has that number in place of MEAN_REST, so that unused rows need not be cleared.
+    Blocks are read from the last to the first. The end of a tensor that has just been written is
+    still in the GPU's cache, and the next layer will want the start. A partial row has n in place
+    of MEAN_REST, so that unused rows need not be cleared.
     """
-    program = tl.program_id(0)
+    program, lanes = tl.program_id(0), tl.arange(0, block)
     row = partials + (slot * programs + program) * _WIDTH
-    first, step = program.to(tl.int64) * block, tl.num_programs(0).to(tl.int64) * block
+    last, step = ((size - 1) // block - program) * block, tl.num_programs(0).to(tl.int64) * block
     if values.dtype.element_ty == tl.float64:
-        _reduce_slowly(values, size, row, first, step, block)
+        _reduce_slowly(values, size, row, last % step, step, block)
     else:
-        # The fast path handles -Inf itself, since masked scores have it at every step.
-        x = _load_block(values, size, first, block)
-        is_kept = x != -_INF
-        counts, zeros = is_kept.to(tl.int32), (x == 0).to(tl.int32)
-        # Sums are taken around the mean of the first block, since raw moments lose their digits.
-        shift = tl.sum(tl.where(is_kept, x, 0.0)) / tl.maximum(tl.sum(counts), 1)
+        # Only this block can be incomplete, so the loops' loads need no mask, and are vectorised.
+        inside = tl.minimum(size - last, block).to(tl.int32)
+        if inside == block:
+            x = tl.load(values + last + lanes).to(tl.float32)
+        else:
+            x = tl.load(values + last + lanes, lanes < inside).to(tl.float32)
+            x = tl.where(lanes < inside, x, -_INF)
+        is_kept, seen = x != -_INF, inside + last // step * block
+        count, zeros = tl.sum(is_kept.to(tl.int32)).to(tl.int64), (x == 0).to(tl.int32)
+        # Sums are taken around the mean of that block, since raw moments lose their digits.
+        shift = tl.sum(tl.where(is_kept, x, 0.0)) / tl.maximum(count, 1).to(tl.float32)
         totals = tl.where(is_kept, x - shift, 0.0)
-        squares = totals * totals
-        lows, highs = tl.where(is_kept, x, _INF), x
-        seen = tl.minimum(size - first, block)
-        for start in range(first + step, size, step):
-            x = _load_block(values, size, start, block)
-            is_kept = x != -_INF
-            offsets = tl.where(is_kept, x - shift, 0.0)
-            totals += offsets
-            squares += offsets * offsets
-            lows, highs = tl.minimum(lows, tl.where(is_kept, x, _INF)), tl.maximum(highs, x)
-            counts += is_kept.to(tl.int32)
-            zeros += (x == 0).to(tl.int32)
-            seen += tl.minimum(size - start, block)
-        low, high, count = tl.min(lows), tl.max(highs), tl.sum(counts)
+        squares, lows, highs = totals * totals, tl.where(is_kept, x, _INF), x
+        if count == inside:
+            for back in tl.range(step, last + 1, step, loop_unroll_factor=_UNROLL):
+                x = tl.load(values + (last - back) + lanes).to(tl.float32)
+                offsets = x - shift
+                totals += offsets
+                squares += offsets * offsets
+                lows, highs = tl.minimum(lows, x), tl.maximum(highs, x)
+                zeros += (x == 0).to(tl.int32)
+            count = seen
+        else:  # masked scores have -Inf at every step, so they have a loop of their own
+            counts = tl.zeros([block], tl.int32)
+            for back in range(step, last + 1, step):
+                x = tl.load(values + (last - back) + lanes).to(tl.float32)
+                is_kept = x != -_INF
+                offsets = tl.where(is_kept, x - shift, 0.0)
+                totals += offsets
+                squares += offsets * offsets
+                lows, highs = tl.minimum(lows, tl.where(is_kept, x, _INF)), tl.maximum(highs, x)
+                counts += is_kept.to(tl.int32)
+                zeros += (x == 0).to(tl.int32)
+            count += tl.sum(counts)
+        low, high = tl.min(lows), tl.max(highs)
         rest = tl.sum(totals.to(tl.float64)) / tl.maximum(count, 1)
         square = tl.sum(squares.to(tl.float64)) / tl.maximum(count, 1)
         variance, zero_count = square - rest * rest, tl.sum(zeros)
         is_usual = (square > _LEAST_SQUARES) & (square <= _MOST_CANCELLATION * variance)
-        # NaN and +Inf make `square` fail the first test.
+        # NaN, and any Inf that was not left out, make `square` fail the first test.
         if (square < _MOST_SQUARES) & (is_usual | (low >= high)):
             mean = tl.where(low == high, low.to(tl.float64), shift.to(tl.float64) + rest)
             std = tl.where(low == high, 0.0, tl.sqrt(tl.maximum(variance, 0.0)))
@@ -159,7 +162,7 @@ def reduce_kernel(
                 zero_count, count * 0, count * 0, seen - count,
             )  # fmt: skip
         else:
-            _reduce_slowly(values, size, row, first, step, block)
+            _reduce_slowly(values, size, row, last % step, step, block)
 
 
 @triton.jit
@@ -185,8 +188,24 @@ def merge_kernel(partials, merged, programs: tl.constexpr):
     )  # fmt: skip
 
 
+_variants: dict[tuple[object, ...], Any] = {}  # the compiled kernels
+
+
+def _launch(kernel: Any, programs: int, arguments: tuple[Any, ...]) -> None:
+    """Launch a kernel whose compiled variant depends only on its first argument.
+
+    Triton's own search for the variant takes longer than the launch itself.
+    """
+    first = arguments[0]
+    key = (id(kernel), first.get_device(), first.dtype, first.data_ptr() % 16 == 0)
+    if (variant := _variants.get(key)) is None:
+        _variants[key] = kernel[(programs,)](*arguments, **_OPTIONS)  # None if it is interpreted
+    else:
+        variant[programs, 1, 1](*arguments)
+
+
 class Partials:
-    """Holds the partial rows of up to `slots` tensors on one GPU, in 40 kB for each."""
+    """Holds the partial rows of up to `slots` tensors on one GPU, in 20 kB for each."""
 
     def __init__(self, device: Any, slots: int) -> None:
         self._rows = torch.empty((slots, PROGRAMS, rows.WIDTH), dtype=torch.float64, device=device)
@@ -197,19 +216,17 @@ class Partials:
         return self._used == self._slots
 
     def add(self, values: Tensor) -> None:
-        """Reduce a contiguous float tensor that is not empty, on the current stream."""
+        """Reduce a float tensor that is not empty and has no gaps, on the current stream."""
         if self.is_full:  # the kernel would write past the end
             raise IndexError("there is no slot left for another tensor")
-        if not is_as_stored(values):  # autograd's zero tensors have no memory to read
-            values = values.clone()
         size = values.numel()
-        grid = (min(-(-size // BLOCK), PROGRAMS),)
-        reduce_kernel[grid](values, size, self._rows, self._used, BLOCK, PROGRAMS, **_OPTIONS)
+        arguments = (values, size, self._rows, self._used, BLOCK, PROGRAMS)
+        _launch(reduce_kernel, min(-(-size // BLOCK), PROGRAMS), arguments)
         self._used += 1
 
     def merged(self) -> Tensor:
         """Return a row for each tensor that was added, still on the GPU."""
         merged = self._rows.new_empty((self._used, rows.WIDTH))
         if self._used:
-            merge_kernel[(self._used,)](self._rows, merged, PROGRAMS, **_OPTIONS)
+            _launch(merge_kernel, self._used, (self._rows, merged, PROGRAMS))
         return merged

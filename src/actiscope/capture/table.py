@@ -5,11 +5,12 @@ and keeps nothing else of it. A CPU tensor's row is there at once. Rows on a GPU
 `send`, which queues one copy for all of them, so that no hook waits for the device.
 """
 
+import functools
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +20,19 @@ from torch import Tensor, nn
 
 from actiscope.capture import devices, kernels, reduce_torch
 from actiscope.capture.tensors import FLOATS, chunks_of, in_memory_order, numpy_compatible, readable
-from actiscope.capture.torch_internals import is_plain_bytes, norms_of, sparse_values, without_modes
+from actiscope.capture.torch_internals import (
+    is_as_stored,
+    is_plain_bytes,
+    norms_of,
+    sparse_values,
+    without_modes,
+)
 from actiscope.core import rows
 from actiscope.core.rows import Floats, merge_rows
 
 # The dtype codes of reduce_cpu.py, repeated here since importing that module compiles it.
 _CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
-_TYPES = (Tensor, nn.Parameter)
+_TYPES, _CHANNELS_LAST = (Tensor, nn.Parameter), torch.channels_last
 # The most values that are copied or converted at a time.
 _HOST_CHUNK, _DEVICE_CHUNK = 1 << 17, 1 << 22
 _MOST_SLOTS = 256
@@ -33,9 +40,9 @@ _ONE_RUN = np.zeros(1, np.intp)
 
 
 class RowFormat(NamedTuple):
-    """Describes the tensor behind a row, if it did not take the fast path for CPU tensors."""
+    """Describes the tensor behind a row, unless that is a plain CPU tensor."""
 
-    shape: tuple[int, ...]
+    shape: tuple[int, ...] | None  # None if it is the tensor's own
     device: str
     note: str | None
 
@@ -75,7 +82,7 @@ class StatsTable:
     gpus: frozenset[int | None] = frozenset()  # the NVIDIA GPUs that its tensors were on
     # Flags from `core/rows.py`, of the CPU tensor that was added last and of all so far.
     last_nonfinite = nonfinite = 0
-    last_address = 0  # of the tensor that was added last, if it is contiguous
+    last_address = 0  # of the tensor that was added last, if its values have no gaps
     _device_rows: _DeviceRows | None = None
 
     def __init__(self, expected: int = 8) -> None:
@@ -83,26 +90,16 @@ class StatsTable:
 
     def add(self, tensor: Tensor) -> int | str:
         """Measure a tensor, and return its row's number, or the reason why it cannot be read."""
-        # This is the path that nearly every CPU tensor takes, at every step.
-        try:
-            is_plain = (
-                type(tensor) in _TYPES
-                and tensor.is_cpu
-                and (reduce := kernels.cpu_reduce) is not None
-                and (code := _CODES.get(tensor.dtype)) is not None
-                and tensor.is_contiguous()
-                and not (tensor.is_neg() or tensor.is_nested)
-                # FSDP frees storages, which leaves only the offset. An empty tensor has no address.
-                and (address := tensor.data_ptr()) > 8 * tensor.storage_offset()
-            )
-        except RuntimeError:  # it has no storage, as a sparse or a transformed tensor has none
-            is_plain = False
-        if not is_plain or reduce is None or not (size := tensor.numel()):
+        # This is the path that nearly every tensor takes, at every step.
+        if not (address := _plain_address(tensor)):
             return without_modes(self._add_any, tensor)
+        if not tensor.is_cpu or (reduce := kernels.cpu_reduce) is None:
+            return self._add_plain_on_device(tensor, address)
         if (position := self.count) == len(self._host):
             self._grow()
         self.count, self.last_address = position + 1, address
-        self.last_nonfinite = nonfinite = reduce(address, size, code, self._host, position)
+        nonfinite = reduce(address, tensor.numel(), _CODES[tensor.dtype], self._host, position)
+        self.last_nonfinite = nonfinite
         self.nonfinite |= nonfinite
         return position
 
@@ -177,6 +174,19 @@ class StatsTable:
         self.is_on_device = True
         return pending.streams.get(stream) or pending.streams.setdefault(stream, _StreamRows())
 
+    def _set_format(self, position: int, row_format: RowFormat) -> None:
+        if not isinstance(self.formats, dict):
+            self.formats = {}
+        self.formats[position] = row_format
+
+    def _add_plain_on_device(self, tensor: Tensor, address: int) -> int | str:
+        if (fused := kernels.for_gpu(tensor)) is None:
+            return without_modes(self._add_any, tensor)
+        position, self.last_nonfinite, self.last_address = self._new_row(), 0, address
+        self._set_format(position, _plain_format(tensor.device))
+        self._launch(fused, tensor, position, devices.stream_of(tensor))
+        return position
+
     def _add_any(self, original: Tensor) -> int | str:
         self.last_nonfinite = self.last_address = 0
         # A sparse tensor is not made dense, since an embedding's gradient may be one at every step.
@@ -186,14 +196,11 @@ class StatsTable:
             return found
         tensor, position = found.tensor, self._new_row()
         shape = tuple(original.shape if is_sparse else tensor.shape)
-        if not isinstance(self.formats, dict):
-            self.formats = {}
-        self.formats[position] = RowFormat(shape, str(tensor.device), found.note)
+        self._set_format(position, RowFormat(shape, str(tensor.device), found.note))
         values = in_memory_order(tensor.resolve_conj().resolve_neg())
         if type(original) is Tensor and original.layout == torch.strided and not found.note:
             self.last_address = tensor.data_ptr() if tensor.is_contiguous() else 0
         if (stream := devices.stream_of(values)) is not None:
-            self.gpus |= {devices.gpu_index(tensor)}
             self._add_on_device(values, position, stream)
             return position
         parts = _partial_rows(values)
@@ -210,47 +217,55 @@ class StatsTable:
         return position
 
     def _add_on_device(self, values: Tensor, position: int, stream: Any) -> None:
-        queued, fused = self._queued_on(stream), kernels.for_gpu(values)
+        fused = kernels.for_gpu(values)
         is_whole = fused is not None and values.dtype in FLOATS and values.is_contiguous()
         for chunk in [values] if is_whole else chunks_of(values, _DEVICE_CHUNK):
             chunk = reduce_torch.as_float(chunk)
             if fused is None:
+                self.gpus |= {devices.gpu_index(chunk)}
                 row = reduce_torch.reduce(chunk)
-                queued.plain[row.dtype].append((position, row))
-                continue
-            with stream:  # which also makes its GPU the current one, as Triton needs
-                if not queued.fused or queued.fused[-1][0].is_full:
-                    slots = min(len(self._host), _MOST_SLOTS)
-                    queued.fused.append((fused.Partials(chunk.device, slots), []))
-                partials, owners = queued.fused[-1]
-                try:
-                    partials.add(chunk.contiguous())
-                except torch.OutOfMemoryError:
-                    raise
-                except Exception as error:
-                    kernels.give_up_on_gpu(chunk, error)
-                    raise
-                owners.append(position)
+                self._queued_on(stream).plain[row.dtype].append((position, row))
+            else:
+                # Autograd's zero tensors have no memory to read.
+                chunk = chunk.contiguous() if is_as_stored(chunk) else chunk.clone()
+                self._launch(fused, chunk, position, stream)
+
+    def _launch(self, fused: ModuleType, values: Tensor, position: int, stream: Any) -> None:
+        """Queue the fused kernel for float values that lie together in memory."""
+        queued = self._queued_on(stream).fused
+        with stream:  # which also makes its GPU the current one, as Triton needs
+            if not queued or queued[-1][0].is_full:
+                slots = min(len(self._host), _MOST_SLOTS)
+                queued.append((without_modes(fused.Partials, values.device, slots), []))
+                self.gpus |= {devices.gpu_index(values)}
+            partials, owners = queued[-1]
+            try:
+                partials.add(values)
+            except Exception as error:
+                kernels.give_up_on_gpu(values, error)
+                raise
+        owners.append(position)
 
     def _add_norms(self, tensors: Sequence[Tensor]) -> list[int | str]:
         positions: list[int | str] = []
-        groups = defaultdict[object, list[tuple[int, Tensor]]](list)
+        groups = defaultdict[object, tuple[list[int], list[Tensor]]](lambda: ([], []))
+        streams: dict[torch.device, Any] = {}
         for each in tensors:
-            found = readable(each) if each.layout == torch.strided else ""
-            if (
-                isinstance(found, str)
-                or found.tensor.dtype not in FLOATS
-                or devices.stream_of(found.tensor) is None
-            ):
+            values = each if _plain_address(each) else _dense_floats(each)
+            if values is not None and (device := values.device) not in streams:
+                streams[device] = devices.stream_of(values)
+            if values is None or streams[device] is None:
                 positions.append(self.add(each))
-            else:
-                positions.append(position := self._new_row())
-                groups[found.tensor.device, found.tensor.dtype].append((position, found.tensor))
-        for group in groups.values():
-            owners, values = [each for each, _ in group], [each for _, each in group]
-            norms = self.copy(torch.stack(norms_of(values)))
+                continue
+            owners, group = groups[device, values.dtype]
+            positions.append(position := self._new_row())
+            owners.append(position)
+            group.append(values)
+        for owners, group in groups.values():
+            with torch.no_grad():
+                norms = self.copy(torch.stack(norms_of(group)))
             assert self._device_rows is not None
-            self._device_rows.norms.append((owners, [each.numel() for each in values], norms))
+            self._device_rows.norms.append((owners, list(map(Tensor.numel, group)), norms))
         return positions
 
     def _send(self, pending: _DeviceRows) -> None:
@@ -285,6 +300,33 @@ class StatsTable:
             table[:, [rows.MIN, rows.MAX, rows.ZEROS]] = math.nan
             table[:, rows.NAN], table[:, rows.POSITIVE_INF] = np.isnan(found), np.isinf(found)
             self._host[own] = table
+
+
+def _plain_address(tensor: Tensor) -> int:
+    """Return the address of an ordinary float tensor whose values have no gaps, or else 0."""
+    try:
+        is_plain = (
+            type(tensor) in _TYPES
+            and tensor.dtype in _CODES
+            and (tensor.is_contiguous() or tensor.is_contiguous(memory_format=_CHANNELS_LAST))
+            and not (tensor.is_neg() or tensor.is_nested)
+            # FSDP frees storages, which leaves only the offset.
+            and (address := tensor.data_ptr()) > 8 * tensor.storage_offset()
+            and tensor.numel()
+        )
+    except RuntimeError:  # it has no storage, as a sparse or a transformed tensor has none
+        return 0
+    return address if is_plain else 0
+
+
+@functools.cache
+def _plain_format(device: torch.device) -> RowFormat:
+    return RowFormat(None, str(device), None)
+
+
+def _dense_floats(tensor: Tensor) -> Tensor | None:
+    found = readable(tensor) if tensor.layout == torch.strided else ""
+    return None if isinstance(found, str) or found.tensor.dtype not in FLOATS else found.tensor
 
 
 def _partial_rows(values: Tensor) -> list[Floats]:
