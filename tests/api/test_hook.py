@@ -257,9 +257,9 @@ def test_training_is_unchanged(desktop):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"name": None}, TypeError, "named by a string"),
-        ({"name": "a", "gamma": 0}, ValueError, "gamma is a number above 0"),
-        ({"name": "a", "sample_rate": 44.1}, ValueError, "sample_rate is in hertz"),
+        ({"name": None}, TypeError, "name must be a non-empty string"),
+        ({"name": "a", "gamma": 0}, ValueError, "gamma must be a number above 0"),
+        ({"name": "a", "sample_rate": 44.1}, ValueError, "sample_rate must be from .* hertz"),
     ],
 )
 def test_mistakes(arguments, error, message):

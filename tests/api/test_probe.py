@@ -191,7 +191,7 @@ def test_a_stop_never_shows_another_steps_tensor(watch):
     scope.select("last", phase="fixed")
     look = Look(scope)
     look.rewind(0)
-    assert look.shown.message == "This run of the probe did not keep it."
+    assert look.shown.message == "This run of the probe did not keep this tensor."
 
     with scope.capture("last") as run:
         model(x), model(x)

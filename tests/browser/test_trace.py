@@ -161,7 +161,7 @@ def test_a_checks_failure_opens_in_the_trace_and_signals_in_the_overview(open_no
     notebook = open_notebook(start + CHECK, NO_RESIDUAL)
     notebook.run_all()
     output = notebook.page.locator(".jp-OutputArea").first
-    expect(output).to_contain_text("Later tokens are seen at layers.1.mix", timeout=60_000)
+    expect(output).to_contain_text("Output depends on later tokens at layers.1.mix", timeout=60_000)
     output.get_by_role("button", name="Trace layers.1.mix").click()
     traced = Widget(output.locator(".actiscope")).wait_for_picture()
     expect(titles(traced).last).to_contain_text("1.mix.out:linear")

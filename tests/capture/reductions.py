@@ -151,7 +151,7 @@ def measuring(device="cpu", problems=()):
 
             def measure_uncopied(tensor):
                 stats = measure(tensor)
-                assert "tensor() is of" in stats.note
+                assert "tensor() gives the values from" in stats.note
                 assert stats.shape == tensor.shape
                 return stats
 

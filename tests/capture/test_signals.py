@@ -163,7 +163,7 @@ def test_attention_and_blocks_are_found_by_what_they_compute(watch):
     }
     found = {key: scope.history(*key)["value"][-1] for key in expected}
     assert found == pytest.approx(expected, 1e-4)
-    assert "2 attention layers in 1 pass" in scope.coverage
+    assert "2 attention layers sampled in 1 pass" in scope.coverage
 
 
 @pytest.mark.slow
@@ -183,7 +183,7 @@ def test_each_architectures_parts_are_found(watch, name, attention, blocks, rout
         subject.loss(subject.model, subject.batch()).backward()
     found = [taps_with(scope, each) for each in ("attention_logit", "residual_rms", "expert_share")]
     assert list(map(len, found)) == [attention, blocks, routers], found
-    assert "no attention" not in scope.coverage
+    assert "skipped attention" not in scope.coverage
 
 
 @pytest.mark.parametrize("chosen", [1, 2])
@@ -226,7 +226,7 @@ def test_a_model_without_attention_never_runs_under_a_function_mode(watch):
     scope = watch(model)
     train(model, steps=3)
     assert modes == [False] * 3
-    with pytest.raises(LookupError, match="No layer has had one"):
+    with pytest.raises(LookupError, match="not been measured in any layer"):
         scope.history("0", "attention_logit")
 
 
@@ -244,7 +244,7 @@ def test_a_fast_path_is_left_alone_and_reported(watch):
     with torch.no_grad():
         expected, scope = model(x), watch(model)
         assert torch.equal(model(x), expected)
-    assert "no attention or routing in 1 layer as it would leave" in scope.coverage
+    assert "skipped attention or routing in 1 layer as it would leave" in scope.coverage
 
 
 @pytest.mark.slow
@@ -304,14 +304,14 @@ def test_a_layer_that_attends_once_for_each_sample_keeps_its_history(watch):
     for size in (2, 3, 1):
         model(torch.randn(size, 5, 4))
     assert len(scope.history("model", "attention_logit")["value"]) == 3
-    assert "no residual stream" in scope.coverage
+    assert "skipped the residual stream" in scope.coverage
 
 
 def test_left_out_layers_have_no_signals(watch):
     scope = watch(model := Text(), exclude="layers.0*")
     for _ in range(2):
         model(ids()).sum().backward()
-    assert "1 attention layer in" in scope.coverage
+    assert "1 attention layer sampled in" in scope.coverage
 
 
 def test_attention_with_a_module_for_each_head_is_not_taken_for_a_block(watch):

@@ -77,7 +77,10 @@ for _ in range(30):
     torch.optim.SGD([nn.Parameter(torch.zeros(2))], lr=0.1)
 """
 LOOKING = "actiscope: looking for a model that is being trained\n"
-GIVEN_UP = "actiscope: no module holds what is being trained, so no more are looked for\n"
+GIVEN_UP = (
+    "actiscope: the trained parameters belong to no nn.Module, so the search for a model has "
+    "stopped\n"
+)
 
 
 def command(*words):
@@ -150,7 +153,7 @@ def test_run_reaches_the_ranks_that_torchrun_starts(launch, tmp_path):
 def test_the_list_and_the_table(launch, watch):
     assert command("attach", "--list").stdout == "No run is watched on this machine.\n"
     failed = command("attach")
-    assert (failed.returncode, "A script needs" in failed.stderr) == (1, True)
+    assert (failed.returncode, "The script must call" in failed.stderr) == (1, True)
 
     script = launch(SCRIPT, "--name", "[red]x\x1b")
     script.says("training")

@@ -42,7 +42,7 @@ def test_with_a_gpu_it_runs_the_interop_self_test(standin, monkeypatch):
     assert "cuda:1 Stand-in GPU, 24 GB, GPU-b1b1b1b1-b1b1-" in result.output
     assert "CUDA driver 13.0" in result.output
     assert "interop route  yes: Stand-in GPU (cuda:0) on OpenGL\n" in result.output
-    assert "passes it over: only a software OpenGL adapter" in " ".join(result.output.split())
+    assert "does not choose it: only a software OpenGL adapter" in " ".join(result.output.split())
     assert renderers() == []
 
 
@@ -59,7 +59,10 @@ def test_a_kernel_that_cannot_be_heard_is_found_out(monkeypatch):
         "from actiscope.ui.notebook import inbox; inbox.Inbox.adopt = lambda *_: None; "
     )
     monkeypatch.setattr(kernel_check, "_CELL", is_input_blocked + kernel_check._CELL)
-    assert kernel_check.check_kernel()[:2] == (False, "it takes input only between cells")
+    assert kernel_check.check_kernel()[:2] == (
+        False,
+        "the widget's controls work only between cells",
+    )
 
 
 @pytest.mark.parametrize(

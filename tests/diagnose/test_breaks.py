@@ -263,7 +263,7 @@ def test_a_predicate_that_is_wrong_never_reaches_training(caplog):
         train(model, 3)
     assert "break_on is off, since it raised AttributeError" in caplog.text
     for wrong in ("nan", True, lambda: True):
-        with pytest.raises(ValueError, match="break_on is 'nonfinite', or a function"):
+        with pytest.raises(ValueError, match="break_on must be 'nonfinite', or a function"):
             actiscope.watch(model, break_on=wrong)
 
 

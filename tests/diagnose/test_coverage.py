@@ -24,7 +24,7 @@ def test_a_scope_its_repr_and_its_recordings_say_the_same(watch, tmp_path):
     sampled = np.count_nonzero(~np.isnan(scope.history("mid")["grad_rms"]))
     text = scope.coverage
     assert text.startswith("all 250 steps, 6 layers; ")
-    assert text.endswith(f"output gradients and update ratios in {sampled} steps")
+    assert text.endswith(f"output gradients and update ratios were sampled in {sampled} steps")
     assert text in repr(scope)
     scope.save(tmp_path / "saved.actiscope")
     scope.close()
@@ -41,8 +41,8 @@ def test_what_was_left_out_is_said_with_the_reason(watch):
     fit(model, sgd(model), 3)
     assert scope.coverage.split("; ") == [
         "all 3 steps, 4 layers",
-        "not 2 layers left out by include= or exclude=",
-        "no gradients",
+        "skipped 2 layers left out by include= or exclude=",
+        "gradients were not watched",
     ]
 
 

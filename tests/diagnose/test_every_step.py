@@ -135,7 +135,7 @@ def test_falling_behind_drops_rows_and_says_how_many(watch, monkeypatch):
     outputs = record_outputs(model)
     with stalled_analysis(model):
         fit(model, optimizer, 60)
-    assert "dropped, as analysis fell behind" in scope.coverage
+    assert "dropped because the analysis fell behind" in scope.coverage
     fit(model, optimizer, 5)
     steps = scope.history("mid")["step"].tolist()
     assert 5 < len(steps) < 65

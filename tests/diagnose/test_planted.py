@@ -173,7 +173,7 @@ def test_a_layer_that_is_never_called(watch):
     assert [(each.level, each.tap) for each in scope.findings] == [("note", "forgotten")]
     fit(model, 32, text)
     assert warnings_of(scope) == [("no_gradient", "forgotten")]
-    assert "no measured pass has called it" in scope.findings[0].message
+    assert "no measured pass has called the layer" in scope.findings[0].message
 
 
 def test_rounding_lets_no_gradient_through(watch):

@@ -131,7 +131,7 @@ def test_a_gpu_that_is_far_behind_loses_values_but_not_statistics(gpu, watch):
             model(batch)
     stats, shown = scope.stats("model"), Onlooker(scope).snapshot
     assert (stats.pass_index, stats.mean) == (20, 19)
-    assert stats.note == f"tensor() is of pass {shown.info.pass_index}"
+    assert stats.note == f"tensor() gives the values from pass {shown.info.pass_index}"
     assert 1 < shown.info.pass_index < 20
     assert shown.stats.mean == shown.info.pass_index - 1
 

@@ -178,18 +178,20 @@ def test_a_script_is_unchanged_and_starts_no_renderer(launch, attach):
 
 
 def test_what_is_asked_for_wrongly_is_named(watch, attach, launch):
-    with pytest.raises(LookupError, match=r"No run is watched on this machine\. A script needs"):
+    with pytest.raises(
+        LookupError, match=r"No run is watched on this machine\. The script must call"
+    ):
         attach()
     idle = launch("-c", "import time; time.sleep(600)")
-    with pytest.raises(LookupError, match=f"Process {idle.pid} watches nothing"):
+    with pytest.raises(LookupError, match=f"Process {idle.pid} is not watching a model"):
         attach(idle.pid, timeout=0)
     idle.process.kill()
     with pytest.raises(LookupError, match=f"There is no process {idle.pid}"):
         attach(idle.pid)
-    with pytest.raises(ValueError, match="pid is the number of a process"):
+    with pytest.raises(ValueError, match="pid must be a process id"):
         attach(0)
     watch(mlp())
-    with pytest.raises(ValueError, match="no rank 1 to be seen: this run has only rank 0"):
+    with pytest.raises(ValueError, match="no rank 1: this run has only rank 0"):
         attach(rank=1)
     assert attach().ranks == [0]
 

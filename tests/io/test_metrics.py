@@ -54,7 +54,7 @@ def test_mistakes_are_named(board):
         metrics.add_sample("los", 1)
     with pytest.raises(ValueError, match=r"one real number, and loss is \[2\]"):
         metrics.add_sample("loss", torch.ones(2))
-    with pytest.raises(ValueError, match="from 1 up"):
+    with pytest.raises(ValueError, match="at least 1"):
         MetricsWriter(board.writer, 0)
     with pytest.raises(TypeError, match="b is a str"):
         log_metrics_dict({"a": 1, "b": "x"}, board.writer, 0)

@@ -245,7 +245,7 @@ def test_the_map_compares_one_step_and_finds_the_rank_that_differs(job):
         (
             [(5, 0), (4, 0), (5, 0)],
             9,
-            "Rank 1 had NaN or Inf first, in step 4 at x; 2 more followed.",
+            "Rank 1 had NaN or Inf first, in step 4 at x; 2 more had it later.",
         ),
         ([None, (4, 1), None], 9, "Rank 1 had NaN or Inf alone, in step 4 at x."),
         ([(4, 0), (4, 0), None], 9, "Ranks 0 and 1 had NaN or Inf together, in step 4 at x."),
@@ -303,7 +303,7 @@ def test_another_ranks_findings_are_listed_and_silent_ranks_are_named(local_job,
         (found,) = eventually(lambda: scope.findings)
         assert (found.kind, found.tap, found.figures["ranks"]) == ("nonfinite", "first", [1])
         assert found.message.startswith("On rank 1: ")
-        assert scope.coverage.endswith("no findings from ranks 2 and 3, not heard from")
+        assert scope.coverage.endswith("no report yet from ranks 2 and 3")
         assert "On rank 1: " in str(scope.report())
         scope.export(tmp_path / "job.html")
         assert "On rank 1: " in (tmp_path / "job.html").read_text()

@@ -75,7 +75,7 @@ def test_a_folder_that_others_could_use_is_refused(watch, monkeypatch, caplog, t
     scope = watch(model := mlp())
     train(model)
     assert scope.taps
-    assert "cannot be attached to" in caplog.text
+    assert "attach() cannot reach this run" in caplog.text
     assert not list(folder.iterdir())
     with pytest.raises(PermissionError, match="not a folder that only you can open"):
         actiscope.attach()
@@ -158,7 +158,7 @@ def test_a_killed_run_is_noticed_despite_its_workers_and_its_file_is_cleared(lau
             eventually(lambda: not scope.is_running)
         finally:
             os.kill(int(script.output.split()[1]), signal.SIGKILL)
-        assert "as when it is killed. This is the last that was heard" in banner(scope)
+        assert "may have been killed. This is the last state that it sent" in banner(scope)
         assert (scope.screenshot() == picture).all()
     eventually(lambda: discovery.find() == ([], []) and not discovery.sockets())
 

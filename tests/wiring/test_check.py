@@ -127,7 +127,7 @@ def test_bad_arguments_are_named():
         actiscope.check(lambda x: x, ids())
     with pytest.raises(ValueError, match="needs a batch"):
         actiscope.check(Text())
-    with pytest.raises(ValueError, match="batch_dim is 0 or 1"):
+    with pytest.raises(ValueError, match="batch_dim must be 0 or 1"):
         actiscope.check(Text(), ids(), batch_dim=2)
 
 
@@ -138,7 +138,7 @@ def test_it_prints_a_line_for_each_item_and_names_stay_text():
     lines = str(result).splitlines()
     assert lines[0] == "Check of Sequential: 4 passed, 1 failed, 1 not checked"
     assert lines[2].split()[0] == "failed"
-    assert "Later tokens are seen at <b>x.layers.1.mix" in lines[3]
+    assert "Output depends on later tokens at <b>x.layers.1.mix" in lines[3]
     assert "<b>x" not in result._repr_html_()
     assert "&lt;b&gt;x" in result._repr_html_()
 

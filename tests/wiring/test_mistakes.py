@@ -208,7 +208,7 @@ def test_state_that_is_kept_between_passes():
     model = Wired(forward, memory=0)
     result = actiscope.check(model, torch.rand(4, 64))
     assert [(each.kind, each.tap) for each in result.findings] == [("not_repeatable", "fc2")]
-    assert "kept from pass to pass" in result.findings[0].message
+    assert "keeps some state from one pass to the next" in result.findings[0].message
     assert result.results["samples"] == "not checked"
     assert model.memory == 0
 

@@ -58,7 +58,7 @@ def chosen_route(renderer: str) -> str:
 
 def check_every(every: object) -> None:
     if not isinstance(every, numbers.Integral) or int(every) < 1:
-        raise ValueError(f"every is a whole number of steps, from 1 up, not {every!r}.")
+        raise ValueError(f"every must be a whole number of steps, at least 1, not {every!r}.")
 
 
 def check_sample_rate(rate: object) -> int | None:
@@ -66,7 +66,7 @@ def check_sample_rate(rate: object) -> int | None:
         return None
     least, most = RATE_RANGE
     if not isinstance(rate, numbers.Real) or not least <= float(rate) <= most:
-        raise ValueError(f"sample_rate is in hertz, from {least:,} to {most:,}, not {rate!r}.")
+        raise ValueError(f"sample_rate must be from {least:,} to {most:,} hertz, not {rate!r}.")
     return round(float(rate))
 
 
@@ -81,15 +81,15 @@ def as_predicate(given: object) -> Predicate:
             signature.bind("name", "stats")
             return given
     raise ValueError(
-        "break_on is 'nonfinite', or a function of (stats) or of (name, stats), such as "
-        f"lambda stats: stats.max > 100; not {given!r}."
+        "break_on must be 'nonfinite', or a function of (stats) or of (name, stats), such as "
+        f"lambda stats: stats.max > 100. It cannot be {given!r}."
     )
 
 
 def check_address(source: RunSource, name: str, kind: str, turn: int | None) -> None:
     """Raise unless the run has this tap and kind, and `turn` is in range."""
     if not isinstance(name, str):
-        raise TypeError(f"A tap is named by a string, not by a {type(name).__name__}.")
+        raise TypeError(f"A tap's name must be a string, not a {type(name).__name__}.")
     if reason := source.why_missing(name):
         raise KeyError(reason)
     check_kind(source, [name], kind)
@@ -138,10 +138,11 @@ def pane_fields(
             raise ValueError(f"{name} must be one of {', '.join(map(repr, known))}, not {value!r}.")
     if sizes and not pattern:
         raise TypeError(
-            f"There is no argument {next(iter(sizes))!r}; as a size, it needs a pattern=."
+            f"There is no argument {next(iter(sizes))!r}. If it is the size of an axis in an "
+            "einops pattern, pass pattern= too."
         )
     if pattern is not None and not isinstance(pattern, str):
-        raise TypeError(f"pattern is a string, such as 'b c h w -> b h w c', not {pattern!r}.")
+        raise TypeError(f"pattern must be a string, such as 'b c h w -> b h w c', not {pattern!r}.")
     typed = patterns.with_sizes(pattern, dict(sizes)) if pattern else ""
     if typed:
         patterns.check(typed, shape)
@@ -154,7 +155,10 @@ def pane_fields(
             roles[name] = str(role)
         else:
             places = ", ".join(map(repr, axis_names.ROLES))
-            raise ValueError(f"An axis goes to an index from 0, or one of {places}; not {role!r}.")
+            raise ValueError(
+                f"Each value in axes must be an index from 0, or one of {places}. It cannot be "
+                f"{role!r}."
+            )
     samples = [index for name, index in at.items() if name in axis_names.BATCH]
     return {
         "view": view,
@@ -200,5 +204,8 @@ def _mismatch(viewer: Viewer, fields: dict[str, Any]) -> str | None:
         return f"There are {count:,} labels, and no axis of {list(plan.lengths)} is that long."
     if fields["view"] not in (None, *shown.views):
         suited = ", ".join(map(repr, shown.views))
-        return f"The view {fields['view']!r} does not suit {list(plan.shape)}; these do: {suited}."
+        return (
+            f"The view {fields['view']!r} does not suit the shape {list(plan.shape)}. These do: "
+            f"{suited}."
+        )
     return None

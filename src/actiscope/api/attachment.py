@@ -21,7 +21,7 @@ class Attachment(ReplicaBrowser):
     fetches at most 32 MB.
     """
 
-    _CLOSED = "This view is closed; the run is left as it was."
+    _CLOSED = "This view is closed. The run itself is not affected."
     _source: RemoteSource
 
     def __init__(
@@ -122,15 +122,15 @@ def attach(
             `pid`, and 0 without.
     """
     if pid is not None and (isinstance(pid, bool) or operator.index(pid) < 1):
-        raise ValueError(f"pid is the number of a process, not {pid!r}.")
+        raise ValueError(f"pid must be a process id, not {pid!r}.")
     if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
-        raise ValueError(f"timeout is a number of seconds, not {timeout!r}.")
+        raise ValueError(f"timeout must be a number of seconds, not {timeout!r}.")
     choices = discovery.await_runs(pid, timeout)
     if not is_notebook():
         choices = [discovery.only(choices)]
     attachment = Attachment(choices, pid, rank)
     attachment._present(
-        "This cell has attached again.",
+        "This view was replaced when its cell was run again.",
         "This view was closed to free memory. Run its cell again to attach.",
     )
     return attachment

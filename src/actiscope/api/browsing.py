@@ -54,7 +54,7 @@ def series_of(
     if kind != OUTPUT and (kind in USUAL_KINDS or is_weight_gradient(kind)):
         raise ValueError(
             f"There is a history of outputs and of parameters, not of {kind!r}. "
-            "Each has the RMS of its gradient as the column grad_rms."
+            "For a gradient, read the grad_rms column in the history of its output or parameter."
         )
     phase = source.data.resolve(Pane(name, kind, phase)).phase or ""
     if kind == OUTPUT:
@@ -72,7 +72,9 @@ def _signal_series(source: arguments.RunSource, tap: str, name: str, phase: str 
         return found[tap]
     taps = list(found)
     hint = f"It is measured at {', '.join(map(repr, taps[:3]))}{', …' if taps[3:] else '.'}"
-    raise LookupError(f"{tap!r} has no {name}. {hint if taps else 'No layer has had one so far.'}")
+    raise LookupError(
+        f"{tap!r} has no {name}. {hint if taps else 'It has not been measured in any layer yet.'}"
+    )
 
 
 def latest_stats(source: arguments.RunSource, pane: Pane) -> Stats | None:
@@ -96,7 +98,8 @@ def newer_than(kept: Stats, measured: Stats, source: arguments.RunSource) -> Sta
     is_stepped = source.data.history.stepped and kept.step != measured.step
     when = time_text(kept.step if is_stepped else kept.pass_index, stepped=is_stepped)
     return replace(
-        measured, note="; ".join(filter(None, (measured.note, f"tensor() is of {when}")))
+        measured,
+        note="; ".join(filter(None, (measured.note, f"tensor() gives the values from {when}"))),
     )
 
 
@@ -115,7 +118,9 @@ def checked_mask(mask: object) -> Tensor | None:
     what = (
         f"of shape {list(mask.shape)}" if isinstance(mask, Tensor) else f"a {type(mask).__name__}"
     )
-    raise ValueError(f"A mask is a tensor of batch × tokens, with 0 for padding; this is {what}.")
+    raise ValueError(
+        f"A mask must be a tensor of batch × tokens, with 0 for padding. This is {what}."
+    )
 
 
 def mute(source: arguments.RunSource, kind: str | Finding | None, tap: str | None) -> None:

@@ -159,7 +159,8 @@ def check(
         raise TypeError(f"check() needs a torch.nn.Module, not a {type(model).__name__}.")
     if causal not in (None, True, False) or batch_dim not in (None, 0, 1):
         raise ValueError(
-            f"causal is True or False, and batch_dim is 0 or 1, not {causal!r} and {batch_dim!r}."
+            f"causal must be True or False, and batch_dim must be 0 or 1, not {causal!r} and "
+            f"{batch_dim!r}."
         )
     inputs = ModelInputs(model := unwrapped(model), args, kwargs)
     if not inputs.data or inputs.tensors[inputs.data[0]].dim() <= (batch_dim or 0):
@@ -188,7 +189,7 @@ def _ask(runner: Runner, causal: bool | None, batch_dim: int | None) -> dict[str
 
     ask("repeatable", functools.partial(dependence.repeatability, runner))
     can_compare = answers["repeatable"] == Answer() or runner.is_random
-    why_not = answers["repeatable"].why_not or "passes differ even on the same batch"
+    why_not = answers["repeatable"].why_not or "two passes differ even on the same batch"
     answers |= dict.fromkeys(("samples", "causal", "padding"), Answer(why_not=why_not))
     if can_compare:
         ask("samples", independence)
@@ -196,7 +197,9 @@ def _ask(runner: Runner, causal: bool | None, batch_dim: int | None) -> dict[str
     if causal is False:
         answers["causal"] = Answer(why_not="causal=False was given")
     elif not (causal or dependence.declares_causality(runner.model)):
-        answers["causal"] = Answer(why_not="the model does not declare it: pass causal=True")
+        answers["causal"] = Answer(
+            why_not="the model does not say that it is causal. To check it, pass causal=True"
+        )
     elif can_compare:
         ask("causal", functools.partial(dependence.causality, runner, axis, is_asked=bool(causal)))
     answers["gradients"], answers["ownership"] = parameters(runner)

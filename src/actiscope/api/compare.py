@@ -192,10 +192,16 @@ class Comparison:
 
     def _verdict(self) -> str:
         if not self.ranked:
-            return "Nothing was compared: no layer with values has the same name in both."
+            return (
+                "Nothing was compared: the two models have no layer with the same name and a "
+                "readable output."
+            )
         if (first := self.first) is None:
             return f"None of {len(self.ranked):,} layers differs by more than {self.tolerance:g}."
-        how = first.note or f"relative error {first.relative:.3g}, over {self.tolerance:g}"
+        how = (
+            first.note
+            or f"relative error {first.relative:.3g}, above the tolerance of {self.tolerance:g}"
+        )
         return f"The first to diverge is {first.tap}: {how}."
 
     def _table(self) -> list[tuple[str, str, str, str]]:
@@ -238,7 +244,7 @@ def compare(
         if not isinstance(model, nn.Module):
             raise TypeError(f"compare() needs two torch.nn.Modules, not a {type(model).__name__}.")
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
-        raise ValueError(f"tolerance is a relative error, from 0 up, not {tolerance!r}.")
+        raise ValueError(f"tolerance must be a relative error of 0 or more, not {tolerance!r}.")
     room = parse_memory(memory)
     kept: dict[str, Tensor] = {}
     found: dict[str, Difference] = {}
@@ -249,7 +255,8 @@ def compare(
         nonlocal room
         if (room := room - tensor.nbytes) < 0:
             raise MemoryError(
-                f"The outputs passed {memory} at {name!r}. Use a smaller input, or raise memory=."
+                f"The outputs needed more than {memory} at {name!r}. Use a smaller input, or "
+                "raise memory=."
             )
         kept[name] = tensor.to("cpu", copy=True)
 

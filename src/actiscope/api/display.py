@@ -39,7 +39,10 @@ if TYPE_CHECKING:
 
 _DRAWING_TIMEOUT = 5.0
 
-_DROPPED = "This was closed to free memory, as nothing referred to it or showed it any longer."
+_DROPPED = (
+    "This widget was closed to free memory, because no variable referred to it and nothing "
+    "displayed it."
+)
 
 # Open displays by id, oldest first. Each reference is weak until the user has dropped theirs.
 _open: dict[int, Callable[[], "Display | None"]] = {}

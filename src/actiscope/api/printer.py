@@ -104,7 +104,11 @@ class ModelActivationPrinter:
     def __exit__(self, failure: object, *_: object) -> None:
         self._depth -= 1
         if not (self._has_printed or failure or self._depth):
-            _log.warning("actiscope: no call was seen to print; %s.", NO_HOOKS_REASON)
+            _log.warning(
+                "actiscope: nothing was printed, because no call of these layers was seen. Note "
+                "that %s.",
+                NO_HOOKS_REASON,
+            )
         if not self._depth:
             self._calls.detach()
             stills, self._stills = self._stills, None

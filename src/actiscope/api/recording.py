@@ -95,7 +95,7 @@ class Recording(ReplicaBrowser):
 
 
 def _report_lost(source: Replica, error: Exception) -> None:
-    source.problem = f"This recording is no longer followed: {error}"
+    source.problem = f"This recording is no longer being checked for new steps: {error}"
     source.changed()
 
 
@@ -111,7 +111,7 @@ def open(path: PathLike) -> Recording:
             "actiscope: opened %s; a later run may be in %s.", path, later[max(later)].name
         )
     recording._present(
-        "This recording was opened again.",
+        "This recording was replaced when its cell was run again.",
         "This recording was closed to free memory. Run its cell again to explore it.",
     )
     return recording

@@ -285,9 +285,12 @@ class Diff(ReportPage):
                 raise LookupError(f"{name!r} has changed its shape. Ask for 'before' or 'after'.")
             return difference(self.tensor(name, "before"), self.tensor(name, "after"))
         if which not in ("before", "after"):
-            raise ValueError(f"which is 'before', 'after' or 'change', not {which!r}.")
+            raise ValueError(f"`which` must be 'before', 'after' or 'change', not {which!r}.")
         if (side := getattr(self._pairs[name], which)) is None:
-            raise LookupError(f"{name!r} was {'added' if which == 'before' else 'removed'}.")
+            raise LookupError(
+                f"{name!r} was {'added' if which == 'before' else 'removed'}, so it has no "
+                f"{which!r}."
+            )
         return to_torch(side.stored)
 
     def to_dict(self) -> dict[str, Any]:

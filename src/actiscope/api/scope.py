@@ -131,9 +131,13 @@ class Scope(RunBrowser):
         self._require_open()
         self.phase(name)
         if name in (TRAIN, EVAL):
-            raise ValueError(f"A probe needs a phase of its own, and {name!r} is taken.")
+            raise ValueError(
+                f"A probe needs a phase of its own, and {name!r} is taken. Choose another name."
+            )
         if not callable(fn) or isinstance(fn, torch.nn.Module):
-            raise TypeError("fn is a function with no arguments, such as lambda: model(batch).")
+            raise TypeError(
+                "fn must be a function with no arguments, such as lambda: model(batch)."
+            )
         arguments.check_every(every)
         self._source.add_probe(name, fn, int(every), arguments.parse_memory(memory))
 
@@ -201,7 +205,7 @@ class Scope(RunBrowser):
         from those of `"train"` and `"eval"`.
         """
         if not isinstance(name, str) or not name:
-            raise TypeError(f"A phase is named by a string, not by {name!r}.")
+            raise TypeError(f"A phase's name must be a non-empty string, not {name!r}.")
         return self._source.watcher.phase(name)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -225,7 +229,9 @@ class Scope(RunBrowser):
             parts.callback(Server(self._source, view, is_notebook()).close)
             self._is_served = True
         except OSError as error:
-            _log.warning("actiscope: training goes on, but it cannot be attached to: %s", error)
+            _log.warning(
+                "actiscope: training goes on, but attach() cannot reach this run: %s", error
+            )
         parts.callback(self._source.settle_with_weights, _LAST_SAMPLES_TIMEOUT)
 
     def _live_as_long_as(self, root: ModuleNode, parts: contextlib.ExitStack) -> None:
@@ -300,7 +306,10 @@ class Scope(RunBrowser):
 
     def _require_open(self) -> None:
         if not self._is_open:
-            raise RuntimeError("This scope is closed; only its taps and stats remain.")
+            raise RuntimeError(
+                "This scope is closed; only its taps and stats remain. Call watch() again for a "
+                "new one."
+            )
 
 
 def _tick() -> Callable[[], None] | None:

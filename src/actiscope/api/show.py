@@ -48,7 +48,7 @@ def as_tensor(x: Any) -> tuple[Tensor, TensorInfo]:
         if isinstance(x, np.ma.MaskedArray):
             x = np.ma.filled(x.astype(np.result_type(x, np.float32)), np.nan)
         if isinstance(x, list | tuple) and x and all(isinstance(each, Tensor) for each in x):
-            raise TypeError("show() takes one tensor, not several. torch.stack makes one of them.")
+            raise TypeError("show() takes one tensor, not several. Combine them with torch.stack.")
         if (array := np.asarray(x)).dtype.kind not in "biufc":
             what = f"an array of {array.dtype}" if isinstance(x, np.ndarray) else type(x).__name__
             raise TypeError(f"show() needs a tensor or an array of numbers, not {what}.")
@@ -69,7 +69,9 @@ def _check_size(shape: tuple[int, ...], size: int) -> None:
     if len(shape) > _MOST_AXES:
         raise ValueError(f"show() takes up to {_MOST_AXES} axes, and this has {len(shape)}.")
     if size > _MOST_BYTES:
-        raise ValueError(f"show() copies up to 8 GB, and this is {size_text(size)}. Index it.")
+        raise ValueError(
+            f"show() copies up to 8 GB, and this is {size_text(size)}. Show a slice of it."
+        )
 
 
 def guess_axes(info: TensorInfo, rate: int | None, has_words: bool, labels: int) -> Names:
@@ -118,7 +120,11 @@ class TensorSource(Source):
         self._host_tensor = None
 
     def snapshots(self, pane: Pane) -> Found:
-        return "It is closed." if self._host_tensor is None else [self._host_tensor.snapshot(pane)]
+        return (
+            "This picture is closed."
+            if self._host_tensor is None
+            else [self._host_tensor.snapshot(pane)]
+        )
 
     def hints(self, pane: Pane, snapshot: Snapshot) -> TensorHints:
         has_ids = self.data.vocabulary and "int" in snapshot.info.dtype

@@ -197,7 +197,7 @@ class Trace:
     def _held(self, node: Node | str, kind: str) -> tuple[Value, Any]:
         """Return a node's `Value` and what was kept of that kind: a tensor or its statistics."""
         if kind not in (OUTPUT, GRAD):
-            raise ValueError(f"kind is {OUTPUT!r} or {GRAD!r}, not {kind!r}.")
+            raise ValueError(f"kind must be {OUTPUT!r} or {GRAD!r}, not {kind!r}.")
         value = self._value(node)
         held: Held = value.data if kind == OUTPUT else value.grad
         if isinstance(held, str):

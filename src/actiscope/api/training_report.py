@@ -109,12 +109,12 @@ class TrainingReport:
         warnings = sum(each.level == WARNING for each in self.findings)
         counts = {"warning": warnings, "note": len(self.findings) - warnings}
         parts = [f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n]
-        muted = f" {self._muted} more muted." if self._muted > 0 else ""
+        muted = f" Muted: {self._muted} more." if self._muted > 0 else ""
         return f"{' and '.join(parts) or 'No findings'}.{muted}"
 
     def _scalar_lines(self) -> list[str]:
         return [
-            f"{name}: {first:.4g} at first, {last:.4g} at last"
+            f"{name}: {first:.4g} at the start, {last:.4g} at the end"
             for name, (first, last) in self.scalars.items()
         ]
 
@@ -142,7 +142,11 @@ class TrainingReport:
 
     def _remarks(self) -> list[str]:
         shown, count = len(self._shown()), len(self.layers)
-        return [f"{shown:,} of {count:,} layers; to_dict() has all."] if shown < count else []
+        return (
+            [f"The table shows {shown:,} of {count:,} layers. to_dict() has them all."]
+            if shown < count
+            else []
+        )
 
 
 def _layers(data: RunData, phase: str) -> list[dict[str, Any]]:

@@ -217,9 +217,9 @@ class VisualizationHook(HookModule):
 
     def __init__(self, name: str, gamma: float = 2.2, *, sample_rate: int | None = None) -> None:
         if not isinstance(name, str) or not name:
-            raise TypeError(f"A VisualizationHook is named by a string, not by {name!r}.")
+            raise TypeError(f"A VisualizationHook's name must be a non-empty string, not {name!r}.")
         if not isinstance(gamma, numbers.Real) or not 0 < gamma < math.inf:
-            raise ValueError(f"gamma is a number above 0, not {gamma!r}.")
+            raise ValueError(f"gamma must be a number above 0, not {gamma!r}.")
         super().__init__(name, float(gamma), check_sample_rate(sample_rate))
         if not torch.compiler.is_compiling():
             VIEWER.hook_made()

@@ -105,7 +105,9 @@ def watch(
     """
     is_share = isinstance(budget, numbers.Real) and not isinstance(budget, bool)
     if budget is not None and not (is_share and 0 < budget <= 1):
-        raise ValueError(f"budget is a share of the time, above 0 and up to 1, not {budget!r}.")
+        raise ValueError(
+            f"budget must be a share of the time, above 0 and at most 1, not {budget!r}."
+        )
     if every is not None:
         check_every(every)
     route, rate = chosen_route(renderer), check_sample_rate(sample_rate)
@@ -117,7 +119,7 @@ def watch(
         checked_writer(writer, "add_scalar", "add_text", "flush", or_wandb=True)
     limit = parse_memory(record_limit, "record_limit")
     if not isinstance(record, str | os.PathLike | None):
-        raise TypeError(f"record is the path of a file, not {record!r}.")
+        raise TypeError(f"record must be the path of a file, not {record!r}.")
     recording = None if record is None else (_path_for_rank(resolved(record)), limit)
 
     if compiled:

@@ -30,7 +30,8 @@ class WeightViewer(Display):
             self._start_resting_viewer(self._source, rings_for_tensors(), parts)
             self._opened(parts)
         self._close_older(
-            "This report was replaced.", "This picture was closed to free memory. Click a tensor."
+            "This report was replaced.",
+            "This picture was closed to free memory. Click a tensor to open it again.",
         )
 
     def show_one(self, model: Model, name: str, is_main: bool) -> None:

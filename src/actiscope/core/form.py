@@ -215,11 +215,14 @@ def parse_dims(dims: str | Sequence[str], shape: Sequence[int] | None = None) ->
     names = tuple(re.findall(r"[^\s,\"']+", dims) if isinstance(dims, str) else dims)
     for name in names:
         if not isinstance(name, str) or not name.isidentifier() or len(name) > _LONGEST_NAME:
-            raise ValueError(f"An axis is named by one word, not by {repr(name)[:60]}.")
+            raise ValueError(f"An axis's name must be a single word, not {repr(name)[:60]}.")
     if len(set(names)) < len(names):
         raise ValueError("Each axis needs a name of its own.")
     if names and shape is not None and len(names) != len(shape):
-        raise ValueError(f"That is {len(names)} names for the {len(shape)} axes of {list(shape)}.")
+        raise ValueError(
+            f"There are {len(names)} names for the {len(shape)} axes of {list(shape)}. Give one "
+            "name for each axis."
+        )
     return names
 
 

@@ -96,15 +96,19 @@ def parse(typed: str) -> tuple[str, dict[str, int], Groups, Groups]:
     Quotes are ignored. Raises ValueError if the syntax is wrong.
     """
     if len(typed) > _LONGEST:
-        raise ValueError(f"A pattern has at most {_LONGEST} characters.")
+        raise ValueError(f"A pattern can have at most {_LONGEST} characters.")
     text, *rest = typed.replace('"', " ").replace("'", " ").split(",")
     sizes = {}
     for part in filter(str.strip, rest):
         if (match := _SIZE.fullmatch(part)) is None or not int(match[2]):
-            raise ValueError(f"After the pattern come sizes such as h=14, not {part.strip()!r}.")
+            raise ValueError(
+                f"The pattern can be followed only by sizes such as h=14, not by {part.strip()!r}."
+            )
         sizes[match[1]] = int(match[2])
     if len(sides := text.split("->")) != 2:
-        raise ValueError("A pattern has two sides, as in: b (h w) c -> b c h w, h=14")
+        raise ValueError(
+            "A pattern needs two sides with -> between them, as in: b (h w) c -> b c h w, h=14"
+        )
     try:
         left, right = (_groups(ParsedExpression(side)) for side in sides)
     except einops.EinopsError as error:

@@ -47,13 +47,15 @@ class Vocabulary:
 def as_labels(labels: Any) -> tuple[str, ...]:
     """Return labels as a tuple, from a sequence or a mapping such as a config's id2label."""
     if isinstance(labels, set | frozenset) or not hasattr(labels, "__len__"):
-        raise TypeError(f"labels is a list of names in order, not a {type(labels).__name__}.")
+        raise TypeError(f"labels must be a list of names in order, not a {type(labels).__name__}.")
     if len(labels) > _MOST_LABELS:
-        raise ValueError(f"labels has {len(labels):,} names; the most is {_MOST_LABELS:,}.")
+        raise ValueError(f"labels has {len(labels):,} names, and the limit is {_MOST_LABELS:,}.")
     if isinstance(labels, Mapping):
         by_id = {str(key): name for key, name in labels.items()}  # JSON has string keys
         if missing := [n for n in range(len(by_id)) if str(n) not in by_id]:
-            raise ValueError(f"labels maps ids from 0 up to names, but has none for {missing[0]}.")
+            raise ValueError(
+                f"labels needs a name for every id from 0 up, but has none for {missing[0]}."
+            )
         labels = [by_id[str(number)] for number in range(len(by_id))]
     names = labels.tolist() if hasattr(labels, "tolist") else labels
     return tuple(str(name)[:_LONGEST_LABEL] for name in names)
@@ -65,7 +67,7 @@ def _decoder(tokenizer: Any) -> Callable[[int], object]:
     if callable(tokenizer):
         return lambda number: tokenizer(number)
     raise TypeError(
-        f"tokenizer needs a decode([id]) method, or to be a function of an id; a "
+        f"tokenizer must have a decode([id]) method, or be a function that takes an id. A "
         f"{type(tokenizer).__name__} is neither. For a list of names, use labels=."
     )
 

@@ -28,23 +28,26 @@ _MOST_IN_ONE_LAYER = 1 / 3  # of the log decay; more is due to one layer, such a
 _CAUSES = {
     UNREACHED: (
         "backward does not reach it",
-        "Remove the .detach() after it, or whatever else cuts the graph: .data, or a new tensor.",
+        "Remove the .detach() after this layer, or whatever else cuts the autograd graph there, "
+        "such as .data or a copy into a new tensor.",
     ),
     UNCALLED: (
-        "no measured pass has called it",
-        "Call it in forward(), or remove it. If it runs now and then, this goes once it learns.",
+        "no measured pass has called the layer",
+        "Call it in forward(), or remove it. If the layer runs only now and then, this finding "
+        "is withdrawn once it gets a gradient.",
     ),
     TURNED_OFF: (
-        "it runs with gradients off",
-        "If it is meant to be frozen, say so with requires_grad_(False).",
+        "the layer runs with gradients off",
+        "If the layer is meant to be frozen, call requires_grad_(False) on it.",
     ),
     CHECKPOINTED: (
-        "it runs in a reentrant checkpoint, none of whose inputs needs a gradient",
+        "the layer runs in a reentrant checkpoint, none of whose inputs needs a gradient",
         "Pass use_reentrant=False to checkpoint, or call model.enable_input_require_grads().",
     ),
     _ZERO: (
         "its gradient is always exactly zero",
-        "Look after it for a factor of zero, or a step such as round() or sign().",
+        "Check the code after this layer for a multiplication by zero, or for a step function "
+        "such as round() or sign().",
     ),
 }
 
@@ -131,9 +134,9 @@ class GradientRules:
         if streak.passes >= self._limits.patience and not self._log.ongoing(VANISHING, pass_info):
             tap, name = order.strongest_of(layers[0], rms)
             starved = int(np.count_nonzero(chain / most <= limit))
-            message = f"Its {name}'s gradient has an RMS of {first:.2g}, against {most:.2g} at"
-            message += f" {order.strongest_of(layers[top], rms)[0]}."
-            message += f" It fades over {top} layers, and starves {starved}."
+            message = f"The gradient of this layer's {name} has an RMS of {first:.2g}, compared"
+            message += f" with {most:.2g} at {order.strongest_of(layers[top], rms)[0]}. It fades"
+            message += f" over {top} layers, and almost none reaches {starved} of them."
             advice = "Use ReLU with nn.init.kaiming_normal_, or add residual connections."
             figures = {"grad_rms": first, "ratio": first / most, "layers": starved}
             found = Diagnosis(VANISHING, tap, streak.since, pass_info, message, advice, figures)
@@ -175,7 +178,8 @@ class GradientRules:
             name = next(own for owner, own in lasting if owner == tap)
             cause = stats.absent.get(lasting[-1], _ZERO)
             why, advice = _CAUSES[cause]
-            message = f"Its {name} had gradients before, and none in the last {count} steps: {why}."
+            message = f"This layer's {name} had gradients before, but has had none in the last"
+            message += f" {count} steps: {why}."
             # A head that comes before another may only be waiting for its task.
             level = WARNING if lasting[0] == ordered[0] and cause != TURNED_OFF else NOTE
             about = (message, advice, {"parameters": list(map(".".join, lasting))}, level)
@@ -228,9 +232,9 @@ class GradientRules:
         tap, (why, advice) = parameters[-1][0], _CAUSES[cause]
         name = next(name for owner, name in parameters if owner == tap)
         names = [f"{owner}.{each}" for owner, each in parameters]
-        message = f"Its {name} is trainable, but {why}."
+        message = f"This layer's {name} is trainable, but {why}."
         if (layers := len({owner for owner, _ in parameters})) > 1:
-            message += f" This affects {layers} layers, from {parameters[0][0]} on."
+            message += f" This affects {layers} layers, starting at {parameters[0][0]}."
         level = NOTE if cause == TURNED_OFF or parameters[-1] in self._only_noted else WARNING
         figures = {"parameters": names}
         found = Diagnosis(NO_GRADIENT, tap, since, seen, message, advice, figures, level)

@@ -51,7 +51,8 @@ class InitialRules:
         found = None
         if stuck and stuck[0].channels and updates >= _UPDATES:
             count = len(stuck[0].channels.highs)
-            message = f"Its {count:,} units all give the same output, after {updates} updates."
+            message = f"This layer's {count:,} units all still give the same output after"
+            message += f" {updates} updates."
             message += " Units that start alike get the same gradient, and stay alike."
             advice = f"Initialise the weights at random, and not to a constant. {_ADVICE}"
             about = (message, advice, {"units": count, "layers": len(stuck)})
@@ -75,9 +76,9 @@ class InitialRules:
         if count < _LEAST_LAYERS or level is None:
             return
         before, gain = sizes[-1 - count], (sizes[-1] / sizes[-1 - count]) ** (1 / count)
-        message = f"The initial weights are too {word}: from here on, each of {count} layers"
-        message += f" multiplies the signal by about {gain:.2g}, from an RMS of {before:.2g} to"
-        message += f" {sizes[-1]:.3g}."
+        message = f"The initial weights are too {word}: starting here, each of {count} layers"
+        message += f" multiplies the activations by about {gain:.2g}, which takes their RMS from"
+        message += f" {before:.2g} to {sizes[-1]:.3g}."
         about = (message, _ADVICE, {"gain": gain, "layers": count, "rms": sizes[-1]}, level)
         found = Diagnosis(INITIAL_SCALE, stats.taps[layers[-count]].name, now, now, *about)
         self._log.report(found.showing(WEIGHT))

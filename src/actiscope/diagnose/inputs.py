@@ -85,9 +85,9 @@ class InputRules:
             return
         if count >= _LEAST_VALUES and inputs.samples >= _LEAST_SAMPLES:
             usual = (low + high) / 2, (least + most) / 2
-            message = f"In evaluation its input has mean {mean:.3g} and std {std:.3g}. In training"
-            message += f" it has mean {usual[0]:.3g} and std {usual[1]:.3g}."
-            advice = "Give the evaluation data the same scaling and normalisation as training's."
+            message = f"In evaluation the model's input has mean {mean:.3g} and std {std:.3g}. In"
+            message += f" training it has mean {usual[0]:.3g} and std {usual[1]:.3g}."
+            advice = "Give the evaluation data the same scaling and normalisation as in training."
             figures = {"mean": mean, "std": std, "train_mean": usual[0], "train_std": usual[1]}
             found = Diagnosis.of_model(EVAL_INPUT, now, now, message, advice, figures)
             self._log.set(EVAL_INPUT, now, found.showing(INPUT))
@@ -109,8 +109,9 @@ class InputRules:
         if first < _WILD_LAYER or is_normalised:
             return
         low, high = stats.input_rows[0, [rows.MIN, rows.MAX]].tolist()
-        message = f"Its input runs from {low:.3g} to {high:.3g}, with mean {mean:.3g} and std"
-        message += f" {std:.3g}, and gives {stats.taps[layers[0]].name} an RMS of {first:.3g}."
+        message = f"The model's input ranges from {low:.3g} to {high:.3g}, with mean {mean:.3g}"
+        message += f" and std {std:.3g}. That gives the output of {stats.taps[layers[0]].name} an"
+        message += f" RMS of {first:.3g}."
         advice = "Standardise each feature: subtract its mean and divide by its std."
         if low >= 0 and 128 <= high <= 255:
             advice = "Scale the pixels: divide the input by 255."
@@ -126,11 +127,10 @@ class InputRules:
             if tap.name not in stats.tokens_first or len(shape) != 3 or len(output) != 2:
                 continue
             if shape[0] == output[0] and min(shape[:2]) > 1 and shape[1] != shape[0]:
-                message = f"It has batch_first=False, so it reads {list(shape)} as {shape[0]} steps"
-                message += (
-                    f" of time. But the model's output, {list(output)}, has {output[0]} samples."
-                )
-                advice = "Pass batch_first=True, or it mixes the samples of each batch."
+                message = f"This layer has batch_first=False, so it reads the shape {list(shape)}"
+                message += f" as {shape[0]} time steps. But the model's output, of shape"
+                message += f" {list(output)}, has {output[0]} samples."
+                advice = "Pass batch_first=True. Without it, the layer mixes a batch's samples."
                 about = (message, advice, {"shape": list(shape)})
                 self._log.set(BATCH_AXIS, now, Diagnosis(BATCH_AXIS, tap.name, now, now, *about))
                 return
@@ -143,10 +143,9 @@ class InputRules:
         inputs.repeats += now.step != inputs.last_step
         inputs.last_step = now.step
         if inputs.repeats >= _REPEATS and inputs.repeated_since is not None:
-            message = f"Its input was the same batch in all of {inputs.repeats} steps."
-            advice = (
-                "Unless that is meant, loop over the DataLoader: next(iter(loader)) starts anew."
-            )
+            message = f"The model got the same batch in {inputs.repeats} sampled steps in a row."
+            advice = "Unless you mean to overfit one batch, loop over the DataLoader. Each call"
+            advice += " of next(iter(loader)) starts again from its first batch."
             about = (message, advice, {"steps": inputs.repeats}, NOTE)
             found = Diagnosis.of_model(SAME_BATCH, inputs.repeated_since, now, *about)
             self._log.set(SAME_BATCH, now, found.showing(INPUT))

@@ -99,7 +99,8 @@ class InstabilityRules:
         text = f"The learning rate has risen from {then.rate:.3g} to {rate:.3g} since then, and an"
         text += f" update now changes the weights by about {ratio:.0%}."
         if has_stalled:
-            text += f" The smoothed loss is no better for it: {loss:.3g}, from {then.loss:.3g}."
+            text += f" The smoothed loss has not improved: it was {then.loss:.3g}, and is now"
+            text += f" {loss:.3g}."
         advice = f"Stop the learning rate from rising past about {rate / 4:.2g}."
         return self._diagnosis(now, then, text, advice, loss=loss, lr=rate, update_ratio=ratio)
 
@@ -118,8 +119,9 @@ class InstabilityRules:
     ) -> Diagnosis:
         growth, (signal, tap) = self._growth(then)
         before, after = then.sizes[signal, tap], self._sizes[-1][signal, tap]
-        message = f"Since about step {now.time - self._steps + then.step:,} its {_NAMES[signal]}"
-        message += f" has gone from {before:.3g} to {after:.3g}, the most of any layer. {text}"
+        message = f"Since about step {now.time - self._steps + then.step:,}, this layer's"
+        message += f" {_NAMES[signal]} has gone from {before:.3g} to {after:.3g}, which is the"
+        message += f" largest growth in any layer. {text}"
         return Diagnosis(UNSTABLE, tap, now, now, message, advice, figures | {"growth": growth})
 
     def _growth(self, then: _Moment) -> tuple[float, tuple[str, str]]:

@@ -128,13 +128,13 @@ class LoopRules:
         advice = "Call optimizer.step() after backward()."
         if idle >= _MOST_WASTED // 4 and idle == others:
             message += " An optimizer is stepping, but it has none of this model's parameters."
-            advice = "Make the optimizer from this model's parameters(), after the model is made."
+            advice = "Build the model first, and then create the optimizer from its parameters()."
         elif others:  # it passes gradients on to another model, as a perceptual loss does
             return
         elif waiting.cleared >= (_MOST_WASTED if is_new else _MOST_ACCUMULATED):
-            message += " The gradients are cleared without being used."
+            message += " The gradients are being cleared without having been used."
         elif is_new and waiting.passes >= _MANY_ACCUMULATED and not waiting.cleared:
-            message += " That is no fault if gradients are accumulated for so long."
+            message += " That is fine if you accumulate gradients over so many batches."
             level = WARNING if waiting.passes >= _MOST_ACCUMULATED else NOTE
         else:
             return
@@ -194,10 +194,8 @@ class LoopRules:
             message += f", after a peak of {rate.peak:.3g}." if rate.peak else "."
             advice = "Set lr above zero, or call scheduler.step() if a warm-up should raise it."
             if rate.peak:
-                advice = (
-                    "Look at the scheduler: its settings, and whether it should be stepped once"
-                )
-                advice += " an epoch and not at each batch."
+                advice = "Check the scheduler's settings, and whether it should be stepped once"
+                advice += " per epoch instead of once per batch."
             level = NOTE if curve is not None and curve.has_converged else WARNING
             about = (message, advice, {"lr": value, "peak_lr": rate.peak}, level)
             since = rate.run_out_since

@@ -223,9 +223,9 @@ class LossCurve:
         if start > 0 and latest > (3 if is_sure else 1000) * max(start, change.loss):
             harm = f"The loss then rose to {latest:.3g}, from {start:.3g} at the start."
         elif age >= _RECENT and start > 0 and last_few > 1.5 * max(start, change.loss):
-            harm = f"The loss is {last_few:.3g} after {age} more steps, from {start:.3g} at first."
+            harm = f"After {age} more steps the loss is {last_few:.3g}. It started at {start:.3g}."
         elif any(each.level == WARNING for each in symptoms) and not self.has_fallen:
-            harm = "The layers have not worked since."
+            harm = "Since then, some layers have died, saturated, exploded or collapsed."
         if harm is not None:
             advice = "Lower the learning rate, at least tenfold."
             if "lr_before" in change.figures:
@@ -239,7 +239,7 @@ class LossCurve:
         graph, start, last = self._graph, self._start, list(self._recent)[-_INTERVAL:]
         usual, is_classifier = statistics.median(last), graph.kind in (CROSS_ENTROPY, BINARY)
         if graph.kind == BINARY and usual < 0 and not graph.is_negated:
-            message = f"The binary cross-entropy is {usual:.3g}, and can be negative only for"
+            message = f"The binary cross-entropy is {usual:.3g}, and it can be negative only for"
             advice = "Make every target 0 or 1, or a probability between them."
             text = f"{message} targets outside 0 to 1.", advice
             self._report(kinds.TARGETS, self._first, text, loss=usual)
@@ -265,8 +265,9 @@ class LossCurve:
         since, count = self._relapse = self._relapse or (self._now, self._count)
         if self._count >= count + _RECENT:
             message = f"The loss was down to {best:.2g}, and is back at {loss:.3g}, where guessing"
-            message += f" gives {self._chance:.3g}. Data that is sorted by class does that."
-            advice = "Shuffle the data. If it is shuffled, lower the learning rate."
+            message += f" gives {self._chance:.3g}. This can happen when the data is sorted by"
+            message += " class."
+            advice = "Shuffle the data. If it is already shuffled, lower the learning rate."
             self._report(kinds.AT_CHANCE, since, (message, advice), loss=loss, best=best)
 
     def _judge_progress(self, loss: float, best: float) -> None:
@@ -284,7 +285,7 @@ class LossCurve:
         is_vocabulary = self._input_std is None and graph.classes >= _LEAST_VOCABULARY
         if is_vocabulary and count <= _EARLY and loss < _LOW * chance:
             message = f"The loss is down to {loss:.2g} after {count} steps, from {chance:.3g}."
-            message += " A model that can see its targets does that."
+            message += " A loss can fall this fast when the model can see its targets."
             advice = "Shift the targets by one token, and check that attention is causal."
             self._report(kinds.LOSS_TOO_LOW, self._now, (message, advice), NOTE, loss=loss)
 
@@ -293,7 +294,7 @@ class LossCurve:
         examples = count * self._per_step * graph.predictions / graph.classes
         has_had_time = self._movement >= _ENOUGH_MOVEMENT and examples >= _ENOUGH_EXAMPLES
         is_slow = self._ratio < _SLOW and count - self._rose_at >= _LEAST_STEPS
-        message = f"After {count:,} steps the loss is {loss:.3g}, and guessing among"
+        message = f"After {count:,} steps the loss is still {loss:.3g}, and guessing among"
         message += f" {graph.classes:,} classes gives {self._chance:.3g}."
         if self._input_std and self._input_std < _FAINT_INPUT:
             message += f" The input has a std of only {self._input_std:.2g}."
@@ -306,7 +307,7 @@ class LossCurve:
             message += f" {self._ratio:.1g} of their size."
             advice, is_sure = "Raise the learning rate.", count >= _SOME_STEPS
         elif has_had_time:
-            message += " The weights have moved enough to have learnt something."
+            message += " The weights have changed enough that the loss should have fallen by now."
             advice = "Check that each label belongs to its input: shuffle the two together."
             is_sure = graph.classes >= _MANY_CLASSES or count >= _MANY_STEPS
         else:

@@ -27,14 +27,14 @@ _UNSUITED = {
     (_NLL, "sigmoid"): (_NOT_LOGS, _TO_CE),
     (_NLL, "ReLU"): (_NOT_LOGS, _TO_CE),
     (_NLL, "linear"): (_NOT_LOGS.replace("{maker}", "linear layer"), _TO_CE),
-    ("kl_div", "softmax"): (_NOT_LOGS, "Give it log_softmax as its first argument."),
+    ("kl_div", "softmax"): (_NOT_LOGS, "Use log_softmax for kl_div's first argument."),
     ("softmax", "one class"): (
         "The loss takes a softmax over an axis of length 1, which is always 1 and has no gradient.",
         "Give the model one output for each class, or use binary_cross_entropy_with_logits.",
     ),
     ("softmax", "batch axis"): (
         "The loss takes a softmax over dim=0, which mixes the samples of the batch.",
-        "Take it over the classes, with dim=1.",
+        "Take the softmax over the classes, with dim=1.",
     ),
 }
 

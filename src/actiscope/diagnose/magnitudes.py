@@ -68,7 +68,7 @@ class MagnitudeRules:
         if factor < self._limits.exploding:
             self._log.end(EXPLODING, pass_info)
         elif self._log.ongoing(EXPLODING, pass_info) is None:
-            message = f"The gradient of its {name} has grown to an RMS of {size:.3g}."
+            message = f"The gradient of this layer's {name} has grown to an RMS of {size:.3g}."
             advice = "Clip the gradients, or lower the learning rate."
             figures = {"gradient": size, "factor": factor}
             found = Diagnosis(EXPLODING, tap, pass_info, pass_info, message, advice, figures)
@@ -145,11 +145,11 @@ class MagnitudeRules:
             if position == muted_until + 1 or self._log.is_muted(EXPLODING, tap.name):
                 muted_until = position
             if found is None or (muted_until != position and self._log.is_muted(*found.key)):
-                before = f"an input of {given:.3g}" if start is None else f"{start:.3g} at first"
+                before = f"{given:.3g} at the input" if start is None else f"{start:.3g} at first"
                 advice = "Lower the learning rate, or clip the gradients."
                 if start is None:
                     advice = "Use smaller initial weights, or normalise between layers."
-                message = f"Its output has an RMS of {rms:.3g}, against {before}."
+                message = f"This layer's output has an RMS of {rms:.3g}, compared with {before}."
                 figures = {"rms": rms, "at_first": start, "input_rms": given}
                 found = Diagnosis(
                     EXPLODING, tap.name, pass_info, pass_info, message, advice, figures
@@ -165,7 +165,8 @@ class MagnitudeRules:
                 continue
             layer = stats.layer(position)
             if self._is_real(stats, layer, is_large=layer.peak >= limit):
-                message = f"It reaches {layer.peak:,.0f}, and float16 ends at {_FLOAT16_MAX:,.0f}."
+                message = f"This layer's output reaches {layer.peak:,.0f}, and the largest float16"
+                message += f" value is {_FLOAT16_MAX:,.0f}."
                 advice = "Use bfloat16, or run this layer in float32, or scale down its input."
                 about = (message, advice, {"abs_max": layer.peak})
                 found = Diagnosis(NEAR_OVERFLOW, layer.name, pass_info, pass_info, *about)
@@ -196,10 +197,10 @@ class MagnitudeRules:
             where = f"token {token}, {where}"
         first = next(other for _, _, other, own, at in found if at[own] == index[axis])
         figures["first_tap"] = first
-        message = f"It reaches {peak:,.4g} at {where}, where the median channel peaks at"
-        message += f" {usual:.3g}."
+        message = f"This layer's output reaches {peak:,.4g} at {where}, while the median channel"
+        message += f" peaks at {usual:.3g}."
         message += f" That channel first stands out at {first}." if first != name else ""
-        advice = "Such channels matter if you quantise, or use float16."
+        advice = "Outlier channels matter mainly if you quantise the model or use float16."
         pass_info = stats.pass_info
         note = Diagnosis(OUTLIERS, name, pass_info, pass_info, message, advice, figures, NOTE)
         return note.showing(note.tensor, index)

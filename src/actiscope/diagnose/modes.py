@@ -87,12 +87,13 @@ class ModeRules:
         if not norms and known is not None and "norms" in known.figures:
             self._log.end(kinds.EVAL_MODE, now)
         elif norms and known is None and not (modes.was_trained and modes.eval_pass):
-            which = f"{len(norms)} batch norms, from this one on, are" if norms[1:] else "It is"
+            which = "This batch norm is"
+            if norms[1:]:
+                which = f"{len(norms)} batch norms, starting with this one, are"
             message = f"{which} being trained in eval mode, on fixed running statistics."
             message += " Activations that grow are then not scaled back."
-            advice = (
-                "Call model.train(). If they are meant to be frozen, call requires_grad_(False)."
-            )
+            advice = "Call model.train(). If the batch norms are meant to be frozen, call"
+            advice += " requires_grad_(False) on them."
             about = (message, advice, {"norms": len(norms)}, NOTE)
             self._log.report(Diagnosis(kinds.EVAL_MODE, norms[0], now, now, *about))
 
@@ -112,7 +113,7 @@ class ModeRules:
         if len(modes.in_eval) < _UPDATES_IN_EVAL or not layers:
             return
         message = f"The model is being trained in eval mode, so {_effects(layers, in_eval=True)}."
-        advice, level = "Call model.train() before training, unless that is meant.", NOTE
+        advice, level = "Call model.train() before training, unless you want eval mode.", NOTE
         if modes.was_trained:
             message += " It was in train mode before."
             advice, level = "Call model.train() again after each evaluation.", WARNING
@@ -178,9 +179,7 @@ class ModeRules:
 
 def _effects(layers: Sequence[ModalLayer], *, in_eval: bool) -> str:
     dropout = "dropout is off" if in_eval else "dropout is on"
-    norm = (
-        "batch norm's statistics are frozen" if in_eval else "batch norm learns from those batches"
-    )
+    norm = f"batch norm's running statistics are {'frozen' if in_eval else 'being changed'}"
     return " and ".join(dict.fromkeys(norm if each.is_norm else dropout for each in layers))
 
 
@@ -198,12 +197,13 @@ def _lagging(
     if not _is_within(seen[0], usual[0], _ALIKE) or _is_within(seen[1], usual[1], _APART):
         return None
     (mean, std), (train_mean, train_std) = seen[1], usual[1]
-    message = f"In eval mode its output has mean {mean:.2g} and std {std:.2g}, against"
-    message += f" {train_mean:.2g} and {train_std:.2g} in training, for a like input."
-    advice, level = "Use larger batches that are shuffled, or GroupNorm.", NOTE
+    message = f"In eval mode this layer's output has mean {mean:.2g} and std {std:.2g}. In"
+    message += f" training, on similar input, it has mean {train_mean:.2g} and std {train_std:.2g}."
+    advice, level = "Use larger, shuffled batches, or switch to GroupNorm.", NOTE
     if layer.momentum is not None and (share := layer.momentum * modes.updates) < 3:
         message += f" With momentum={layer.momentum:g}, its running statistics need about"
-        message += f" {3 / (layer.momentum or 1e-9):,.0f} steps, and have had {modes.updates:,}."
+        message += f" {3 / (layer.momentum or 1e-9):,.0f} steps to settle, and have had"
+        message += f" {modes.updates:,}."
         advice, level = "Raise the momentum: the default is 0.1.", WARNING if share < 0.5 else NOTE
     figures = {"mean": mean, "std": std, "train_mean": train_mean, "train_std": train_std}
     return Diagnosis(kinds.NORM_STATISTICS, layer.tap, now, now, message, advice, figures, level)
@@ -212,11 +212,11 @@ def _lagging(
 def _high_momentum(norms: Sequence[ModalLayer], now: PassInfo) -> Diagnosis | None:
     for layer in norms:
         if layer.is_training and _HIGH_MOMENTUM <= (layer.momentum or 0) < 1:
-            message = f"With momentum={layer.momentum:g}, its running statistics are nearly those"
-            message += " of the last batch alone. In PyTorch, momentum is the new batch's share."
-            advice = (
-                f"Use momentum={1 - (layer.momentum or 0):.2g}, if this came from Keras or JAX."
-            )
+            message = f"With momentum={layer.momentum:g}, this layer's running statistics are"
+            message += " nearly those of the last batch alone. In PyTorch, momentum is the weight"
+            message += " of the new batch."
+            advice = "If the value came from Keras or JAX, use"
+            advice += f" momentum={1 - (layer.momentum or 0):.2g}."
             figures = {"momentum": layer.momentum}
             return Diagnosis(kinds.NORM_STATISTICS, layer.tap, now, now, message, advice, figures)
     return None
@@ -229,9 +229,10 @@ def _high_dropout(layers: Sequence[ModalLayer], now: PassInfo) -> Diagnosis | No
     ):
         return None
     share, level = high[0].dropped, WARNING if high[1:] else NOTE
-    message = f"Its dropout zeroes {share:.0%} of the values."
+    message = f"This layer's dropout zeroes {share:.0%} of the values."
     message += f" This affects {len(high)} layers." if high[1:] else ""
-    advice = f"p is the share to drop, and not to keep: did you mean p={1 - share:.2g}?"
+    advice = "In PyTorch, p is the fraction to drop, not the fraction to keep. Did you mean"
+    advice += f" p={1 - share:.2g}?"
     return Diagnosis(
         kinds.HIGH_DROPOUT, high[0].tap, now, now, message, advice, {"p": share}, level
     )
@@ -241,8 +242,9 @@ def _not_finite(norms: Sequence[ModalLayer], stats: ForwardStats) -> Diagnosis |
     bad = [each.tap for each in norms if each.has_bad_statistics]
     if not bad or rows.has_nonfinite(stats.rows).any():
         return None
-    message = "Its running_var is not finite, and will stay so. Training does not use it, but"
-    message += " evaluation will give NaN."
-    advice = "Call reset_running_stats() on it, and skip a bad batch before its forward pass."
+    message = "This layer's running_var is not finite, and will stay so. Training does not use"
+    message += " it, but evaluation will give NaN."
+    advice = "Call reset_running_stats() on the layer, and skip any bad batch before it goes"
+    advice += " through the model."
     now = stats.pass_info
     return Diagnosis(kinds.BAD_STATE, bad[0], now, now, message, advice, {"norms": len(bad)})

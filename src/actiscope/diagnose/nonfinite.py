@@ -22,11 +22,13 @@ from actiscope.diagnose.measurements import (
 )
 from actiscope.run.findings import Diagnosis, FindingLog
 
-_GUARD = "watch(model, guard=True) names the very layer."
-_UNMEASURED = "To learn the layer, run again with guard=True, or without every= and budget=."
-_HIDDEN = "Under torch.compile, run again with compiled=True to learn the layer."
-_FLOAT16 = "It overflowed float16: use bfloat16, or run this layer in float32."
-_DERIVATIVE = "Look there for a derivative that is infinite, as of sqrt, log or a norm at 0."
+_GUARD = "To find the exact layer, run again with watch(model, guard=True)."
+_UNMEASURED = "To find the layer, run again with guard=True, or without every= and budget=."
+_HIDDEN = "Under torch.compile, run again with compiled=True to find the layer."
+_FLOAT16 = "The values overflowed float16. Use bfloat16, or run this layer in float32."
+_DERIVATIVE = (
+    "Look there for an operation with an infinite derivative, such as sqrt, log or a norm at 0."
+)
 _LEAST_SCALE = 1.0  # once a GradScaler's scale is this low, scaling is not the cause of an Inf
 _MOST_NAMED = 4
 
@@ -157,10 +159,11 @@ class NonFiniteRules:
             return None
         (tap, name), pass_info = stats.parameters[new[0]], stats.pass_info
         figures = _figures("update", "update", stats.rows[new[0]]) | {"inputs_finite": True}
-        message = f"After the update its {name} has {_amount(stats.rows[new[0]])},"
+        message = f"After the update, this layer's {name} has {_amount(stats.rows[new[0]])},"
         message += " though every gradient was finite."
         message += f" This affects {len(new)} parameters." if len(new) > 1 else ""
-        advice = "Look at the learning rate and the optimizer's state. In float16, Adam's eps is 0."
+        advice = "Look at the learning rate and the optimizer's state. In float16, Adam's default"
+        advice += " eps rounds to 0."
         found = Diagnosis(
             NONFINITE, tap, pass_info, pass_info, message, advice, figures, tensor=name
         )
@@ -213,7 +216,7 @@ class NonFiniteRules:
         known = (each for owner, each in sorted(self._bad_weights) if owner == tap.origin)
         weight = weight or (None if location and location.element else next(known, None))
         is_batch = stats.input_rows[:, rows.NAN : rows.NEGATIVE_INF].any()
-        origin, message = "layer", f"Its output has {_amount(row, location)}."
+        origin, message = "layer", f"The output has {_amount(row, location)}."
         parent = self._position_of(tap.call).parent or "the code that calls it"
         if is_batch and not inputs_finite and not weight:
             origin, inputs_finite = "batch", False
@@ -221,22 +224,27 @@ class NonFiniteRules:
             advice = "Look at that sample in the data, and at how it was prepared."
         elif not stats.has_all_layers:
             origin, advice = "unknown", _UNMEASURED
-            message += " The layers in it were not measured in this pass."
+            message += " The layers inside this module were not measured in this pass."
         elif weight and had_skipped:
             origin, advice, name, location = "unknown", _UNMEASURED, pass_info.entry, None
-            message = "Its weights have NaN or Inf, which began in a step that was not measured."
+            message = "The model's weights have NaN or Inf, which began in a step that was not"
+            message += " measured."
         elif weight:
-            origin, advice = "weights", "Look at how it was loaded or last changed."
-            message += f" Its {weight} was not finite already."
+            origin, advice = "weights", "Check how that parameter was loaded or last changed."
+            message += f" This layer's {weight} already had NaN or Inf."
         elif inputs_finite is False:
-            message += f" Its input was not finite already: it began before this, in {parent}."
-            advice = "Look there for a division, log, sqrt or exp; actiscope.tap() can narrow it."
+            message += " This layer's input already had NaN or Inf, so the problem began earlier,"
+            message += f" in {parent}."
+            advice = "Look there for a division, log, sqrt or exp. To narrow it down, mark"
+            advice += " tensors there with actiscope.tap()."
         else:
             if inputs_finite:
-                message += " Its inputs were finite."
+                message += " This layer's inputs were finite."
             else:
-                message += f" Every output before it was finite, so it began here or in {parent}."
-            advice = "Look in it for 0 / 0, a log or root of a negative, or a large exp."
+                message += " Every earlier output was finite, so the problem began here or in"
+                message += f" {parent}."
+            advice = "Look in this layer for 0 / 0, the log or root of a negative number, or the"
+            advice += " exp of a large one."
             advice = _FLOAT16 if stats.dtypes[first] == "float16" else advice
         figures = _figures(origin, "forward", row, location)
         figures |= {"inputs_finite": inputs_finite, "weights_finite": not weight}
@@ -262,15 +270,16 @@ class NonFiniteRules:
         if suspects or not makers:
             tap = max(suspects, key=lambda each: users[each].depth, default=next(iter(users)))
             kind = INPUT_GRAD
-            message = f"In backward, the gradient of its input has {_amount(row, location)}."
-            message += " That of its output was finite." if suspects else ""
+            message = "In backward, the gradient of this layer's input has"
+            message += f" {_amount(row, location)}."
+            message += " The gradient of its output was finite." if suspects else ""
         else:
             tap, kind, figures["inputs_finite"] = makers[0], GRAD, False
             outermost = self._position_of(makers[-1]).parent
             where = "the loss" if pass_info.entry in makers or outermost is None else outermost
             tap = makers[-1] if where == "the loss" else tap
-            message = f"In backward, the gradient of its output has {_amount(row, location)}."
-            message += f" It began after this layer, in {where}."
+            message = "In backward, the gradient of this layer's output has"
+            message += f" {_amount(row, location)}. It began after this layer, in {where}."
         advice = "Use a GradScaler, or bfloat16." if may_overflow else _DERIVATIVE
         about = (message, advice, figures)
         found = Diagnosis(NONFINITE, tap, pass_info, pass_info, *about, batch=stats.batch)
@@ -287,7 +296,7 @@ class NonFiniteRules:
         (tap, name), pass_info = stats.parameters[last], stats.pass_info
         figures = _figures("backward", "backward", stats.rows[last])
         figures["inputs_finite"] = bool(order.taps) or None
-        message = f"The gradient of its {name} has {_amount(stats.rows[last])}."
+        message = f"The gradient of this layer's {name} has {_amount(stats.rows[last])}."
         advice = "Look at what is done with this parameter, in forward() or in the loss."
         if len(bad) > 1:
             message = f"The gradients of {len(bad)} parameters are not finite,"

@@ -105,7 +105,10 @@ class RecentPasses:
                     abs(row[column] - centre[column]) > limits[column]
                 ):
                     text = f"The input of step {stats.pass_info.step:,} was unusual: its {name}"
-                    return f"{text} was {row[column]:.3g}, against {centre[column]:.3g}."
+                    return (
+                        f"{text} was {row[column]:.3g}, compared with the usual "
+                        f"{centre[column]:.3g}."
+                    )
         return ""
 
     def _moves(self, entry: str, step: int) -> Iterator[_Move]:
@@ -210,9 +213,9 @@ class SpikeRules:
         if move is not None:
             what = "output" if move.kind == OUTPUT else move.kind
             sentences.append(
-                f"This layer's {what} moved first, in step {began.step:,}: its RMS was"
+                f"This layer's {what} changed first, in step {began.step:,}: its RMS was"
             )
-            sentences.append(f"{move.size:.3g}, against {move.usual:.3g}.")
+            sentences.append(f"{move.size:.3g}, compared with the usual {move.usual:.3g}.")
         elif unusual is not None:
             sentences.append("No layer's output or gradient stood out.")
         if unusual is not None:

@@ -30,16 +30,18 @@ class Thresholds(NamedTuple):
 
 def parse_thresholds(given: Mapping[str, float] | None) -> Thresholds:
     if given is not None and not isinstance(given, Mapping):
-        raise TypeError(f"thresholds is a dict, such as {{'dead_units': 0.8}}, not {given!r}.")
+        raise TypeError(f"thresholds must be a dict, such as {{'dead_units': 0.8}}, not {given!r}.")
     for name, value in (given or {}).items():
         if name not in Thresholds._fields:
             hint = nearest(str(name), Thresholds._fields)
             raise ValueError(f"There is no threshold named {name!r}. {hint}")
         number = float(value) if isinstance(value, numbers.Real) else math.nan
         if name in _AT_LEAST_ONE and not 1 <= number < math.inf:
-            raise ValueError(f"The threshold {name!r} is a number from 1 up, not {value!r}.")
+            raise ValueError(f"The threshold {name!r} must be at least 1, not {value!r}.")
         if name not in _AT_LEAST_ONE and not 0 < number <= 1:
-            raise ValueError(f"The threshold {name!r} is above 0 and up to 1, not {value!r}.")
+            raise ValueError(
+                f"The threshold {name!r} must be above 0 and at most 1, not {value!r}."
+            )
     return Thresholds(**(given or {}))
 
 

@@ -113,14 +113,14 @@ def _growing_logits(course: _Course, entropies: Sequence[float]) -> Diagnosis | 
     elif logit * logit >= _FATAL_LOGIT * max(before.value, 1):
         level, outlook = (
             NOTE,
-            f"As much growth again would pass {_FATAL_LOGIT:,.0f}.",
+            f"If it grows by that factor again, it will pass {_FATAL_LOGIT:,.0f}.",
         )
     else:
         return None
     head = int(np.argmax(signal.parts))
-    message = f"The largest attention logit of head {head} is {logit:,.0f}, and its entropy"
-    message += f" is {entropies[head]:.2f} nats. At step {since.time:,} the layer's largest was"
-    message += f" {before.value:,.0f}. {outlook}"
+    message = f"The largest attention logit of head {head} is {logit:,.0f}, and that head's"
+    message += f" entropy is {entropies[head]:.2f} nats. At step {since.time:,} the layer's largest"
+    message += f" was {before.value:,.0f}. {outlook}"
     advice = "Lower the learning rate, scale the scores by 1/√d, or normalise queries and keys."
     figures = {"logit": logit, "at_first": first, "head": head}
     return Diagnosis(kinds.ATTENTION_LOGITS, course.tap, now, now, message, advice, figures, level)
@@ -131,7 +131,7 @@ def _collapsed_entropy(course: _Course) -> Diagnosis | None:
     entropies = [statistics.fmean(each.signal.parts) for each in course.lasting]
     if not (entropies and max(entropies) < _LOW_ENTROPY < first / _ENTROPY_FALL):
         return None
-    message = f"The mean entropy of its attention has fallen from {first:.2f} to"
+    message = f"The mean entropy of this layer's attention has fallen from {first:.2f} to"
     message += f" {entropies[-1]:.2f} nats. Each query attends to one key, and gets almost no"
     message += " gradient with which to choose another."
     advice = "Lower the learning rate, scale the scores by 1/√d, or normalise queries and keys."
@@ -151,8 +151,8 @@ def _alike_tokens(blocks: Sequence[_Course], has_fallen: bool) -> Diagnosis | No
     if not collapsed or (course := collapsed[-1]).age_of(course.latest) < _GRACE:
         return None
     similarity = course.latest.signal.value
-    message = f"From this block on, the tokens of a sample have a mean cosine of {similarity:.4f}"
-    message += " with each other, so the model cannot tell them apart."
+    message = "From this block on, the tokens of a sample have a mean cosine similarity of"
+    message += f" {similarity:.4f} with each other, so the model cannot tell them apart."
     advice = (
         "Check the residual connections, as in x = x + attention(x), or lower the learning rate."
     )
@@ -180,7 +180,7 @@ def _starving_router(course: _Course) -> Diagnosis | None:
         return None
     busiest = int(shares.argmax())
     message = f"The router sends almost nothing to {len(starved)} of its {experts} experts, and"
-    message += f" {shares[busiest]:.0%} of its choices are expert {busiest}."
+    message += f" {shares[busiest]:.0%} of its choices go to expert {busiest}."
     advice = "Add a load-balancing loss, or noise to the router's scores."
     passes = readings[0].pass_info, course.latest.pass_info
     figures = {"starved": starved, "experts": experts, "largest_share": float(shares[busiest])}

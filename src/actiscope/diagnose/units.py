@@ -217,16 +217,18 @@ class UnitRules:
         is_all = silence.all_run >= silence.needed
         dead = 1.0 if is_all else silence.dead
         figures: dict[str, Any] = {"dead": dead, "channels": count, "at_first": start}
-        message = f"{dead:.0%} of its {count:,} channels have not fired in {silence.needed}"
-        message += f"{'' if is_all else ' sampled'} batches; {start:.0%} were silent in the first."
+        message = f"{dead:.0%} of this layer's {count:,} channels have been inactive for"
+        message += f" {silence.needed}{'' if is_all else ' sampled'} batches, compared with"
+        message += f" {start:.0%} in the first batch."
         if function := self._followed_by.get(name):
             below = (
                 "positive" if function is Activation.RELU else f"above {_SILENT_INPUTS[function]}"
             )
-            message += f" They are never {below}, and a {_NAMES[function]} follows."
+            message += f" They are never {below}, so the {_NAMES[function]} that follows gives"
+            message += " about zero."
         if silence.all_since is not None:
             figures["all_silent_at_pass"] = silence.all_since.pass_index
-            message += "" if is_all else " In some batches none fired."
+            message += "" if is_all else " In some batches, no channel was active."
             if streak.passes <= 2 * silence.needed:
                 since = silence.all_since
         has_died = dead >= start + _RISE or silence.all_since is not None
@@ -261,14 +263,15 @@ class UnitRules:
                 # A confident classifier ends in a saturated sigmoid.
                 later = stats.taps[position + 1 :]
                 is_inner = any(each.parameters and each.name != pass_info.entry for each in later)
-                message = f"About {flat[position]:.0%} of its values"
+                message = f"About {flat[position]:.0%} of this layer's outputs"
                 if tap.activation in _LINEAR_OUTPUTS:
-                    message += " are within 0.01 of its limits,"
+                    message += " are within 0.01 of the function's limits,"
                 else:
                     function = _NAMES[self._followed_by[tap.name]]
-                    message += f" take the {function} that follows to within 0.01 of its limits,"
+                    message += f" push the {function} that follows to within 0.01 of its limits,"
                 message += " where it passes almost no gradient."
-                advice = "Scale down its input: normalise the data, or use smaller initial weights."
+                advice = "Scale down its input: normalise the data, or use smaller"
+                advice += " initial weights."
                 level = WARNING if is_inner and self._persists(streak) else NOTE
                 about = (message, advice, {"saturated": flat[position]}, level)
                 found.append(Diagnosis(SATURATED, tap.name, streak.since, pass_info, *about))
@@ -286,9 +289,10 @@ class UnitRules:
         if self._persists(streak) and self._log.ongoing(COLLAPSED, pass_info) is None:
             is_zero = layer.figures.zeros == math.prod(layer.shape)
             what = "all zeros" if is_zero else "the same for every sample"
-            message = f"Its output is {what}, and from here to the model's output no sample"
-            message += f" differs from another, after {streak.updates} updates."
-            advice = "Initialise its weights at random: all zeros, or all alike, never come apart."
+            message = f"After {streak.updates} updates, this layer's output is still {what}. From"
+            message += " here to the model's output, no sample differs from another."
+            advice = "Initialise the layer's weights at random. Weights that start all zero or"
+            advice += " all equal get the same gradient, and stay equal."
             about = (message, advice, {"variety": spread, "updates": streak.updates})
             self._log.report(Diagnosis(COLLAPSED, layer.name, streak.since, pass_info, *about))
 

@@ -145,15 +145,15 @@ class UpdateRules:
         if not (left_out := [e for e in still if before.rms[e] and e in self._first_sizes]):
             return None
         name, layers = left_out[0][1], list(dict.fromkeys(tap for tap, _ in left_out))
-        message = f"Its {name} gets gradients and never changes: no optimizer has it."
+        message = f"This layer's {name} gets gradients but never changes: no optimizer has it."
         message += _and_others(layers)
         # A backbone is often left out on purpose. A new head is left out by mistake.
         is_head = last in layers and 2 * len(left_out) <= len(before.rms)
         if update.foreign:
             message += f" The optimizer has {update.foreign} parameters that the model does not."
-        advice = "Make the optimizer after the model is complete, from model.parameters()."
+        advice = "Create the optimizer from model.parameters(), after the model is complete."
         if not (is_head or update.foreign):
-            advice += " If this is meant to be frozen, call requires_grad_(False) on it."
+            advice += " If the layer is meant to be frozen, call requires_grad_(False) on it."
         figures = {"parameters": [".".join(each) for each in left_out]}
         level = WARNING if is_head or update.foreign else NOTE
         about = (
@@ -177,8 +177,8 @@ class UpdateRules:
         if not wiped or len(wiped) < _WIPED_SHARE * len(weights):
             return None
         first, each = self._first_sizes[wiped[0]], weights[wiped[0]]
-        message = f"With weight_decay={each.weight_decay:g}, its {wiped[0][1]} has shrunk from an"
-        message += f" RMS of {first:.2g} to {each.size:.2g}. This affects {len(wiped)} of"
+        message = f"With weight_decay={each.weight_decay:g}, this layer's {wiped[0][1]} has shrunk"
+        message += f" from an RMS of {first:.2g} to {each.size:.2g}. This affects {len(wiped)} of"
         message += f" {len(weights)} weights."
         advice = "Lower weight_decay."
         if each.eps is not None and not each.is_decay_decoupled:
@@ -203,7 +203,7 @@ class UpdateRules:
         if not (is_slow or (before.is_scaled and left < _CLIPPED**2 * given)):
             return None  # Adam undoes the scaling
         message = f"The gradients have a norm of {given:.2g} after backward, and only {left:.2g} at"
-        message += " the update: clipping takes nearly all of them."
+        message += " the update: clipping has reduced them to almost nothing."
         advice = "Raise max_norm in clip_grad_norm_, or remove the clipping."
         if before.is_scaled:
             advice = "Call scaler.unscale_(optimizer) before clipping."
@@ -218,7 +218,7 @@ class UpdateRules:
         if key in self._has_moved or not any(gradients.rms.values()):
             return None
         message = f"With lr {update.lr:.3g}, an update changes no weight matrix by more than"
-        message += f" {most:.1g} of its size. About 0.001 is usual."
+        message += f" {most:.1g} of its size. About 0.001 of its size is typical."
         figures = {"lr": update.lr, "update_ratio": most}
         return _Problem(None, message, "Raise the learning rate.", figures, updates=_LASTING)
 
@@ -231,17 +231,16 @@ def _all_frozen(update: SampledUpdate) -> _Problem | None:
     if update.has_trainable:
         return None
     message = "The optimizer is stepping, but every parameter of the model has requires_grad=False."
-    advice = (
-        "Call requires_grad_(True) on those to train. Load a PEFT adapter with is_trainable=True."
-    )
+    advice = "Call requires_grad_(True) on the parameters that should train. If you load a PEFT"
+    advice += " adapter, pass is_trainable=True."
     return _Problem(None, message, advice, {})
 
 
 def _epsilon(update: SampledUpdate) -> _Problem | None:
     for parameter, each in update.parameters.items() if update.is_stock else ():
         if each.dtype == "float16" and each.eps is not None and each.eps < _FLOAT16_LEAST:
-            message = f"Its {parameter[1]} is float16, in which {update.optimizer}'s"
-            message += f" eps={each.eps:g} is zero, so a small gradient makes the update 0 / 0."
+            message = f"This layer's {parameter[1]} is float16, in which {update.optimizer}'s"
+            message += f" eps={each.eps:g} rounds to zero, so a tiny gradient gives 0 / 0."
             advice = "Keep the weights in float32 and use torch.autocast, or pass eps=1e-4."
             return _Problem(parameter, message, advice, {"eps": each.eps}, updates=0)
     return None
@@ -250,8 +249,8 @@ def _epsilon(update: SampledUpdate) -> _Problem | None:
 def _bad_state(update: SampledUpdate) -> _Problem | None:
     if not (bad := [name for name, each in update.parameters.items() if each.has_bad_state]):
         return None
-    message = f"{update.optimizer}'s exp_avg_sq for its {bad[0][1]} is not finite, though the"
-    message += " gradient is. Those values can never move again."
+    message = f"{update.optimizer}'s exp_avg_sq for this layer's {bad[0][1]} is not finite, though"
+    message += " the gradient is. The affected weights cannot train any more."
     message += _and_others(list(dict.fromkeys(tap for tap, _ in bad)))
     advice = "Make a new optimizer, and clip the gradients so that their squares cannot overflow."
     return _Problem(bad[0], message, advice, {"parameters": list(map(".".join, bad))}, updates=1)
@@ -261,7 +260,7 @@ def _discarded(update: SampledUpdate, before: _Gradients, after: _Gradients) -> 
     is_recent = before.pass_info.step >= update.pass_info.step - 1
     if any(after.rms.values()) or not (is_recent and any(map(before.rms.get, update.held))):
         return None
-    message = "Backward makes gradients, but they have all gone by the time of optimizer.step()."
+    message = "backward() computes gradients, but none are left when optimizer.step() is called."
     advice = "Call zero_grad(), then backward(), then step(), in that order."
     return _Problem(None, message, advice, {})
 
@@ -280,7 +279,7 @@ def _rounded(update: SampledUpdate, gradients: _Gradients) -> _Problem | None:
     is_most = 2 * len(set(stuck).intersection(matrices)) >= len(matrices)
     worst = max(stuck, key=lambda name: update.parameters[name].size)  # which rounds the most
     each, layers = update.parameters[worst], {tap for tap, _ in stuck}
-    message = f"An update leaves {each.unchanged:.0%} of its {worst[1]} as it was: at lr"
+    message = f"An update leaves {each.unchanged:.0%} of this layer's {worst[1]} unchanged: at lr"
     message += f" {each.lr:.3g}, the change is too small for {each.dtype} and rounds to nothing."
     message += f" This affects {len(layers)} layers." if len(layers) > 1 else ""
     advice = "Keep the weights in float32, and use torch.autocast for the forward pass."

@@ -32,7 +32,7 @@ _LIVE_INTERVAL, _IDLE_INTERVAL, _LISTING_INTERVAL = 1 / 40, 0.25, 2.0
 _SILENCE = 8.0  # seconds without an answer, after which the run is shown as not answering
 _LAST_REPORTS = 1.2  # seconds that the other ranks are waited for, once the one on screen has ended
 _LONG_AGO = 1e6  # seconds
-KILLED = "The run has gone without a last word, as when it is killed."
+KILLED = "The run's process has ended abruptly. It may have been killed."
 
 
 class LocalRanks:
@@ -294,7 +294,7 @@ class Client:
             if is_damaged or (is_fresh and not isinstance(error, TimeoutError | BlockingIOError)):
                 with self.lock:
                     if request.conversation == self.conversation and not self.is_over:
-                        why = f"The run cannot be understood: {error}."
+                        why = f"The run sent a message that cannot be read: {error}."
                         self._handler.lost(why if is_damaged else KILLED)
         if self.is_silent:
             self._handler.changed()
@@ -378,7 +378,7 @@ class RemoteGraph:
 
     def start_again(self) -> None:
         if self._is_open:
-            self._parts = {"status": "This graph is of what was on screen before."}
+            self._parts = {"status": "This graph is from the run or rank that was shown before."}
             self._client.send("open")
 
     def parts(self) -> Mapping[str, object]:

@@ -137,7 +137,7 @@ class FileReader(_Database):
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, "There is no recording", str(path))
         if not path.is_file():
-            raise ValueError(f"{path} is not an actiscope recording: it is no ordinary file.")
+            raise ValueError(f"{path} is not an actiscope recording: it is not a regular file.")
         if not os.access(path, os.R_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
         super().__init__(path, _READ_TIMEOUT)
@@ -165,7 +165,7 @@ class FileReader(_Database):
             application, version = map(self._setting, ("application_id", "user_version"))
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-                hint = "A checkpoint is read by actiscope.inspect()."
+                hint = "If it is a checkpoint, use actiscope.inspect()."
                 raise ValueError(f"{no_recording}. {hint}") from None
             raise
         if application != APPLICATION_ID:
@@ -182,7 +182,7 @@ class FileReader(_Database):
             if (missing := size - self.path.stat().st_size) > 0:  # SQLite would read zeros
                 raise DamageError(f"its last {missing:,} bytes are missing")
         if self._ask("SELECT sql FROM sqlite_master WHERE name = 'parts'") != [(_TABLE,)]:
-            raise DamageError("its table of parts is not as the format says")
+            raise DamageError("its table of parts does not follow the format")
 
 
 def is_recording(path: Path) -> bool:
@@ -196,7 +196,7 @@ def is_recording(path: Path) -> bool:
 def create_numbered(path: Path) -> Path:
     """Create an empty file at `path` or, if that exists, beside it as in "run.2.actiscope"."""
     if path.is_dir():
-        raise FileExistsError(f"{path} is a folder. Give the recording a file's name.")
+        raise FileExistsError(f"{path} is a folder. Give the name of a file for the recording.")
     with contextlib.suppress(FileExistsError):  # then touch says what is in the way
         path.parent.mkdir(parents=True, exist_ok=True)
     new, number = path, 1

@@ -29,7 +29,7 @@ _GREETING_PATIENCE, _PATIENCE = 3.0, 30.0  # socket timeouts, in seconds
 _SUFFIX = ".socket"
 _START = 60.0  # seconds that a script may take to get to watch()
 NONE = "No run is watched on this machine."
-_HINT = "A script needs actiscope.watch(model), or to be started by `actiscope run`."
+_HINT = "The script must call actiscope.watch(model), or be started by `actiscope run`."
 
 
 class RunHandle(NamedTuple):
@@ -86,7 +86,7 @@ def connect(path: Path) -> tuple[Channel, RunInfo]:
             case [(protocol.RUN_INFO, text, _)]:
                 info = content_of(text, RunInfo)
             case _:
-                raise DamageError("it did not say who it is")
+                raise DamageError("it did not identify itself")
         connection.settimeout(_PATIENCE)
         on_failure.pop_all()
     return channel, info
@@ -137,7 +137,7 @@ def await_runs(pid: int | None, seconds: float | None) -> list[RunHandle]:
         if pid is not None and not processes.is_own(pid):
             raise LookupError(f"There is no process {pid} of yours.")
         if found[1] or time.monotonic() >= deadline:
-            what = NONE if pid is None else f"Process {pid} watches nothing."
+            what = NONE if pid is None else f"Process {pid} is not watching a model."
             raise LookupError(" ".join(found[1] or [what, _HINT]))
         time.sleep(0.2)
     return found[0]

@@ -124,7 +124,7 @@ def snapshot_of(picture: StoredPicture, data: bytes) -> Snapshot:
     info = TensorInfo(*(getattr(picture, name) for name in TensorInfo._fields))
     real = arrays.get("real")
     if real is not None and (real.ndim != 2 or real.dtype != np.bool_):
-        raise DamageError("its padding is no mask")
+        raise DamageError("its padding mask is not a matrix of booleans")
     return Snapshot(
         info,
         TensorStats(**asdict(picture.figures)),
@@ -157,16 +157,19 @@ def _plan(picture: StoredPicture, laid: parts.StoredArrangement) -> Plan:
 
 def _kept(picture: StoredPicture, arrays: parts.Arrays) -> SnapshotData:
     if picture.cut is None or "values" not in arrays:
-        raise DamageError("it has arrays, but no values or no cut")
+        raise DamageError("its values, or their position in the tensor, are missing")
     cut = Cut(*(Span(*each) for each in picture.cut))
     plan = _plan(picture, picture.arrangement) if picture.arrangement else None
     whole = (plan.form if plan else form_of(picture.shape, picture.batched)).whole
     values = _from_real(arrays["values"], 4)
     if values.shape != cut.shape or not values.size or not whole.covers(cut):
-        raise DamageError(f"values of {list(values.shape)} are not what its cut says")
+        raise DamageError(
+            f"values of {list(values.shape)} do not match the part of the tensor that they should "
+            "cover"
+        )
     subsample = PinnedArray(_from_real(arrays["sketch"], 1)) if "sketch" in arrays else None
     if cut != whole and (subsample is None or np.ndim(subsample.array) != 1):
-        raise DamageError("it is a part with no sketch")
+        raise DamageError("it holds only part of a tensor, and lacks the sample of the whole")
     return SnapshotData(cut, PinnedArray(values), subsample, plan)
 
 

@@ -445,7 +445,11 @@ class Relay:
             self._request = text
         if is_due:
             if not job_store.announce(name, now):
-                yield part_of(protocol.REFUSAL, f"This job has {MOST_VIEWERS} viewers already.")
+                yield part_of(
+                    protocol.REFUSAL,
+                    f"This job has {MOST_VIEWERS} viewers already, which is the limit. Close one "
+                    "first.",
+                )
             self._heartbeat = now
         yield from self._reports_of(range(self._job.size)) if is_closing else self._reports()
         if is_relayed:

@@ -59,7 +59,7 @@ def ending() -> str:
     words = [type(error).__name__]
     with contextlib.suppress(Exception):  # its __str__ may fail
         words.append(textwrap.shorten(str(error).partition("\n")[0], 200))
-    others = " If another rank failed first, the cause is in that one's log." if is_rank else ""
+    others = " If another rank failed first, the cause is in that rank's log." if is_rank else ""
     return f"{who} has ended with {': '.join(filter(None, words)).rstrip('.')}.{others}"
 
 

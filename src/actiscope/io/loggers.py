@@ -42,7 +42,7 @@ class MetricsWriter:
         self._writer = checked_writer(tb_writer, "add_scalar")
         self._length = operator.index(max_len)
         if self._length < 1:
-            raise ValueError(f"max_len is a number of samples, from 1 up, not {max_len!r}.")
+            raise ValueError(f"max_len must be a number of samples, at least 1, not {max_len!r}.")
         self._slots: dict[str, dict[int, Tensor | float]] = {}
         self._added: dict[str, int] = {}
         self._step: int | None = None
@@ -52,12 +52,12 @@ class MetricsWriter:
     def add_scalar(self, tag: str) -> None:
         """Declare one more metric."""
         if not isinstance(tag, str):
-            raise TypeError(f"A tag is a string, not {tag!r}.")
+            raise TypeError(f"A tag must be a string, not {tag!r}.")
         self._slots.setdefault(tag, {})
 
     def set_step(self, step: int) -> None:
         if operator.index(step) < 0:
-            raise ValueError(f"A step counts from 0, and this is {step}.")
+            raise ValueError(f"The step must be 0 or more, not {step}.")
         self._step = operator.index(step)
 
     def add_sample(self, tag: str, value: Tensor | float) -> None:
@@ -100,7 +100,7 @@ def log_metrics_dict(
     checked_writer(writer, "add_scalar")
     if not isinstance(metrics_dict, Mapping) or not isinstance(prefix, str):
         given = f"{type(metrics_dict).__name__} and a {type(prefix).__name__}"
-        raise TypeError(f"The metrics are a dict and the prefix is a string, not a {given}.")
+        raise TypeError(f"The metrics must be a dict and the prefix a string, not a {given}.")
     start = prefix if prefix[-1:] in "/_-.: " else f"{prefix}/"
     for tag, value in list(_flattened(metrics_dict, start, _DEEPEST)):
         writer.add_scalar(tag, value, global_step)

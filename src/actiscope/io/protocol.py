@@ -295,7 +295,7 @@ class Channel:
             raise DamageError("it is not actiscope")
         if version != VERSION:
             raise DamageError(
-                f"it speaks version {version} of the protocol, and this actiscope version "
+                f"it speaks version {version} of the protocol, and this actiscope speaks version "
                 f"{VERSION}; use the same release for both"
             )
 

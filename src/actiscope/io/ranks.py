@@ -116,7 +116,7 @@ class Ranks:
                 f"{named(first)} had NaN or Inf {when}. Still to report: {named(behind).lower()}."
             )
         if followers:
-            return f"{named(first)} had NaN or Inf first, {when}; {followers:,} more followed."
+            return f"{named(first)} had NaN or Inf first, {when}; {followers:,} more had it later."
         how = " together," if len(first) > 1 else " alone," if len(latest) > 1 else ""
         return f"{named(first)} had NaN or Inf{how} {when}."
 

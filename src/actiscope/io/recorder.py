@@ -63,7 +63,9 @@ class Recorder:
         with contextlib.suppress(sqlite3.Error):
             self._file.create_table()
         if self.path != path:
-            _log.warning("actiscope: %s is kept, and this run records to %s.", path, self.path)
+            _log.warning(
+                "actiscope: %s already exists, so this run records to %s.", path, self.path
+            )
         self._stats_encoder = StatsEncoder(source, view)
         self._snapshot_encoder = SnapshotEncoder(source)
         self._limited_writer = LimitedWriter(self._file, limit, self._stats_encoder.summary)
@@ -135,7 +137,7 @@ class Recorder:
     def _end_gap(self, step: int) -> None:
         gaps = self._gaps_until(step)
         stepped = self._source.data.history.stepped
-        self._say(f"the recording, now written again, {gaps_text(gaps, stepped=stepped)}")
+        self._say(f"the recording has resumed, and {gaps_text(gaps, stepped=stepped)}")
         self._gaps, self._gap_start = gaps, None
 
     def _gaps_until(self, step: int) -> list[tuple[int, int]]:
@@ -203,7 +205,7 @@ def save(source: LiveSource, view: View, path: Path, *, overwrite: bool) -> None
     """Write all that is in memory. The file appears whole or not at all."""
     if path.exists() and not (overwrite and path.is_file()):
         what = "is a folder" if path.is_dir() else "exists, and is not overwritten"
-        raise FileExistsError(f"{path} {what}. Give the recording a new file's name.")
+        raise FileExistsError(f"{path} {what}. Choose another name for the recording.")
     if not is_recording(path):
         check_output(path, [SUFFIX])
     with replacing(path) as draft:
@@ -246,7 +248,10 @@ def _why_unwritten(path: Path, error: sqlite3.Error, limit: int | None) -> str:
     code = error.sqlite_errorcode & 0xFF
     if code == sqlite3.SQLITE_FULL:
         if limit is not None and shutil.disk_usage(path.parent).free > limit:
-            return f"record_limit={size_text(limit)} is too little for this model's statistics."
+            return (
+                f"record_limit={size_text(limit)} is too small for this model's statistics. Raise "
+                "it."
+            )
         return f"the disk that holds {path} is full."
     hint = "; the disk or a quota may be full" if code == sqlite3.SQLITE_IOERR else ""
     return f"{path} cannot be written: {error}{hint}."

@@ -152,7 +152,7 @@ class RemoteSource(Replica):
                 if client.run.info.job
                 else f"only rank {before}"
             )
-            raise ValueError(f"There is no rank {rank} to be seen: this run has {has}.")
+            raise ValueError(f"There is no rank {rank}: this run has {has}.")
         if client.is_over:
             if rank not in (viewed := self.ranks_to_show):
                 raise LookupError(
@@ -315,7 +315,7 @@ class RemoteSource(Replica):
 
     def _why_none(self) -> str:
         if self.is_final:
-            return "No picture of it had come when the run ended."
+            return "No picture of this tensor had arrived when the run ended."
         return "The run does not answer." if self.client.is_silent else "Asking the run…"
 
     def _start_again(self) -> None:
@@ -343,7 +343,7 @@ class RemoteSource(Replica):
         unheard = self.ranks.unheard(self.client.rank) if self.client.run.info.job else ()
         if not (unheard and self.run.coverage):
             return self.run.coverage
-        return f"{self.run.coverage}; no findings from {named(unheard).lower()}, not heard from"
+        return f"{self.run.coverage}; no report yet from {named(unheard).lower()}"
 
     def _take_picture(self, picture: StoredPicture, arrays: bytes) -> None:
         self._picture_cache.add(number := next(self._picture_numbers), picture, arrays)
@@ -435,7 +435,7 @@ class RemoteSource(Replica):
         ranks, client = self.ranks, self.client
         news = [ranks.describe_nonfinite() or ""]
         if self._ending is not None:
-            last = "its last state" if self.run.is_over else "the last that was heard of it"
+            last = "its last state" if self.run.is_over else "the last state that it sent"
             return [self._ending, f"This is {last}.", *news]
         if client.is_silent:
             news.append(

@@ -30,7 +30,8 @@ _CACHED_SNAPSHOTS = 24  # more than fit on screen, since a shown snapshot must s
 
 _HISTORY_BYTES = 64 * 10**6
 _NO_PICTURE = (
-    "No picture of it was recorded. A recording has the tensors that were on screen, and those of "
+    "No picture of this tensor was recorded. A recording has the tensors that were on screen, "
+    "and those of "
     "all layers from time to time."
 )
 

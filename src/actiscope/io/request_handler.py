@@ -192,7 +192,9 @@ class RequestHandler:
             for part in self._news(request, panes, reply, is_last):
                 message.append(part)
         except Exception as error:  # the model may be changing; the next request tries again
-            reply.problem = f"Training goes on, but it could not be read: {error!r}"
+            reply.problem = (
+                f"Training goes on, but the run could not be read for this viewer: {error!r}"
+            )
         reply.done, reply.requested, reply.stops = self._done, breaks.requested, breaks.stops
         if halt := breaks.halt:
             reply.stop = RemoteHalt(*(getattr(halt, name) for name in RemoteHalt.__struct_fields__))

@@ -114,7 +114,10 @@ class Server:
         """Count the connection as a viewer and return None, or return why it is refused."""
         with self._admitting:
             if sum(each.is_viewer for each in list(self.connections)) >= MOST_VIEWERS:
-                return f"This run has {MOST_VIEWERS} viewers already."
+                return (
+                    f"This run has {MOST_VIEWERS} viewers already, which is the limit. Close one "
+                    "first."
+                )
             viewer_connection.is_viewer = True
             return None
 

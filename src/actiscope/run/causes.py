@@ -105,5 +105,5 @@ def _may_be_overflow(nonfinite: Finding) -> bool:
 
 
 def _following(effect: Finding, cause: Finding) -> Finding:
-    advice = f"It most likely follows from “{headline(cause.kind, cause.tap)}”: fix that first."
+    advice = f"This most likely follows from “{headline(cause.kind, cause.tap)}”. Fix that first."
     return replace(effect, cause=cause, advice=advice)

@@ -90,7 +90,7 @@ class RunData:
     @property
     def state_text(self) -> str:
         """A sentence on how the run ended, for a page or a report that is read later."""
-        return self.ending or "The run was not known to have ended when this was written."
+        return self.ending or "The run may still have been going when this was written."
 
     def add_phase(self, phase: str) -> None:
         if phase not in self.phases:
@@ -223,10 +223,10 @@ class RunData:
             return f"{text} Its RMS was {row['grad_rms']:.3g}."
         if pane.kind != OUTPUT:
             return text
-        text += f" It ran from {row['min']:.3g} to {row['max']:.3g}, with mean {row['mean']:.3g}"
-        text += f" and std {row['std']:.3g}; {row['zeros']:.0%} were zero"
+        text += f" The values ranged from {row['min']:.3g} to {row['max']:.3g}, with mean"
+        text += f" {row['mean']:.3g} and std {row['std']:.3g}; {row['zeros']:.0%} were zero"
         nonfinite = int(row["nan"] + row["inf"])
-        return f"{text}, and {nonfinite:,} not finite." if nonfinite else f"{text}."
+        return f"{text}, and {nonfinite:,} were NaN or Inf." if nonfinite else f"{text}."
 
 
 class Source:

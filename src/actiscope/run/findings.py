@@ -269,24 +269,28 @@ class Coverage:
             left_out
         )
         missing = Counter(reason for name, reason in reasons.items() if name not in layers)
-        clauses += [f"not {_counted(n, 'layer')} {reason}" for reason, n in missing.items()]
+        clauses += [f"skipped {_counted(n, 'layer')} {reason}" for reason, n in missing.items()]
         if self.dropped:
-            clauses.append(f"{_counted(self.dropped, 'pass')} dropped, as analysis fell behind")
+            clauses.append(
+                f"{_counted(self.dropped, 'pass')} dropped because the analysis fell behind"
+            )
         if not gradients:
-            clauses.append("no gradients")
+            clauses.append("gradients were not watched")
         if count.sampled < count.measured:
             what = "channels, output gradients and update ratios" if gradients else "channels"
-            clauses.append(f"{what} in {_counted(count.sampled, unit)}")
+            clauses.append(f"{what} were sampled in {_counted(count.sampled, unit)}")
         return "; ".join(clauses + self._signal_clauses())
 
     def _signal_clauses(self) -> list[str]:
         counts = {"attention layer": len(self.attention), "router": len(self.routers)}
         measured = " and ".join(_counted(n, noun) for noun, n in counts.items() if n)
-        clauses = [f"{measured} in {_counted(self.signal_passes, 'pass')}"] if measured else []
+        clauses = (
+            [f"{measured} sampled in {_counted(self.signal_passes, 'pass')}"] if measured else []
+        )
         if self.attention and not self.has_blocks:
-            clauses.append("no residual stream, as no module is a whole block")
+            clauses.append("skipped the residual stream, as no module is a whole transformer block")
         reasons = Counter(dict(self.unobserved).values())
-        what = "no attention or routing in"
+        what = "skipped attention or routing in"
         return clauses + [f"{what} {_counted(n, 'layer')} {why}" for why, n in reasons.items()]
 
 

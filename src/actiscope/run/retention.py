@@ -195,7 +195,7 @@ class ProbeRuns:
 
 
 def _not_kept(_pane: object, _limit: object) -> str:
-    return "This run of the probe did not keep it."
+    return "This run of the probe did not keep this tensor."
 
 
 def _distinct_bytes(snapshots: Collection[Snapshot]) -> int:

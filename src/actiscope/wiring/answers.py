@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from actiscope.core.findings import WARNING, Finding
 from actiscope.core.names import EVAL, OUTPUT
 
-ALL_NAN = "the output is all NaN; watch() or trace() shows where that begins"
+ALL_NAN = "the output is all NaN. Use watch() or trace() to see where that begins"
 
 
 class Answer(NamedTuple):

@@ -41,9 +41,10 @@ def repeatability(runner: Runner) -> Answer:
     if runner.is_random:
         message += " That code draws random numbers."
         advice = "Pass training=self.training to F.dropout, and dropout_p=0 to attention in eval"
-        advice += " mode. If it samples on purpose, this is no fault."
+        advice += " mode. If the model samples on purpose, you can ignore this."
     else:
-        message += " The random state was the same, so something is kept from pass to pass."
+        message += " The random state was the same, so the model keeps some state from one pass to"
+        message += " the next."
         advice = "Reset that state in each pass, or update it only in train mode."
     found = fault(kinds.NOT_REPEATABLE, culprit.tap, message, advice, difference=size)
     return Answer([found])
@@ -120,7 +121,8 @@ def _place_in_batch(runner: Runner, copies: Sequence[Tensor], output: Tensor, si
     culprit = runner.find_culprit(copies, copies, parts)
     message = f"Two copies of one sample get outputs that differ by {_share(change)} of their size."
     message += f" That begins {culprit.where}."
-    advice = "Look there for a batch axis that is taken for the tokens', as in pe[:x.size(0)]."
+    advice = "Look there for code that treats the batch axis as the token axis, as in"
+    advice += " pe[:x.size(0)]."
     return Answer([fault(kinds.MIXES_BATCH, culprit.tap, message, advice, change=change)])
 
 
@@ -201,7 +203,8 @@ def causality(runner: Runner, axis: int, *, is_asked: bool) -> Answer:
         own = _leak(runner, tensors, position, along, {n: outputs[n] for n in judged})
         if own == Answer():
             remark = (
-                f"That holds for {inputs.names[position]}; an earlier input was taken for a source."
+                f"That holds for {inputs.names[position]}; an earlier input was assumed to be the "
+                "encoder's, which need not be causal."
             )
             return Answer(remark=remark if answer.findings else None)
         if not answer.findings:

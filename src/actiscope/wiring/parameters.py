@@ -25,13 +25,13 @@ _MOST_NAMED = 3
 _UNUSED = "the forward pass does not use it", "Call it in forward(), or remove it."
 _CUT_OFF = (
     "backward does not reach it",
-    "Look after it for a .detach(), .data, no_grad or a reentrant checkpoint, and check that its"
-    " result is used.",
+    "Check the code after this layer for a .detach(), .data, no_grad or a reentrant checkpoint, "
+    "and check that the layer's result is used.",
 )
 _ZERO = (
     "its gradient is exactly zero",
-    "Look for a factor of zero, as when two layers in a row start at zero, or for a step such as"
-    " round() or sign().",
+    "Look for a multiplication by zero, as when two layers in a row start at zero, or for a step "
+    "function such as round() or sign().",
 )
 
 
@@ -180,7 +180,9 @@ def _gradients(
         else:
             cause = _ZERO if lacking[key] else _CUT_OFF if key in used.found else _UNUSED
             groups.setdefault(cause, []).append(trainable[key])
-    remark = f"{idle} parameters are of experts that this batch did not choose." if idle else None
+    remark = (
+        f"{idle} parameters belong to experts that this batch did not choose." if idle else None
+    )
     return Answer([_no_gradient(*each) for each in groups.items()], remark=remark)
 
 
@@ -188,7 +190,7 @@ def _no_gradient(cause: tuple[str, str], group: list[_Parameter]) -> Finding:
     # What cuts off several layers comes after the last of them.
     node = group[0 if cause == _UNUSED else -1].node
     name = next(each.name for each in group if each.node is node)
-    message = f"Its {name} is trainable, but {cause[0]}."
+    message = f"This layer's {name} is trainable, but {cause[0]}."
     if others := list(dict.fromkeys(each.node.name for each in group if each.node is not node)):
         message += f" The same goes for {_listed(others)}."
     names = [f"{each.node.name}.{each.name}" for each in group]
@@ -211,7 +213,7 @@ def _ownership(
 
 def _not_owned(node: ModuleNode, is_held: bool, group: list[tuple[str, Tensor]]) -> Finding:
     names = [path for path, _ in group]
-    message = f"It computes with parameters that model.parameters() lacks: {_listed(names)}."
+    message = f"This module uses parameters that model.parameters() lacks: {_listed(names)}."
     message += " They are not trained, saved, or moved by .to()."
     advice = (
         "Make layers in __init__, not in forward(), and assign them to attributes of the model."
@@ -220,7 +222,8 @@ def _not_owned(node: ModuleNode, is_held: bool, group: list[tuple[str, Tensor]])
         advice = "Keep layers in an nn.ModuleList or nn.ModuleDict, and parameters in an"
         advice += " nn.ParameterList, not in a plain list or dict."
     elif is_held:
-        advice = "Make it an nn.Parameter last, as in nn.Parameter(values.to(device))."
+        advice = "Wrap the tensor in nn.Parameter as the last operation, as in"
+        advice += " nn.Parameter(values.to(device))."
     # A frozen network may have been kept out of the checkpoint on purpose.
     level = WARNING if any(each.requires_grad for _, each in group) else NOTE
     return fault(NOT_OWNED, node.name, message, advice, level=level, parameters=names)

@@ -57,7 +57,10 @@ class _AutoWatch:
         if not (found := _outermost(is_trained)):
             self._failed_searches += 1
             if self._failed_searches == _MOST_FAILED_SEARCHES:
-                _say("no module holds what is being trained, so no more are looked for")
+                _say(
+                    "the trained parameters belong to no nn.Module, so the search for a model "
+                    "has stopped"
+                )
             return
         from actiscope.api.watch import watch
 

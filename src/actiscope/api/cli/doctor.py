@@ -50,7 +50,9 @@ class SystemSetup(NamedTuple):
     def for_interop(self) -> str:
         if not self.gpus:
             passed_in = " A container needs `--gpus all`." if _in_container() else ""
-            return f"It needs Linux, an NVIDIA GPU and its driver.{passed_in} {_OTHER_ROUTES}"
+            return (
+                f"This route needs Linux, an NVIDIA GPU and its driver.{passed_in} {_OTHER_ROUTES}"
+            )
         if _in_wsl():
             return f"WSL2 cannot share memory between CUDA and OpenGL. {_OTHER_ROUTES}"
         return self._for_opengl() or (
@@ -65,10 +67,15 @@ class SystemSetup(NamedTuple):
 
     def _for_opengl(self) -> str | None:
         if any("MIG" in name.split() for name in self.gpus):
-            return f"A MIG instance has no OpenGL or Vulkan: it takes a whole GPU. {_OTHER_ROUTES}"
+            return (
+                f"A MIG instance has no OpenGL or Vulkan, which need a whole GPU. {_OTHER_ROUTES}"
+            )
         steps = []
         if sys.platform == "linux" and self.libraries.get("libEGL.so.1") is False:
-            steps.append("libEGL is missing: `apt-get install libegl1`, or your system's own.")
+            steps.append(
+                "libEGL is missing. Run `apt-get install libegl1`, or install your system's "
+                "equivalent."
+            )
         if self.gpus and self.libraries.get("libEGL_nvidia.so.0") is False:
             steps.append(
                 f"The container lacks the graphics capability: start it with `-e {_CAPABILITIES}="
@@ -201,7 +208,7 @@ def _try_gpu(trials: SelfTests, gpus: list[Gpu], setting: SystemSetup) -> dict[s
         name = trials.gpu(gpus, any_adapter=True).route.reason
     except RouteError as error:
         return _result(False, str(error), setting.for_gpu())
-    return _result(True, f'{name}, but "auto" passes it over: {objection}', setting.for_gpu())
+    return _result(True, f'{name}, but "auto" does not choose it: {objection}', setting.for_gpu())
 
 
 def _try_cpu(ring: HostRing) -> dict[str, Any]:

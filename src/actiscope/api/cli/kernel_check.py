@@ -21,15 +21,19 @@ _CELL = f"import {__name__}; {__name__}.listen()"
 def check_kernel() -> tuple[bool, str, str | None]:
     """Return whether a busy kernel receives widget messages, the reason, and any remedy."""
     if util.find_spec("ipykernel") is None:
-        return False, "ipykernel is not installed", "For the widget: `pip install jupyterlab`."
+        return (
+            False,
+            "ipykernel is not installed",
+            "To use the widget, run `pip install jupyterlab`.",
+        )
     try:
         works = _try_kernel()
     except (RuntimeError, OSError, queue.Empty) as error:
-        return False, f"a kernel could not be tried: {str(error) or 'it did not answer'}", None
+        return False, f"a test kernel could not be run: {str(error) or 'it did not answer'}", None
     if works:
-        return True, "it takes input from the widget while a cell runs", None
-    remedy = "Use ipykernel 6 or 7. Until then the picture moves, and the controls wait."
-    return False, "it takes input only between cells", remedy
+        return True, "the widget's controls work while a cell runs", None
+    remedy = "Use ipykernel 6 or 7. Until you do, the picture still updates during a cell."
+    return False, "the widget's controls work only between cells", remedy
 
 
 def listen() -> None:

@@ -25,7 +25,9 @@ def demo(
     context: typer.Context,
     snapshot: Annotated[
         Path | None,
-        typer.Option(dir_okay=False, help="Train with no browser, and write the picture as a PNG."),
+        typer.Option(
+            dir_okay=False, help="Train without a browser, and write the picture to this PNG file."
+        ),
     ] = None,
 ) -> None:
     """Open the quick-start notebook, in which a CNN learns handwritten digits.
@@ -47,12 +49,24 @@ def demo(
 
 @app.command()
 def attach(
-    pid: Annotated[int | None, typer.Argument(min=1, help="Needed if there are several.")] = None,
-    rank: Annotated[int | None, typer.Option(min=0, help="Which rank of a job.")] = None,
-    as_list: Annotated[bool, typer.Option("--list", help="List the runs.")] = False,
-    as_table: Annotated[bool, typer.Option("--table", help="Even if there is a display.")] = False,
+    pid: Annotated[
+        int | None,
+        typer.Argument(
+            min=1,
+            help="The script's process id. It is needed only if several scripts are being watched.",
+        ),
+    ] = None,
+    rank: Annotated[
+        int | None, typer.Option(min=0, help="The rank to show, in a distributed job.")
+    ] = None,
+    as_list: Annotated[
+        bool, typer.Option("--list", help="List the runs that can be attached to.")
+    ] = False,
+    as_table: Annotated[
+        bool, typer.Option("--table", help="Show a table, even if a window could be opened.")
+    ] = False,
 ) -> None:
-    """Show a script that is running: in a window, or with no display as a table."""
+    """Show a script that is running: in a window or, if there is no display, as a table."""
     from actiscope.api.cli.attach import attach, listing
 
     try:
@@ -69,7 +83,11 @@ def attach(
 @app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
 def run(
     words: Annotated[
-        list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="As they would follow `python`.")
+        list[str],
+        typer.Argument(
+            metavar="SCRIPT [ARGS]...",
+            help="The script and its arguments, as you would give them to `python`.",
+        ),
     ],
 ) -> None:
     """Run a script, and watch the model that it trains. `actiscope attach` then shows it."""
@@ -82,7 +100,7 @@ def run(
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Test each route here, and say what would make the others work."""
+    """Test each way of drawing pictures on this machine, and suggest fixes for those that fail."""
     from actiscope.api.cli.doctor import as_text, examine
 
     report = examine()
@@ -94,17 +112,22 @@ def doctor(
 def inspect(
     file: Annotated[Path, typer.Argument(readable=False, help="A checkpoint, or its folder.")],
     other: Annotated[
-        Path | None, typer.Argument(readable=False, help="A second one, to see what has changed.")
+        Path | None,
+        typer.Argument(readable=False, help="A second checkpoint, to compare with the first."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     html: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Write it as one self-contained page.")
+        Path | None,
+        typer.Option(metavar="OUT", help="Write the report as one self-contained HTML page."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which model, if it holds several.")
+        str | None,
+        typer.Option(metavar="NAME", help="The model to report on, if the checkpoint has several."),
     ] = None,
-    stats: Annotated[bool, typer.Option(help="Read the values, for their statistics.")] = True,
-    is_whole: Annotated[bool, typer.Option("--all", help="Cut no list short.")] = False,
+    stats: Annotated[
+        bool, typer.Option(help="Read the tensors' values, and report their statistics.")
+    ] = True,
+    is_whole: Annotated[bool, typer.Option("--all", help="Print long lists in full.")] = False,
 ) -> None:
     """Explain a checkpoint, without its model's code and without running anything in it."""
     from actiscope.api import report
