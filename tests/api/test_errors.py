@@ -87,7 +87,7 @@ def test_what_is_awaited_is_named(watch):
     with pytest.raises(LookupError, match="No forward pass yet"):
         scope.stats("last")
     model(torch.ones(4))
-    with pytest.raises(LookupError, match="No backward pass has reached it yet"):
+    with pytest.raises(LookupError, match="No backward pass has reached this layer yet"):
         scope.stats("last", "grad")
 
 

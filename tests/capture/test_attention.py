@@ -203,7 +203,7 @@ def test_a_long_context_is_recomputed_for_one_sample_and_some_heads(watch, monke
     expected = (heads @ heads.mT / 2**0.5).softmax(-1)
     frame = look.frame()
     assert (frame["slice"], frame["shape"], frame["counted"]) == ("[2, 3, :, :]", [3, 4, 5, 5], 50)
-    assert frame["notes"] == ["figures are of sample 2, heads 2 to 3; recomputed"]
+    assert frame["notes"] == ["statistics are of sample 2, heads 2 to 3; recomputed"]
     assert frame["max"] == pytest.approx(expected[2, 2:].max().item())
     shown = list(map(float, frame.texts("light", "dark")))
     assert shown == pytest.approx(expected[2, 3].flatten().tolist(), rel=0.01)
@@ -218,4 +218,4 @@ def test_only_a_softmax_over_keys_passes_for_attention(watch):
     scope = watch(model)
     scope.select("model", "attention")
     assert torch.equal(model(x)[1], scope.tensor("model", "attention"))
-    assert scope.stats("model", "attention").note == "the first softmax in it"
+    assert scope.stats("model", "attention").note == "the first softmax in this layer"

@@ -123,7 +123,8 @@ def test_no_temporary_is_as_large_as_the_tensor(monkeypatch, route, layout):
 
 def test_a_temporary_in_a_reduction_is_noticed(monkeypatch):
     use_plain_reduction(monkeypatch)
-    monkeypatch.setattr("actiscope.capture.table.chunks_of", lambda tensor, size: [tensor])
+    for name in ("table", "device_rows"):
+        monkeypatch.setattr(f"actiscope.capture.{name}.chunks_of", lambda tensor, size: [tensor])
     tensor = logits(torch.bfloat16, 1 << 20)
     assert largest_temporary(Work(), tensor) == tensor.numel()
 

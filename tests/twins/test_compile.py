@@ -286,7 +286,7 @@ def test_compiled_true_stays_out_of_what_cannot_take_it(watch, use):
     expected = run(copy.deepcopy(model))
     scope = watch(model, every=1, compiled=True)
     assert_same(run(model), expected)
-    with pytest.raises(LookupError, match="Even with compiled=True"):
+    with pytest.raises(LookupError, match="compiled=True cannot see into"):
         scope.stats("0")
 
 

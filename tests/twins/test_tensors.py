@@ -42,7 +42,7 @@ def test_every_dtype(watch, dtype):
     try:
         tensor = values().abs().to(dtype)
     except (RuntimeError, NotImplementedError):
-        with pytest.raises(LookupError, match="Its dtype is"):
+        with pytest.raises(LookupError, match="tensor's dtype is"):
             seen(watch, torch.empty(4, dtype=dtype)).stats("model")
     else:
         stats = seen(watch, tensor).stats("model")

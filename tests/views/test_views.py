@@ -320,7 +320,7 @@ def test_it_shows_a_copy(show):
         ([torch.ones(2)] * 2, {}, TypeError, "torch.stack"),
         (np.zeros((1,) * 9), {}, ValueError, "up to 8 axes"),
         (np.broadcast_to(0.0, (10**6, 10**6)), {}, ValueError, "8 GB"),
-        (torch.ones(0, 3), {}, ValueError, "It is empty"),
+        (torch.ones(0, 3), {}, ValueError, "This tensor is empty"),
         (normal(3, 4), {"dims": "a b c"}, ValueError, "3 names for the 2 axes"),
         (normal(3, 4), {"view": "rgb"}, ValueError, "these do: 'grid'"),
         (normal(3, 4), {"veiw": "rgb"}, TypeError, "no argument 'veiw'"),

@@ -19,12 +19,14 @@ from actiscope.capture.tensors import readable
 from actiscope.capture.torch_internals import parameters_of
 
 _MULTIHEAD = inspect.signature(nn.MultiheadAttention.forward)
-_NOT_PLAIN = "Its query, key or mask is not a plain tensor."
+_NOT_PLAIN = "This layer's query, key or mask is not a plain tensor."
 _CUSTOM_FORWARD = (
-    "It is an nn.MultiheadAttention with a forward of its own, which is not recomputed."
+    "Attention is not recomputed for an nn.MultiheadAttention with a forward of its own."
 )
 
-_SILENCE = "It called neither scaled_dot_product_attention nor a softmax over its last axis."
+_SILENCE = (
+    "This layer called neither scaled_dot_product_attention nor a softmax over its last axis."
+)
 
 
 class FusedCall(NamedTuple):
@@ -124,7 +126,7 @@ def multihead_inputs(
     try:
         return _multihead_scores(module, _MULTIHEAD.bind(module, *args, **kwargs).arguments, most)
     except (RuntimeError, TypeError, ValueError) as error:  # the forward will raise this too
-        return f"It could not be recomputed: {str(error)[:200]}"
+        return f"Attention could not be recomputed: {str(error)[:200]}"
 
 
 def _multihead_scores(
@@ -132,7 +134,7 @@ def _multihead_scores(
 ) -> AttentionInputs | str:
     parameters = parameters_of(module)
     if module.bias_k is not None or module.add_zero_attn or "in_proj_weight" not in parameters:
-        return "It has added keys or parametrized weights, which are not recomputed."
+        return "This layer has added keys or parametrized weights, which are not recomputed."
     weights = [parameters["q_proj_weight"], parameters["k_proj_weight"]]
     if parameters["in_proj_weight"] is not None:
         weights = parameters["in_proj_weight"].detach().chunk(3)[:2]
@@ -197,7 +199,11 @@ def why_unobservable(module: nn.Module) -> str | None:
     """
     for name, part in module.named_modules():
         if isinstance(part, nn.MultiheadAttention):
-            return f"Choose the nn.MultiheadAttention in it, {name!r}." if name else _CUSTOM_FORWARD
+            return (
+                f"Choose the nn.MultiheadAttention in this layer, {name!r}."
+                if name
+                else _CUSTOM_FORWARD
+            )
         if isinstance(part, torch.jit.ScriptModule) or is_compiled(part):
-            return "Part of it is compiled or scripted, where attention is not recomputed."
+            return "Part of this layer is compiled or scripted, where attention is not recomputed."
     return None

@@ -216,8 +216,10 @@ class BreakPredicate:
             if self._predicate is None:
                 return
             device, note = formats[position]
-            about = (tuple(stats.shapes[position]), stats.dtypes[position], device)
-            info = TensorInfo(*about, pass_info.step, pass_info.pass_index, pass_info.phase, note)
+            shape, dtype = tuple(stats.shapes[position]), stats.dtypes[position]
+            info = TensorInfo(
+                shape, dtype, device, pass_info.step, pass_info.pass_index, pass_info.phase, note
+            )
             try:
                 is_true = bool(
                     self._predicate(tap.name, stats_of(info, stats_of_row(stats.rows[position])))
@@ -233,5 +235,5 @@ class BreakPredicate:
                 when = in_phase(
                     time_text(pass_info.time, stepped=pass_info.stepped), pass_info.phase
                 )
-                text = f"break_on is true of {tap.name}, at {when}."
+                text = f"break_on returned True for {tap.name}, at {when}."
                 self._breakpoints.meet(Halt(text, pass_info.time, pass_info.phase, tap.name))

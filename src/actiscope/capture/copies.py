@@ -39,7 +39,7 @@ from actiscope.run.snapshots import Address
 # Returns a snapshot. Call it only once the copies are on the host, as in `measurement.then`.
 LazySnapshot = Callable[[], Snapshot]
 
-NOT_ON_SCREEN = "It is recomputed only while it is on screen. The next pass will show this."
+NOT_ON_SCREEN = "Attention is recomputed only while it is on screen. The next pass will show it."
 WHOLE_BATCH = 1 << 22  # the most attention weights that are recomputed for the whole batch
 _MOST = 1 << 26  # the most in an excerpt; with their scores, they briefly take 512 MB
 
@@ -83,8 +83,9 @@ class SnapshotLabel:
         when = (pass_info.step, pass_info.pass_index, pass_info.phase)
         info = TensorInfo(self.shape, dtype_name(self.dtype), self._device, *when, self.note)
         real = self.padding.values if self.padding and self.is_batched else None
-        about = (self.turn, pass_info.stepped, self._taken_at)
-        return Snapshot(info, statistics, form, *about, kept, None, real)
+        return Snapshot(
+            info, statistics, form, self.turn, pass_info.stepped, self._taken_at, kept, None, real
+        )
 
 
 class TensorCopy:
@@ -207,7 +208,7 @@ class AttentionExcerpt(NamedTuple):
     def note(self) -> str:
         first, stop, _ = self.heads
         heads = f", heads {first} to {stop - 1}" if stop - first < self.shape[1] else ""
-        return f"figures are of sample {self.wanted.samples.start}{heads}"
+        return f"statistics are of sample {self.wanted.samples.start}{heads}"
 
     def snapshot(self, copy: TensorCopy, limit: int) -> LazySnapshot:
         """Copy `weights` into a snapshot that presents them as a crop of the full shape."""
@@ -232,7 +233,7 @@ def excerpt_of(scores: AttentionInputs, pane: Pane) -> AttentionExcerpt | str:
     """
     shape = scores.shape
     if len(shape) != 4 or shape[-1] == 1 or shape[-2] * shape[-1] > _MOST:
-        return f"Its {list(shape)} weights are too many to recompute."
+        return f"These {list(shape)} attention weights are too many to recompute."
     form = form_of(shape, batched=True)
     is_plain = pane.view in (None, GRID) and not (pane.roles or pane.pattern)
     wanted = form.select(pane.sample, *((pane.channel, pane.region) if is_plain else ()))

@@ -101,7 +101,7 @@ def _chosen(module_index: ModuleIndex, layers: Layers) -> list[ModuleNode]:
         if isinstance(layer, str):
             nodes += _named(module_index, layer)
         elif not isinstance(layer, nn.Module):
-            raise TypeError(f"A layer is a module or its name, not {layer!r}.")
+            raise TypeError(f"A layer must be a module or a module's name, not {layer!r}.")
         elif (node := module_index.find(unwrapped(layer))) is None:
             raise ValueError(f"That {type(layer).__name__} is not part of the model.")
         else:

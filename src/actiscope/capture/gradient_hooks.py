@@ -21,8 +21,8 @@ from actiscope.capture.torch_internals import (
 )
 from actiscope.run.taps import Tap
 
-NOT_TRACKED = "It has no gradient: it is detached, or nothing trainable comes before it."
-TURNED_OFF = "Gradients were turned off when it ran."
+NOT_TRACKED = "This tensor has no gradient: it is detached, or nothing trainable comes before it."
+TURNED_OFF = "Gradients were turned off when this layer ran."
 _MOST_VIEWS, _MOST_CHANGES = 8, 4  # views followed at a time, and in-place changes to each
 
 # The taps and kinds that share one gradient, since one layer's output is the next one's input.
@@ -159,7 +159,7 @@ def _why_untracked(tensor: Tensor) -> str:
     if not torch.is_grad_enabled():
         return TURNED_OFF
     if tensor.requires_grad:
-        return "It is a leaf of the graph, whose gradient goes to its own .grad and is not shown."
+        return "This is a leaf of the graph, whose gradient goes to its own .grad and is not shown."
     return NOT_TRACKED
 
 

@@ -16,7 +16,7 @@ from actiscope.capture.compiler_internals import (
 from actiscope.capture.modules import ModuleIndex, ModuleNode
 from actiscope.capture.steps import StepCounter
 
-_REMEDY = "To see them, use watch(model, compiled=True)."
+_REMEDY = "To see the activations, use watch(model, compiled=True)."
 COMPILED = f"Inside torch.compile, weights are shown but activations are hidden. {_REMEDY}"
 UNSEEN = (
     "The model is being updated, but no call of it is seen, as under torch.compile. "
@@ -32,10 +32,10 @@ _FUSED = (
     "To see them, use torch.backends.mha.set_fastpath_enabled(False)."
 )
 OUT_OF_REACH = (
-    "No call of it was seen. Even with compiled=True, none is inside torch.cond, torch.func or a "
+    "No call of this layer was seen. compiled=True cannot see into torch.cond, torch.func or a "
     "nested_compile_region."
 )
-_BYPASSED = "It was called by .forward(), which runs no hook. Call the module itself to see this."
+_BYPASSED = "This layer was called by .forward(), which runs no hook. Call it as layer(x) instead."
 # These appear in the status. The others are shown only when such a module is selected.
 STATUS_REASONS = (COMPILED, UNSEEN, SCRIPTED, REPLICATED)
 # The short form of each reason, which follows "not 3 layers" in the coverage text.

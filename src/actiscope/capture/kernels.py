@@ -129,7 +129,7 @@ def why_plain_on_gpus() -> str | None:
             f"The GPU has no room to test the fast kernel: run `{command}` once while it is idle."
         )
     if _on_gpus and importlib.util.find_spec("triton") is None:
-        return "Installing Triton would make it several times cheaper."
+        return "Installing Triton would make measuring several times cheaper."
     return None
 
 
@@ -181,7 +181,7 @@ def _test_passed_file(index: int) -> Path:
 
 def _give_up(where: str, reason: str) -> None:
     global problem
-    problem = f"Measuring costs more than it should, as its kernel for {where} failed: {reason}"
+    problem = f"Measuring is slower than usual, since the kernel for {where} failed: {reason}"
 
 
 # A forked DataLoader worker would inherit numba's lock, held by a thread that it does not have.

@@ -633,8 +633,8 @@ class LiveCapture:
         elif not self.finding_log.is_muted(*found.key):
             finding = self.finding_log.finding(found)
             text = f"Stopped at {found.tap}, {since(finding)}. {found.message}"
-            about = (finding.step, finding.phase, found.tap, found.tensor, found.index)
-            self.breakpoints.meet(Halt(text, *about, finding=finding))
+            halt = Halt(text, finding.step, finding.phase, found.tap, found.tensor, found.index)
+            self.breakpoints.meet(halt._replace(finding=finding))
 
     def _spare_bytes(self) -> int:
         """Return the memory that earlier snapshots may use."""

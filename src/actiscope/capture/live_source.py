@@ -322,7 +322,7 @@ class LiveSource(Source):
         if pane.tap is None or pane.phase is None or not (taps.ran or taps.uncalled):
             return "No forward pass yet."
         if pane.kind not in ACTIVATION_KINDS and not taps.parameter_kinds(pane.tap):
-            return "It has no weights of its own."
+            return "This layer has no weights of its own."
         if is_gradient(pane.kind) and not self._context.options.gradients:
             return "Gradients are not watched: watch() was given gradients=False."
         if pane.kind not in ACTIVATION_KINDS:
@@ -336,14 +336,18 @@ class LiveSource(Source):
                 return hidden
             if tap not in taps.ran:
                 has_weights = " Its weights can be shown." if tap in taps.uncalled else ""
-                return f"It has not run in any pass that was measured.{has_weights}"
+                return f"This layer has not run in any pass that was measured.{has_weights}"
             if not store.has((tap, OUTPUT, phase)):
-                return f"No pass of it has been copied in the {phase} phase."
+                return f"This layer has not yet been copied in the {phase} phase."
         if kind == ATTENTION:
             return NOT_ON_SCREEN
         if turn and not is_weight_gradient(kind) and not store.latest((tap, OUTPUT, phase), turn):
-            return "It has not run that many times in one step."
-        return "No backward pass has reached it yet." if is_gradient(kind) else "Not sampled yet."
+            return "This layer has not run that many times in one step."
+        return (
+            "No backward pass has reached this layer yet."
+            if is_gradient(kind)
+            else "This tensor has not been copied yet."
+        )
 
     def hints(self, pane: Pane, snapshot: Snapshot) -> TensorHints:
         return self._guesser.hints(pane.tap or "", pane.kind, snapshot)

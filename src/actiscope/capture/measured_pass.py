@@ -33,7 +33,9 @@ from actiscope.core.names import ATTENTION, GRAD, INPUT, INPUT_GRAD, MAX_CALLS, 
 from actiscope.run.taps import Preset, Tap
 
 _NO_POSITIONAL = "Inside torch.compile only a tensor that is passed by position is read."
-_NO_INPUT_GRAD = "It is not read inside {}. Look at the gradient of the layer before."
+_NO_INPUT_GRAD = (
+    "An input's gradient is not read inside {}. Look at the gradient of the layer before."
+)
 _POOLED = f"A module's calls after the {MAX_CALLS}th are measured together, and are not copied."
 
 
@@ -338,7 +340,11 @@ class MeasuredPass(PassCapture):
         if not (found := [("", args[0])] if args and isinstance(args[0], Tensor) else None):
             found = tensors_in(args) or tensors_in(frame and internals.keywords_of(frame))
         value = (
-            found[0][1] if found else "It was called with no tensor." if frame else _NO_POSITIONAL
+            found[0][1]
+            if found
+            else "This layer was called with no tensor."
+            if frame
+            else _NO_POSITIONAL
         )
         if (samples := self.rows.samples) is not None and found and self.state.samples(node.name):
             with internals.without_function_modes():

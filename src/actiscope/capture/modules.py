@@ -407,7 +407,7 @@ def _roots(models: Models) -> dict[str, nn.Module]:
         raise ValueError("watch() was given an empty dict of models.")
     for name, model in models.items():
         if not isinstance(name, str) or not name:
-            raise TypeError(f"The keys of a dict of models are their names, not {name!r}.")
+            raise TypeError(f"The keys of a dict of models must be strings, not {name!r}.")
         if not isinstance(model, nn.Module):
             raise TypeError(f"watch() needs a torch.nn.Module for {name!r}, not {_describe(model)}")
     return dict(models)

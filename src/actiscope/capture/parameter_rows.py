@@ -1,5 +1,6 @@
 """This module measures parameters: their gradients, their values, and how far updates move them."""
 
+import functools
 import math
 import weakref
 from collections.abc import Hashable, Sequence
@@ -130,8 +131,10 @@ class ParameterRows:
         if is_final or state.is_sampled or table.nonfinite or table.is_on_device:
             # Asked now, since by the time of the analysis a layer may have had its first call.
             absent = {each: self._why_absent(each[0], state) for each in missing if is_final}
-            about = (state, names, numbers, absent, scale, counter is not None, is_final)
-            measurement.analyses.append((self._analyse_gradients, *about))
+            analyse = functools.partial(
+                self._analyse_gradients, is_at_update=counter is not None, is_final=is_final
+            )
+            measurement.analyses.append((analyse, state, names, numbers, absent, scale))
         else:
             measurement.analyses.append((self._note_finite_gradients, state))
         if not places or counter is not None:
@@ -179,18 +182,19 @@ class ParameterRows:
         """Measure what an update did to the parameters that were copied, and read its settings."""
         state, held = before.state, self._places_of(before.state, counter).names
         changes = without_modes(_measure_changes, before, optimizer, measurement.table)
-        kind, foreign = type(optimizer), without_modes(self._count_foreign, optimizer, len(held))
-        about = (
+        update = SampledUpdate(
+            state.pass_info,
+            {},
             held,
-            kind.__name__,
-            kind.__module__.startswith("torch.optim"),
-            bool(changes) or without_modes(self._has_trainable, state, optimizer),
-            foreign,
+            type(optimizer).__name__,
+            is_stock=type(optimizer).__module__.startswith("torch.optim"),
+            has_trainable=bool(changes) or without_modes(self._has_trainable, state, optimizer),
+            foreign=without_modes(self._count_foreign, optimizer, len(held)),
         )
 
         def analyse(table: Floats) -> None:
             found = _parameter_updates(changes, table)
-            self._context.health.sampled_update(SampledUpdate(state.pass_info, found, *about))
+            self._context.health.sampled_update(update._replace(parameters=found))
 
         measurement.analyses.append((analyse,))
 
@@ -243,9 +247,10 @@ class ParameterRows:
         numbers: list[int | str],
         absent: dict[Parameter, str],
         scale: int | None,
+        table: Floats,
+        *,
         is_at_update: bool,
         is_final: bool,
-        table: Floats,
     ) -> None:
         context, stats = self._context, self._stats(state, names, numbers, table)
         stats.absent = absent

@@ -48,7 +48,7 @@ from actiscope.core.view import Pane
 from actiscope.run.snapshots import Address
 from actiscope.run.taps import Tap
 
-_UNREACHED = "Its .grad was None: backward did not reach it."
+_UNREACHED = "This parameter's .grad was None: backward did not reach it."
 _INPUT_PARTS = 4  # the model's input may take 1 / _INPUT_PARTS of the spare memory
 _EVIDENCE_SHARE = 1 / 4  # of the store's memory, for snapshots that a finding may yet need
 
@@ -162,7 +162,7 @@ class PassSnapshots:
             elif shown or kept or self._collectors or self._held:
                 without_modes(self._read, taps, kind, value, measurement, kept, shown, note, is_new)
         except (RuntimeError, TypeError, MemoryError) as error:
-            reason = f"It could not be read: {str(error)[:200]}"
+            reason = f"This tensor could not be read: {str(error)[:200]}"
             self._explain([*kept, *(name for name, _ in shown)], kind, reason, measurement)
         if shown and self._screen is not None:
             self._screen.arrived(shown, measurement)
@@ -178,7 +178,9 @@ class PassSnapshots:
     ) -> None:
         """Take a layer's attention weights, recomputing them if `scores` has only their inputs."""
         if not isinstance(scores, AttentionInputs):
-            self.take((tap,), ATTENTION, scores, measurement, note="the first softmax in it")
+            self.take(
+                (tap,), ATTENTION, scores, measurement, note="the first softmax in this layer"
+            )
             return
         note = "recomputed, before dropout" if scores.has_dropout else "recomputed"
         began = perf_counter()
@@ -188,7 +190,7 @@ class PassSnapshots:
             elif reason := without_modes(self._take_excerpt, tap.name, scores, note, measurement):
                 self._explain([tap.name], ATTENTION, reason, measurement)
         except (RuntimeError, MemoryError) as error:
-            reason = f"It could not be recomputed: {str(error)[:200]}"
+            reason = f"Attention could not be recomputed: {str(error)[:200]}"
             self._explain([tap.name], ATTENTION, reason, measurement)
         if not (self.keeping or self._collectors):
             self._context.frames.spent += perf_counter() - began
@@ -414,9 +416,9 @@ class WeightGradients:
 
 def _gradient(parameter: Tensor) -> Tensor | str:
     if not parameter.requires_grad:
-        return "It is frozen: its requires_grad is False."
+        return "This parameter is frozen: its requires_grad is False."
     if not parameter.is_leaf:
-        return "It is computed from other tensors, which get the gradient."
+        return "This weight is computed from other tensors, which get the gradient."
     gradient = parameter.grad
     return _UNREACHED if gradient is None else gradient
 

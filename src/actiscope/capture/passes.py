@@ -82,8 +82,8 @@ def name_outputs(call: Tap, output: object, taken: Container[str]) -> Outputs:
             name += " (output)"
         named.append((call._replace(name=name) if position else call, value))
     if not named and isinstance(output, CompiledOutput):
-        return [(call, "It returned no tensor that can be read inside torch.compile.")]
-    return named or [(call, f"It returned a {type(output).__name__} with no tensor in it.")]
+        return [(call, "This layer returned no tensor that can be read inside torch.compile.")]
+    return named or [(call, f"This layer returned a {type(output).__name__} with no tensor in it.")]
 
 
 @dataclass(slots=True)

@@ -6,11 +6,10 @@ and keeps nothing else of it. A CPU tensor's row is there at once. Rows on a GPU
 """
 
 import functools
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType, ModuleType
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +18,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from actiscope.capture import devices, kernels, reduce_torch
+from actiscope.capture.device_rows import DeviceRows
 from actiscope.capture.tensors import FLOATS, chunks_of, in_memory_order, numpy_compatible, readable
 from actiscope.capture.torch_internals import (
-    is_as_stored,
     is_plain_bytes,
-    norms_of,
     sparse_values,
     without_modes,
 )
@@ -34,8 +32,7 @@ from actiscope.core.rows import Floats, merge_rows
 _CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.float64: 3}
 _TYPES, _CHANNELS_LAST = (Tensor, nn.Parameter), torch.channels_last
 # The most values that are copied or converted at a time.
-_HOST_CHUNK, _DEVICE_CHUNK = 1 << 17, 1 << 22
-_MOST_SLOTS = 256
+_HOST_CHUNK = 1 << 17
 _ONE_RUN = np.zeros(1, np.intp)
 
 
@@ -45,27 +42,6 @@ class RowFormat(NamedTuple):
     shape: tuple[int, ...] | None  # None if it is the tensor's own
     device: str
     note: str | None
-
-
-class _StreamRows:
-    """Holds the results that are queued on one stream, and have yet to be sent to the host."""
-
-    def __init__(self) -> None:
-        self.fused: list[tuple[Any, list[int]]] = []  # each Partials, with its slots' row numbers
-        self.plain: defaultdict[torch.dtype, list[tuple[int, Tensor]]] = defaultdict(list)
-        self.fetched: defaultdict[torch.dtype, list[tuple[Tensor, list[Tensor]]]] = defaultdict(
-            list
-        )
-
-
-class _DeviceRows:
-    """Holds the part of a table that is still on devices, or on its way from them."""
-
-    def __init__(self) -> None:
-        self.streams: dict[Any, _StreamRows] = {}
-        self.sent: list[tuple[list[int], Tensor]] = []  # row numbers, and their partial rows
-        self.norms: list[tuple[list[int], list[int], Tensor]] = []  # row numbers, sizes and norms
-        self.events: list[Any] = []
 
 
 class StatsTable:
@@ -79,14 +55,18 @@ class StatsTable:
     count = 0
     is_on_device = False  # whether some of it has to come from a device
     formats: Mapping[int, RowFormat] = MappingProxyType({})
-    gpus: frozenset[int | None] = frozenset()  # the NVIDIA GPUs that its tensors were on
     # Flags from `core/rows.py`, of the CPU tensor that was added last and of all so far.
     last_nonfinite = nonfinite = 0
     last_address = 0  # of the tensor that was added last, if its values have no gaps
-    _device_rows: _DeviceRows | None = None
+    _device_rows: DeviceRows | None = None
 
     def __init__(self, expected: int = 8) -> None:
         self._host: Floats = np.empty((expected, rows.WIDTH))
+
+    @property
+    def gpus(self) -> Iterable[int | None]:
+        """The NVIDIA GPUs that its tensors were on."""
+        return self._device_rows.gpus if self._device_rows else ()
 
     def add(self, tensor: Tensor) -> int | str:
         """Measure a tensor, and return its row's number, or the reason why it cannot be read."""
@@ -116,29 +96,23 @@ class StatsTable:
         """Return a copy on the host. From a device, its values are there once `is_ready`."""
         if (stream := devices.stream_of(tensor)) is None:
             return tensor.to("cpu", copy=True)
-        self._queued_on(stream)
-        return devices.start_copy(tensor)
+        return self._on_device().copy(tensor, stream)
 
     def fetch(self, result: Tensor) -> Callable[[], NDArray[Any]]:
         """Return a function that gives a small result tensor as an array, once `is_ready`."""
         if (stream := devices.stream_of(result)) is None:
             values = result.to("cpu", numpy_compatible(result.dtype)).numpy()
             return lambda: values
-        arrived: list[Tensor] = []
-        self._queued_on(stream).fetched[result.dtype].append((result, arrived))
-        shape, dtype = result.shape, numpy_compatible(result.dtype)
-        return lambda: arrived[0].to(dtype, copy=True).view(shape).numpy()
+        return self._on_device().fetch(result, stream)
 
     def send(self) -> None:
         """Queue the copies from each device, and an event after them."""
-        if self._device_rows is not None and self._device_rows.streams:
-            without_modes(self._send, self._device_rows)
+        if self._device_rows is not None:
+            self._device_rows.send()
 
     def is_ready(self) -> bool:
         """Whether all that was sent has reached the host. This does not wait."""
-        return (
-            all(event.query() for event in self._device_rows.events) if self._device_rows else True
-        )
+        return self._device_rows is None or self._device_rows.is_ready()
 
     def row(self, position: int) -> Floats:
         """Return one row. That of a CPU tensor can be read at once."""
@@ -151,12 +125,8 @@ class StatsTable:
 
     def read(self) -> Floats:
         """Return all rows, once `is_ready`."""
-        if (
-            (pending := self._device_rows) is not None
-            and pending.events
-            and (pending.sent or pending.norms)
-        ):
-            self._merge_device_rows(pending)
+        if self._device_rows is not None:
+            self._device_rows.write_into(self._host)
         return self._host[: self.count]
 
     def _grow(self) -> None:
@@ -169,10 +139,10 @@ class StatsTable:
         self.count += 1
         return self.count - 1
 
-    def _queued_on(self, stream: Any) -> _StreamRows:
-        pending = self._device_rows = self._device_rows or _DeviceRows()
-        self.is_on_device = True
-        return pending.streams.get(stream) or pending.streams.setdefault(stream, _StreamRows())
+    def _on_device(self) -> DeviceRows:
+        if self._device_rows is None:
+            self._device_rows, self.is_on_device = DeviceRows(len(self._host)), True
+        return self._device_rows
 
     def _set_format(self, position: int, row_format: RowFormat) -> None:
         if not isinstance(self.formats, dict):
@@ -184,7 +154,7 @@ class StatsTable:
             return without_modes(self._add_any, tensor)
         position, self.last_nonfinite, self.last_address = self._new_row(), 0, address
         self._set_format(position, _plain_format(tensor.device))
-        self._launch(fused, tensor, position, devices.stream_of(tensor))
+        self._on_device().launch(fused, tensor, position, devices.stream_of(tensor))
         return position
 
     def _add_any(self, original: Tensor) -> int | str:
@@ -201,7 +171,7 @@ class StatsTable:
         if type(original) is Tensor and original.layout == torch.strided and not found.note:
             self.last_address = tensor.data_ptr() if tensor.is_contiguous() else 0
         if (stream := devices.stream_of(values)) is not None:
-            self._add_on_device(values, position, stream)
+            self._on_device().add(values, position, stream)
             return position
         parts = _partial_rows(values)
         if (implicit := math.prod(shape) - tensor.numel()) > 0:
@@ -216,39 +186,9 @@ class StatsTable:
         self.nonfinite |= self.last_nonfinite
         return position
 
-    def _add_on_device(self, values: Tensor, position: int, stream: Any) -> None:
-        fused = kernels.for_gpu(values)
-        is_whole = fused is not None and values.dtype in FLOATS and values.is_contiguous()
-        for chunk in [values] if is_whole else chunks_of(values, _DEVICE_CHUNK):
-            chunk = reduce_torch.as_float(chunk)
-            if fused is None:
-                self.gpus |= {devices.gpu_index(chunk)}
-                row = reduce_torch.reduce(chunk)
-                self._queued_on(stream).plain[row.dtype].append((position, row))
-            else:
-                # Autograd's zero tensors have no memory to read.
-                chunk = chunk.contiguous() if is_as_stored(chunk) else chunk.clone()
-                self._launch(fused, chunk, position, stream)
-
-    def _launch(self, fused: ModuleType, values: Tensor, position: int, stream: Any) -> None:
-        """Queue the fused kernel for float values that lie together in memory."""
-        queued = self._queued_on(stream).fused
-        with stream:  # which also makes its GPU the current one, as Triton needs
-            if not queued or queued[-1][0].is_full:
-                slots = min(len(self._host), _MOST_SLOTS)
-                queued.append((without_modes(fused.Partials, values.device, slots), []))
-                self.gpus |= {devices.gpu_index(values)}
-            partials, owners = queued[-1]
-            try:
-                partials.add(values)
-            except Exception as error:
-                kernels.give_up_on_gpu(values, error)
-                raise
-        owners.append(position)
-
     def _add_norms(self, tensors: Sequence[Tensor]) -> list[int | str]:
         positions: list[int | str] = []
-        groups = defaultdict[object, tuple[list[int], list[Tensor]]](lambda: ([], []))
+        groups = defaultdict[Any, tuple[list[int], list[Tensor]]](lambda: ([], []))
         streams: dict[torch.device, Any] = {}
         for each in tensors:
             values = each if _plain_address(each) else _dense_floats(each)
@@ -261,45 +201,9 @@ class StatsTable:
             positions.append(position := self._new_row())
             owners.append(position)
             group.append(values)
-        for owners, group in groups.values():
-            with torch.no_grad():
-                norms = self.copy(torch.stack(norms_of(group)))
-            assert self._device_rows is not None
-            self._device_rows.norms.append((owners, list(map(Tensor.numel, group)), norms))
+        for (device, _), (owners, group) in groups.items():
+            self._on_device().add_norms(group, owners, streams[device])
         return positions
-
-    def _send(self, pending: _DeviceRows) -> None:
-        streams, pending.streams = pending.streams, {}
-        for stream, queued in streams.items():
-            with stream:
-                for partials, owners in queued.fused:
-                    pending.sent.append((owners, devices.start_copy(partials.merged())))
-                for plain in queued.plain.values():
-                    stacked = torch.stack([row for _, row in plain])
-                    pending.sent.append(([each for each, _ in plain], devices.start_copy(stacked)))
-                for results in queued.fetched.values():
-                    joined = devices.start_copy(
-                        torch.cat([each.reshape(-1) for each, _ in results])
-                    )
-                    parts = joined.split([each.numel() for each, _ in results])
-                    for (_, arrived), part in zip(results, parts, strict=True):
-                        arrived.append(part)
-                pending.events.append(stream.record_event())
-
-    def _merge_device_rows(self, pending: _DeviceRows) -> None:
-        sent, norms, pending.sent, pending.norms = pending.sent, pending.norms, [], []
-        if sent:
-            owners = np.fromiter(itertools.chain.from_iterable(each for each, _ in sent), np.intp)
-            order = np.argsort(owners, kind="stable")
-            parts = np.concatenate([each.numpy() for _, each in sent], dtype=np.float64)[order]
-            positions, starts = np.unique(owners[order], return_index=True)
-            self._host[positions] = merge_rows(parts, starts)
-        for own, sizes, values in norms:
-            found, table = values.numpy().astype(np.float64), np.zeros((len(own), rows.WIDTH))
-            table[:, rows.COUNT], table[:, rows.STD] = sizes, found / np.sqrt(sizes)
-            table[:, [rows.MIN, rows.MAX, rows.ZEROS]] = math.nan
-            table[:, rows.NAN], table[:, rows.POSITIVE_INF] = np.isnan(found), np.isinf(found)
-            self._host[own] = table
 
 
 def _plain_address(tensor: Tensor) -> int:
@@ -310,9 +214,8 @@ def _plain_address(tensor: Tensor) -> int:
             and tensor.dtype in _CODES
             and (tensor.is_contiguous() or tensor.is_contiguous(memory_format=_CHANNELS_LAST))
             and not (tensor.is_neg() or tensor.is_nested)
-            # FSDP frees storages, which leaves only the offset.
+            # FSDP frees storages, which leaves only the offset. An empty tensor has no address.
             and (address := tensor.data_ptr()) > 8 * tensor.storage_offset()
-            and tensor.numel()
         )
     except RuntimeError:  # it has no storage, as a sparse or a transformed tensor has none
         return 0

@@ -36,7 +36,7 @@ _WIDER = {
     **{getattr(torch, name): torch.float32 for name in dir(torch) if name.startswith("float8_")},
 }
 
-TRANSFORMED = "It was computed inside a torch.func transform, where values cannot be read."
+TRANSFORMED = "This tensor is inside a torch.func transform, where values cannot be read."
 
 _DEVICE_CHUNK = 1 << 22
 
@@ -97,27 +97,27 @@ def readable(tensor: Tensor) -> Readable | str:
         return TRANSFORMED
     if tensor.is_nested:
         if (values := internals.packed_values(tensor)) is None:
-            return "It is a nested tensor with gaps, which cannot be shown."
+            return "This is a nested tensor with gaps, which cannot be shown."
         return _noted(values, "a nested tensor's parts, end to end")
     if internals.has_own_dispatch(tensor):
         if (shard := internals.local_shard(tensor)) is None:
-            return f"It is a {type(tensor).__name__}, which cannot be read safely."
+            return f"This tensor is a {type(tensor).__name__}, which cannot be read safely."
         return _noted(shard, _describe_shard(tensor))
     if reason := _why_no_values(tensor):
         return reason
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         if devices.stream_of(tensor) is not None:
-            return "It is sparse and on a GPU, so reading it would make training wait."
+            return "This tensor is sparse and on a GPU, so reading it would make training wait."
         if tensor.numel() > _MAX_DENSIFIED:
-            return f"It is sparse, with more than {_MAX_DENSIFIED:,} elements."
+            return f"This tensor is sparse, with more than {_MAX_DENSIFIED:,} elements."
         return Readable(tensor.to_dense())
     if tensor.is_quantized:
         return Readable(tensor.dequantize())
     if tensor.numel() > MAX_BROADCAST and 0 in tensor.stride():
-        return f"It is a broadcast view, with more than {MAX_BROADCAST:,} elements."
+        return f"This tensor is a broadcast view, with more than {MAX_BROADCAST:,} elements."
     if internals.has_lost_storage(tensor):
-        return "Its memory had been freed, as a sharded model does between calls."
+        return "This tensor's memory had been freed, as a sharded model does between calls."
     return Readable(tensor)
 
 
@@ -128,10 +128,12 @@ def readable_weight(tensor: Tensor) -> Readable | str:
     """
     if (state := getattr(tensor, "quant_state", None)) is not None:
         shape = list(getattr(state, "shape", None) or ())
-        return f"It holds {shape} weights packed into 4 bits each, which are not unpacked."
+        return (
+            f"This parameter holds {shape} weights packed into 4 bits each, which are not unpacked."
+        )
     if tensor.dtype in _PACKED_WEIGHTS:
         name = dtype_name(tensor.dtype)
-        return f"It is stored as {name}, as packed weights are, so its numbers are not its values."
+        return f"This parameter is stored as {name}, as packed weights are, and is not unpacked."
     if tensor.dtype == torch.int8:
         return _noted(tensor, "stored integers, before any scale")
     return readable(tensor)
@@ -159,13 +161,13 @@ def _noted(tensor: Tensor, note: str | None) -> Readable | str:
 
 def _why_no_values(tensor: Tensor) -> str | None:
     if nn.parameter.is_lazy(tensor):
-        return "It is lazy, and has no values until its module is called."
+        return "This parameter is lazy, and has no values until its module is called."
     if tensor.is_meta:
-        return "It is on the meta device, so it has no values."
+        return "This tensor is on the meta device, so it has no values."
     if tensor.numel() == 0:
-        return f"It is empty: its shape is {list(tensor.shape)}."
+        return f"This tensor is empty: its shape is {list(tensor.shape)}."
     if _OPAQUE.fullmatch(name := dtype_name(tensor.dtype)):
-        return f"Its dtype is {name}, whose values torch itself cannot read."
+        return f"This tensor's dtype is {name}, whose values torch itself cannot read."
     return None
 
 

@@ -29,7 +29,7 @@ from actiscope.core import rows
 from actiscope.core.names import UNSEEN_PASS, PassInfo
 from actiscope.core.rows import Floats
 from actiscope.diagnose.losses import MOST_GROUPS, OptimizerUpdate
-from actiscope.diagnose.measurements import Loss, LossGraph
+from actiscope.diagnose.measurements import Loss
 
 _MOST_WAITING = 4096  # bounds `_waiting`, for a model that no optimizer ever updates
 
@@ -196,16 +196,10 @@ class TrainingSteps:
         if call.loss.terms:
             penalised = () if states else self._passes_holding(first_leaf(tensors))
             entries = [each.pass_info.entry for each in penalised]
-            about = (
-                call.loss,
-                call.graph,
-                thread.updates,
-                thread.idle_updates,
-                states,
-                entries,
-                self._steps.last,
+            counts = thread.updates, thread.idle_updates
+            measurement.analyses.insert(
+                0, (self._analyse_loss, call, *counts, states, entries, self._steps.last)
             )
-            measurement.analyses.insert(0, (self._analyse_loss, *about))
             for each in penalised:
                 if each.pass_info.entry not in thread.marks:
                     self._mark(each, self.parameters.mark_unmeasured(each, measurement))
@@ -273,8 +267,7 @@ class TrainingSteps:
 
     def _analyse_loss(
         self,
-        measured: LossRows,
-        graph: LossGraph | None,
+        call: BackwardCall,
         updates: int,
         idle_updates: int,
         states: Sequence[PassState],
@@ -286,17 +279,24 @@ class TrainingSteps:
 
         `pass_info` is that of the latest pass, in case the loss is not known to reach any.
         """
-        entries, batch = set(penalised), None
+        measured, entries, batch = call.loss, set(penalised), None
         for state in states:
             if not entries or state.pass_info.pass_index > pass_info.pass_index:
                 pass_info, batch = state.pass_info, state.batch
             entries.add(state.pass_info.entry.removeprefix(UNSEEN_PASS))
         scale = None if measured.scale is None else table.item(measured.scale, rows.MEAN)
-        value, cleared = measured.value(table) / (scale or 1), measured.cleared(table)
-        kept = measured.kept(table)
-        input_needs_gradient = any(each.input_needs_gradient for each in states)
-        about = (entries, updates, cleared, kept, idle_updates, input_needs_gradient, graph)
-        loss = Loss(pass_info, value, scale, *about)
+        loss = Loss(
+            pass_info,
+            measured.value(table) / (scale or 1),
+            scale,
+            entries,
+            updates,
+            cleared=measured.cleared(table),
+            kept=measured.kept(table),
+            idle_updates=idle_updates,
+            input_needs_gradient=any(each.input_needs_gradient for each in states),
+            graph=call.graph,
+        )
         if failure := self._context.health.loss(loss, is_ours=bool(states), batch=batch):
             self._context.found_nonfinite(failure)
 
@@ -394,42 +394,24 @@ class TrainingSteps:
         self.local.thread.unhooked.clear()
         self._count_step(counter, states)
         last = states[0].pass_info if len(states) == 1 else self._steps.last
-        about = (
-            counter.step - 1,
+        update = OptimizerUpdate(
+            PassInfo(last.entry, last.pass_index, counter.step - 1, True, last.phase, 0),
+            counter.lineage,
+            counter.label,
+            counter.names,
             rates,
             self._dropped + self._context.coverage.dropped,
             self.local.thread.updates,
             counter.updates == 1,
         )
-        measurement.analyses.append((self._analyse_update, counter, last, *about))
+        measurement.analyses.append((self._analyse_update, update))
         self._context.data.history.stepped = True
         measurement.submit()
 
-    def _analyse_update(
-        self,
-        counter: StepCounter,
-        last: PassInfo,
-        step: int,
-        rates: Sequence[float | int],
-        dropped: int,
-        updates: int,
-        is_first: bool,
-        table: Floats,
-    ) -> None:
-        pass_info = PassInfo(last.entry, last.pass_index, step, True, last.phase, 0)
-        values = [rows.value_of(table[each]) if isinstance(each, int) else each for each in rates]
-        self._context.health.update(
-            OptimizerUpdate(
-                pass_info,
-                counter.lineage,
-                counter.label,
-                counter.names,
-                values,
-                dropped,
-                updates,
-                is_first,
-            )
-        )
+    def _analyse_update(self, update: OptimizerUpdate, table: Floats) -> None:
+        """Give an update to the rules. A rate that is an int is the number of a tensor's row."""
+        rates = [rows.value_of(table[e]) if isinstance(e, int) else e for e in update.rates]
+        self._context.health.update(update._replace(rates=rates))
 
     def _note_untouched(self, entries: Sequence[str], _table: Floats) -> None:
         self._context.health.loop.untouched(entries)

@@ -28,7 +28,7 @@ from actiscope.run.retention import SnapshotGroups
 from actiscope.run.snapshots import Address, SavedSnapshot, SnapshotStore, Subject
 from actiscope.run.taps import Tap
 
-_CHANGED = "This captured tensor has been changed in place since."
+_CHANGED = "This tensor has been changed in place since it was captured."
 
 _log = logging.getLogger("actiscope")
 
