@@ -41,7 +41,7 @@ def digits_cnn():
         rows = torch.randint(len(names["labels"]), (32,))
         return names["images"][rows], names["labels"][rows]
 
-    return names["model"], batch, "conv2"
+    return names["make_model"](), batch, "conv2"
 
 
 class Block(nn.Module):

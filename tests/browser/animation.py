@@ -1,40 +1,80 @@
-"""This module records the README's animation from the demo notebook, in JupyterLab."""
+"""python -m tests.browser.animation FILE: the README's animation, recorded from the demo.
+
+The frames are screenshots of the demo's three widgets in JupyterLab, played faster than they were
+taken. Only the caption above them is added, and the accuracy in it is what the cell printed.
+"""
 
 import io
-import time
+import sys
 
+import numpy as np
 import PIL.Image
-from playwright.sync_api import expect
+import PIL.ImageDraw
+import PIL.ImageFont
 
 from actiscope.api.cli.quickstart import NOTEBOOK
-from tests.browser.gallery import run_cell
+from tests.browser.gallery import opener, run_cell
+
+# This makes the widget about as wide as a README, so that its text is not shrunk there.
+VIEWPORT = {"width": 1300, "height": 730}
+CAPTION_HEIGHT = 66
+FRAMES_PER_RUN, FRAME_MS = 18, 200
+
+HEALTHY = "1. A healthy run, watched with actiscope.watch(model)"
+BROKEN = "2. A run with a mistake in its training loop"
+NAMED = "2. actiscope names the mistake, its effects and the fix"
+FIXED = "3. The same run, with optimizer.zero_grad() added"
 
 
 def record_the_quick_start(open_notebook, path):
-    """In real time. The screenshots take CPU, so there are fewer frames than a user sees."""
+    """Write the animation as a WebP file, and return the last run's widget."""
     notebook = open_notebook(NOTEBOOK)
+    notebook.page.set_viewport_size(VIEWPORT)
     run_cell(notebook, 0)
-    notebook.run(1)
-    widget = notebook.scope().wait_for_picture()
-    expect(widget.dropdown("Phase")).to_be_visible()
-    box, frames, times = widget.root.bounding_box(), [], []
-    acts = [
-        lambda: None,
-        lambda: widget.point_at(0.42, 0.45),
-        lambda: (widget.point_at(0.5, 1.2), widget.pick("Layer", "relu2")),
-        lambda: widget.pick("Show", "gradient"),
-        lambda: (widget.pick("Layer", "conv1"), widget.pick("Show", "weights")),
-    ]
-    for act in acts:
-        act()
-        end = time.monotonic() + 2
-        while time.monotonic() < end:
-            frames.append(notebook.page.screenshot(clip=box))
-            times.append(time.monotonic())
-    first, *rest = (PIL.Image.open(io.BytesIO(each)).convert("RGB") for each in frames)
-    lengths = [round(1000 * (b - a)) for a, b in zip(times, [*times[1:], end + 1], strict=True)]
-    first.save(path, save_all=True, append_images=rest, duration=lengths, loop=0, quality=70)
-    notebook.command("notebook:interrupt-kernel")
-    widget.pick("Show", "output")
-    widget.reveal().point_at(0.42, 0.45)
-    return widget
+
+    frames = record_run(notebook, 1, HEALTHY, hold_ms=2000)
+    frames += record_run(notebook, 2, BROKEN, hold_ms=2000)
+    broken = notebook.scope(1)
+    broken.part("badge").click()
+    notebook.page.wait_for_timeout(1000)
+    frames.append((captioned(screenshot(broken), NAMED, notebook.text(2)), 6000))
+    broken.part("badge").click()
+    frames += record_run(notebook, 3, FIXED, hold_ms=3000)
+
+    (first, *rest), durations = zip(*frames, strict=True)
+    first.save(
+        path, save_all=True, append_images=rest, duration=durations, loop=0, quality=75, method=6
+    )
+    return notebook.scope(2)
+
+
+def record_run(notebook, cell, title, hold_ms):
+    """Run a training cell, and return its frames, each with its duration in milliseconds."""
+    notebook.run(cell)
+    widget = notebook.scope(cell - 1).wait_for_picture()
+    shots = []
+    while not notebook.cells()[cell]["execution_count"]:
+        shots.append(screenshot(widget))
+    chosen = np.unique(np.linspace(0, len(shots) - 1, FRAMES_PER_RUN).round().astype(int))
+    frames = [(captioned(shots[n], title, "Training (sped up)"), FRAME_MS) for n in chosen]
+    notebook.page.wait_for_timeout(2500)  # for the last steps to reach the page
+    return [*frames, (captioned(screenshot(widget), title, notebook.text(cell)), hold_ms)]
+
+
+def screenshot(widget):
+    return widget.page.screenshot(clip=widget.reveal().root.bounding_box())
+
+
+def captioned(png, title, subtitle):
+    picture = PIL.Image.open(io.BytesIO(png))
+    frame = PIL.Image.new("RGB", (picture.width, CAPTION_HEIGHT + picture.height), "#1f2933")
+    frame.paste(picture, (0, CAPTION_HEIGHT))
+    draw = PIL.ImageDraw.Draw(frame)
+    draw.text((14, 8), title, "white", PIL.ImageFont.load_default(23))
+    draw.text((14, 39), subtitle.strip(), "#cbd2d9", PIL.ImageFont.load_default(17))
+    return frame
+
+
+if __name__ == "__main__":
+    with opener() as open_notebook:
+        record_the_quick_start(open_notebook, sys.argv[1])

@@ -45,7 +45,7 @@ def try_the_demo(browser, home, source, resolution):
             widget = notebook.scope().wait_for_picture()
             widget.wait_for_motion()
             widget.pick("Layer", "conv2")
-            expect(widget.statistic("shape")).to_have_text("32 × 32 × 8 × 8")
+            expect(widget.statistic("shape")).to_have_text("64 × 32 × 8 × 8")
     finally:
         server.close()
     names = ("torch", "numpy", "anywidget", "ipywidgets", "jupyterlab", "ipykernel")

@@ -224,18 +224,18 @@ def test_a_seeded_run_gives_the_same_findings_and_history_under_load(watch):
 
 
 def test_the_quick_start_has_every_step_from_the_fused_kernel(monkeypatch):
-    setup, training, _ = code_cells()
+    setup, training, *_ = code_cells()
     names, calls = {"__name__": "__main__"}, []
     exec(setup, names)
     kernels.load_for_cpu()
     kernels.wait_for_cpu()
     fused = kernels.cpu_reduce
     monkeypatch.setattr(kernels, "cpu_reduce", lambda *args: calls.append(1) or fused(*args))
-    exec(training.replace("range(60)", "range(3)"), names)
+    exec(training.replace("range(50)", "range(6)"), names)
     with names["scope"] as scope:
         assert len(scope.taps) == 10
         for name in (*scope.taps, "loss", "lr"):
             assert scope.history(name)["step"].tolist() == list(range(144))
-        assert scope.history("conv2", phase="eval")["step"].tolist() == [48, 96, 144]
+        assert scope.history("conv2", phase="eval")["step"].tolist() == list(range(24, 145, 24))
         assert len(calls) > 144 * 8
         assert scope.problems == []

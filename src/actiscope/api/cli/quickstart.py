@@ -15,6 +15,7 @@ _COPY = Path("actiscope-quickstart.ipynb")
 
 
 def open_in_lab(options: list[str]) -> None:
+    """Copy the notebook to the current folder, and replace this process with JupyterLab."""
     _require("jupyterlab", "sklearn")
     # A copy that is already there may hold the user's changes.
     if not _COPY.exists():
@@ -27,18 +28,23 @@ def open_in_lab(options: list[str]) -> None:
 
 
 def code_cells() -> list[str]:
+    """Return the source of each of the notebook's code cells."""
     cells = json.loads(NOTEBOOK.read_bytes())["cells"]
     return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
 
 
 def write_snapshot(path: Path) -> None:
+    """Train the notebook's healthy run with no browser, and save its picture as a PNG."""
     _require("sklearn")
     if not path.expanduser().parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {path.parent} to write {path.name} in.")
+        raise FileNotFoundError(
+            f"there is no folder {path.parent} to write {path.name} in. Create it first."
+        )
     check_output(path, PNG)  # before the training
     names: dict[str, Any] = {"__name__": "__main__"}
-    for cell in code_cells():
-        exec(cell, names)
+    setup, healthy_run, *_ = code_cells()
+    exec(setup, names)
+    exec(healthy_run, names)
     with names["scope"] as scope:
         scope.screenshot(path)
 
@@ -46,5 +52,6 @@ def write_snapshot(path: Path) -> None:
 def _require(*modules: str) -> None:
     if missing := [name for name in modules if util.find_spec(name) is None]:
         raise ModuleNotFoundError(
-            f"it needs {' and '.join(missing)}. Install with: pip install jupyterlab scikit-learn"
+            f"cannot import {' or '.join(missing)}, which the demo needs. "
+            "Run: pip install jupyterlab scikit-learn"
         )
