@@ -3,7 +3,7 @@
 const PATIENCE_MS = 3000;
 
 /**
- * A style rule that hides the static picture (StaticPreview in ui/notebook/host.py). The rule is
+ * A style rule that hides the static picture (StaticPreview in ui/notebook/preview.py). The rule is
  * switched off if no live frame arrives in time.
  */
 export class StaticPreview {

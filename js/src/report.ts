@@ -1,6 +1,7 @@
 /** The entry point of a checkpoint report, both as a notebook widget and as an exported page. */
 
 import { DISCONNECTED, watchKernel } from "./jupyterlab";
+import { StaticPreview } from "./preview";
 import type { Model } from "./protocol";
 import { ReportPage } from "./report/page";
 import "./widget.css";
@@ -22,10 +23,11 @@ export default {
       JSON.parse(model.get("content") as string),
       (number, tensor) => {
         if (isDisconnected()) return page.tell(DISCONNECTED);
-        page.tell((model.get("closed") as string) || "Opening it in the viewer…");
+        page.tell((model.get("closed") as string) || "Opening the tensor…");
         model.send({ model: number, tensor });
       },
     );
+    new StaticPreview(el, model.get("preview") as string);
     const listeners = {
       "msg:custom": ({ notice }: { notice: string }) =>
         page.tell(notice || (model.get("closed") as string)),

@@ -91,6 +91,22 @@ def test_a_report_and_a_diff_open_tensors_in_the_viewer(open_notebook, state):
     expect(titles).to_have_text(["4.weight, before", "4.weight, after", "after − before"])
 
 
+def test_a_reopened_notebook_has_the_report_as_text(open_notebook, server, state):
+    notebook = open_notebook("import actiscope\nactiscope.inspect('before.pt')")
+    notebook.run(0)
+    page, saved = notebook.page, notebook.page.locator("[class^=actiscope-preview-]")
+    expect(fact(page.locator(".actiscope-report"), "Epoch")).to_have_text("7")
+    expect(saved).to_be_hidden()
+    notebook.save()
+    server.end_kernels()
+    page.reload()
+    expect(saved).to_be_visible()
+    expect(saved).to_contain_text(f"{NASTY}.weight: 1 NaN among 4 values.")
+    expect(page.get_by_text("model not found")).to_have_count(1)
+    expect(page.get_by_text("model not found")).to_be_hidden()
+    assert page.evaluate("window.hacked") is None
+
+
 def test_the_page_needs_no_network(browser, server, state, tmp_path):
     command(server.folder / "before.pt", "--html", path := tmp_path / "page.html")
     with browser.new_context(offline=True) as context:

@@ -70,8 +70,8 @@ class ReportPage(abc.ABC):
         if self._box is None:
             from actiscope.ui.notebook.widgets import ReportWidget, WidgetBox
 
-            self._page = ReportWidget(msgspec.to_builtins(self._content()), self._open)
-            self._box = WidgetBox([self._page])
+            self._page = ReportWidget(msgspec.to_builtins(self._content()), str(self), self._open)
+            self._box = WidgetBox([self._page], self._page.show_preview)
         return self._box
 
     def close(self) -> None:
@@ -97,8 +97,7 @@ class ReportPage(abc.ABC):
         if kernel_shell() is None:
             display({"text/plain": str(self)}, raw=True)
         else:
-            # The text is what remains in a saved notebook.
-            display(self.widget._repr_mimebundle_() | {"text/plain": str(self)}, raw=True)
+            display(self.widget)
 
     def _display_(self) -> object:
         """Return what marimo is to show."""

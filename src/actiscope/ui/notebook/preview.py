@@ -33,9 +33,20 @@ _HOW_TO_ATTACH = (
 )
 # JupyterLab puts an error in place of a widget whose kernel has gone. The preview stands for it.
 _HIDE_THE_ERROR = (
-    "<style>.jp-OutputArea-child:has(> .jupyter-widgets):has(+ * .{}):not(:has(.actiscope)) "
-    "{{ display: none; }}</style>"
+    "<style>.jp-OutputArea-child:has(> .jupyter-widgets):has(+ * .{})"
+    ":not(:has(.actiscope, .actiscope-view)) {{ display: none; }}</style>"
 )
+
+
+def new_preview_name() -> str:
+    """Return a CSS class for one preview, by which its widget hides it (js/src/preview.ts)."""
+    return f"actiscope-preview-{secrets.token_hex(8)}"
+
+
+def preview_bundle(name: str, body: str, text: str) -> dict[str, str]:
+    """Return the output that follows a widget, and replaces it once its kernel has gone."""
+    markup = f'<div class="{name}">{_HIDE_THE_ERROR.format(name)}{body}</div>'
+    return {"text/html": markup, "text/plain": text}
 
 
 class StaticPreview:
@@ -50,7 +61,7 @@ class StaticPreview:
         """`is_served` says whether another process can attach to the run."""
         self._viewer, self._shell = viewer, shell
         self._footnote = _NOT_LIVE + _HOW_TO_ATTACH * is_served
-        self.name = f"actiscope-preview-{secrets.token_hex(8)}"
+        self.name = new_preview_name()
         self.cell: str | None = None  # the id of the cell that it was last shown in
         self._bundle = self._bundle_of("", "")
         self._publisher: object = None  # until it is shown
@@ -136,10 +147,7 @@ class StaticPreview:
 
     def _bundle_of(self, picture: str, text: str) -> dict[str, str]:
         words = "".join(f"<div>{html.escape(line)}</div>" for line in text.splitlines())
-        body = (
-            f"{_HIDE_THE_ERROR.format(self.name)}{picture}{words}<p><em>{self._footnote}</em></p>"
-        )
-        return {"text/html": f'<div class="{self.name}">{body}</div>', "text/plain": text}
+        return preview_bundle(self.name, f"{picture}{words}<p><em>{self._footnote}</em></p>", text)
 
 
 def _line(shown: ResolvedPane) -> str:

@@ -1,9 +1,9 @@
 """This module has the Jupyter widget classes: the outer box, the picture and the report."""
 
+import html
 import importlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from importlib import resources
 from typing import Any
 
 import anywidget
@@ -17,8 +17,9 @@ from actiscope.core.events import KEYS
 from actiscope.ui.notebook.cells import current_execution, is_marimo, kernel_shell
 from actiscope.ui.notebook.colab import is_colab
 from actiscope.ui.notebook.html_file import STATIC, as_script
+from actiscope.ui.notebook.preview import new_preview_name, preview_bundle
 
-_STATIC = resources.files("actiscope.ui.notebook") / "static"
+_SAVED_REPORT = "This is a saved copy of the report. Run the cell again to explore its tensors."
 _EXPORT = "export default"
 _WIDGET_TRAITS = ("layout", "style")  # the traits of a widget that are widgets themselves
 
@@ -79,7 +80,7 @@ def buttons_for(labels: Sequence[str], widget_of: Callable[[int], Any]) -> widge
         except Exception as error:  # a notebook shows nothing of what a widget's handler raises
             # Not a Label, whose style Colab's widget manager lacks.
             box.children = (row, output := widgets.Output())
-            output.append_stdout(f"It could not be opened: {error}")
+            output.append_stdout(f"The trace could not be opened: {error}")
 
     for button in buttons:
         button.on_click(show)
@@ -98,10 +99,13 @@ def _script() -> str:
     """Return the widget's JavaScript: jupyter_rfb's front end followed by ours."""
     theirs = jupyter_rfb.widget.JS
     if theirs.count(_EXPORT) != 1:
-        raise ImportError(f"actiscope needs jupyter_rfb 1.0, not {jupyter_rfb.__version__}.")
+        raise ImportError(
+            f"actiscope needs jupyter_rfb 1.0, not {jupyter_rfb.__version__}. "
+            "Run: pip install 'jupyter_rfb>=1.0.2,<1.1'"
+        )
     wrapped = f"const createFrameBuffer = (() => {{\n{theirs.replace(_EXPORT, 'return')}\n}})();\n"
     wrapped += f"const KEYS = {json.dumps(KEYS)};\n"
-    return wrapped + (_STATIC / "widget.js").read_text(encoding="utf-8")
+    return wrapped + (STATIC / "widget.js").read_text(encoding="utf-8")
 
 
 class FrameBuffer(jupyter_rfb.RemoteFrameBuffer):
@@ -112,7 +116,7 @@ class FrameBuffer(jupyter_rfb.RemoteFrameBuffer):
     """
 
     _esm = _script()
-    _css = jupyter_rfb.widget.CSS + (_STATIC / "widget.css").read_text(encoding="utf-8")
+    _css = jupyter_rfb.widget.CSS + (STATIC / "widget.css").read_text(encoding="utf-8")
 
     # Why the picture has stopped for good; empty until then.
     closed = Unicode("").tag(sync=True)
@@ -155,7 +159,8 @@ class FrameBuffer(jupyter_rfb.RemoteFrameBuffer):
 class ReportWidget(anywidget.AnyWidget):
     """Shows a checkpoint's report in a notebook.
 
-    The browser gets the whole report, and asks the kernel only to open a tensor.
+    The browser gets the whole report, and asks the kernel only to open a tensor. `text` is what a
+    saved notebook shows in the report's place.
     """
 
     _esm = (STATIC / "report.js").read_text(encoding="utf-8")
@@ -167,10 +172,19 @@ class ReportWidget(anywidget.AnyWidget):
     # Why no tensor can be opened any more; empty until then.
     closed = Unicode().tag(sync=True)
 
-    def __init__(self, content: dict[str, Any], open_tensor: Callable[[int, int], None]) -> None:
-        super().__init__(content=as_script(content))
-        self._open_tensor = open_tensor
+    # The CSS class of the static preview below the widget.
+    preview = Unicode().tag(sync=True)
+
+    def __init__(
+        self, content: dict[str, Any], text: str, open_tensor: Callable[[int, int], None]
+    ) -> None:
+        super().__init__(content=as_script(content), preview=new_preview_name())
+        self._text, self._open_tensor = text, open_tensor
         self.on_msg(self._receive)
+
+    def show_preview(self) -> None:
+        body = f"<pre>{html.escape(self._text)}</pre><p><em>{_SAVED_REPORT}</em></p>"
+        display(preview_bundle(self.preview, body, self._text), raw=True)
 
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
         notice = ""
@@ -178,5 +192,5 @@ class ReportWidget(anywidget.AnyWidget):
             if not self.closed:
                 self._open_tensor(message["model"], message["tensor"])
         except Exception as error:  # a notebook shows nothing of what a widget's handler raises
-            notice = f"It could not be opened: {error}"
+            notice = f"The tensor could not be opened: {error}"
         self.send({"notice": notice})

@@ -7,6 +7,23 @@ function watchKernel(model) {
   return () => layout?.comm_live === false || Boolean(first) && kernel() !== first;
 }
 
+// src/preview.ts
+var PATIENCE_MS = 3e3;
+var StaticPreview = class {
+  style = document.createElement("style");
+  waitingSince = Number.POSITIVE_INFINITY;
+  constructor(parent, name) {
+    const own = `.${CSS.escape(name)}`;
+    this.style.textContent = `${own}, .jp-OutputArea-child:has(> * > ${own}) { display: none; }`;
+    if (name) parent.append(this.style);
+  }
+  tick(inSight, hasFrame) {
+    if (inSight) this.waitingSince = Math.min(this.waitingSince, performance.now());
+    const media = hasFrame || performance.now() < this.waitingSince + PATIENCE_MS ? "" : "not all";
+    if (this.style.media !== media) this.style.media = media;
+  }
+};
+
 // src/dom.ts
 var SVG = "http://www.w3.org/2000/svg";
 function add(parent, name, text = "") {
@@ -388,8 +405,8 @@ function showDetail(panel, tensor) {
   const remarks = [
     tensor.tiedTo && `The same tensor as ${tensor.tiedTo}.`,
     tensor.note,
-    isBroken(tensor) && "The figures are of its finite values.",
-    tensor.isSampled && "The histogram is of an even sample; the figures are of every value."
+    isBroken(tensor) && "The statistics leave out NaN and Inf.",
+    tensor.isSampled && "The histogram is estimated from a sample. The statistics cover every value."
   ];
   for (const [title, excuse] of tensor.flags ?? []) {
     const text = excuse ? `${title}, as is expected of ${excuse}.` : `${title}.`;
@@ -489,7 +506,7 @@ var Camera = class {
   }
 };
 
-// node_modules/@dagrejs/dagre/dist/dagre.esm.js
+// ../../main/js/node_modules/@dagrejs/dagre/dist/dagre.esm.js
 var Ce = Object.defineProperty;
 var Mn = (e, n, t) => n in e ? Ce(e, n, { enumerable: true, configurable: true, writable: true, value: t }) : e[n] = t;
 var Rn = (e, n) => {
@@ -2836,7 +2853,7 @@ var Diagram = class {
       this.folding?.reset();
       this.redraw();
       this.camera.fit(false);
-    });
+    }).title = "Fold the modules as they were at first";
     addButton(bar, "export", "Save SVG", () => saveSvg(this.svg, "graph.svg"));
     this.port = add(this.root, "port");
     Object.assign(this.port, { tabIndex: 0, role: "group", ariaLabel: "Graph" });
@@ -2943,7 +2960,7 @@ var Diagram = class {
 function addGraph(sheet, graph, open) {
   const { items } = graph;
   if (!items.length) {
-    add(sheet, "caption", "It has no layers to draw.");
+    add(sheet, "caption", "This model has no layers to draw.");
     return { mark() {
     } };
   }
@@ -3028,7 +3045,7 @@ var LayerTree = class extends Tree {
   }
 };
 
-// node_modules/d3-hierarchy/dist/d3-hierarchy.mjs
+// ../../main/js/node_modules/d3-hierarchy/dist/d3-hierarchy.mjs
 function count2(node) {
   var sum = 0, children = node.children, i = children && children.length;
   if (!i) sum = 1;
@@ -3516,7 +3533,7 @@ function partsOf(branch) {
 
 // src/report/profile.ts
 var [LEFT, RIGHT, PLOT, GAP, ROW2, NARROWEST] = [62, 104, 110, 10, 15, 3];
-var HINT = "In the model's order, on log scales but for zeros; NaN and Inf are magenta. Click a row's name to plot it.";
+var HINT = "Tensors are in the model's order. Every row except zeros has a log scale, and NaN and Inf are magenta. Click a row's name to plot it.";
 var sizeOf2 = (value) => value === null ? null : Math.abs(value);
 var ROWS = {
   std: (tensor) => statisticOf(tensor, "std"),
@@ -3892,10 +3909,11 @@ var report_default = {
       JSON.parse(model.get("content")),
       (number, tensor) => {
         if (isDisconnected()) return page.tell(DISCONNECTED);
-        page.tell(model.get("closed") || "Opening it in the viewer…");
+        page.tell(model.get("closed") || "Opening the tensor…");
         model.send({ model: number, tensor });
       }
     );
+    new StaticPreview(el, model.get("preview"));
     const listeners = {
       "msg:custom": ({ notice }) => page.tell(notice || model.get("closed")),
       comm_live_update: () => isDisconnected() && page.tell(DISCONNECTED),
