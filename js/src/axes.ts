@@ -27,6 +27,8 @@ export class AxisControls {
     this.pattern = new TextField(panel, "Pattern", (text) =>
       send({ type: "type", field: "pattern", text }),
     );
+    this.dims.input.title = "Type a name for each axis, such as: batch token feature";
+    this.pattern.input.title = "Type an einops pattern to rearrange the tensor before it is drawn";
     this.pattern.input.placeholder = "b (h w) c -> b c h w, h=14";
     this.inputError = add(panel, "input-error");
     this.inputError.role = "alert";

@@ -60,6 +60,7 @@ export class Charts {
     const head = add(this.root, "chart-head");
     this.key = new HeatMapKey(head);
     this.logTime = addCheckbox(head, "log time");
+    this.logTime.title = "Use a logarithmic time axis, which gives the first steps more room";
     this.logTime.addEventListener("change", changed);
     const charts = add(this.root, "charts");
     this.map = add(charts, "heat-map");
@@ -222,7 +223,7 @@ export class Charts {
   private describe(): void {
     const { chart, timeline } = this;
     if (!(chart && timeline)) {
-      write(this.key.caption, "No layer has had this statistic yet.");
+      write(this.key.caption, "This statistic has not been measured for any layer yet.");
     } else if (this.pointed) {
       const [at, column] = this.pointed;
       const parts = [`${timeline.unit} ${count(timeline.times[column] ?? 0)}`];
@@ -230,9 +231,9 @@ export class Charts {
       if (at !== null && band) {
         const isGap = chart.gaps[at]?.some(([start, stop]) => start <= column && column < stop);
         const cell = bytesOf(this.buffers)[1]?.[at * chart.columns + column] ?? BLANK;
-        const extreme = chart.statistic === "attention_entropy" ? "least" : "most";
+        const extreme = chart.statistic === "attention_entropy" ? "lowest" : "highest";
         const where = `${count(band.taps)} layers ${band.isBlock ? "in" : "from"} ${band.label}`;
-        parts.push(isGap ? "no row kept" : wordsFor(chart, cell));
+        parts.push(isGap ? "not measured" : wordsFor(chart, cell));
         parts.push(band.taps === 1 ? band.first : `the ${extreme} of ${where}`);
       }
       write(this.key.caption, parts.join(" · "));

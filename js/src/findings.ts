@@ -38,8 +38,9 @@ export class FindingList {
     const times = add(this.line, "before-after");
     addElement(times, "span", "caption", "Show the layer");
     addButton(times, "before", "Before", () => this.goTo(true)).title =
-      "Its last picture from before this began";
-    addButton(times, "after", "After", () => this.goTo(false)).title = "The picture that shows it";
+      "Show the layer's last picture from before the problem began";
+    addButton(times, "after", "After", () => this.goTo(false)).title =
+      "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
   }
@@ -78,7 +79,7 @@ export class FindingList {
     this.line.dataset.level = first ? levelOf(first) : "";
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
-    write(this.follows, named?.isEffect ? `, after: ${cause?.title}` : "");
+    write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");
   }
 
   private rebuild({ list, muted }: ListedFindings): void {
@@ -115,7 +116,8 @@ export class FindingList {
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", go);
-    addButton(row, "mute", "Mute", () => this.send({ type: "mute", kind, tap }));
+    addButton(row, "mute", "Mute", () => this.send({ type: "mute", kind, tap })).title =
+      "Hide this kind of finding for this layer";
   }
 }
 

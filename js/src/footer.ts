@@ -8,6 +8,12 @@ import type { FrameUpdate } from "./schema";
 import { isOver } from "./toolbar";
 
 const RATE_WINDOW = 2000;
+/** The label and the explanation of each route in render/routes.py. */
+const ROUTES: Record<string, [label: string, meaning: string]> = {
+  cpu: ["drawn on the CPU", "NumPy draws the pictures, in a process of its own."],
+  gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
+  interop: ["drawn from GPU memory", "Tensors stay on the GPU, which draws the pictures."],
+};
 
 /** The notes under the picture, and below everything the coverage, the meters and any error. */
 export class Footer {
@@ -34,11 +40,12 @@ export class Footer {
     this.coverage = add(root, "coverage");
     const meters = add(root, "meters");
     this.rate = add(meters, "rate");
-    this.rate.title = "New passes shown each second";
+    this.rate.title = "How many new forward passes are shown each second";
     this.cost = add(meters, "cost");
     this.cost.title =
-      "How much longer the last few seconds of training took for being watched: hooks, analysis " +
-      "and pictures, but not a GPU's own time. To pay less, pass every= or budget= to watch().";
+      "An estimate of how much actiscope slowed the last few seconds of training. It counts the " +
+      "hooks, the analysis and the pictures, but not time spent on a GPU. To lower it, pass " +
+      "every= or budget= to watch().";
     this.memory = add(meters, "memory");
     this.route = add(meters, "route");
     this.problem = add(bottom, "problem");
@@ -59,16 +66,10 @@ export class Footer {
     const { update } = frame;
     show(this.rate, update.run && !isOver(update.run));
 
-    this.showNotes(frame, update.squeezed && "coarser to suit the connection");
-    write(
-      this.cost,
-      update.cost === null
-        ? ""
-        : `cost ${update.cost < 1 ? percent(update.cost) : `${count(Math.round(100 * update.cost))}%`}`,
-    );
+    this.showNotes(frame, update.squeezed && "image quality is lowered to suit the connection");
+    write(this.cost, update.cost === null ? "" : `cost ${costText(update.cost)}`);
     this.showMemory(update.bytes);
-    write(this.route, `${update.route[0]} route`);
-    this.route.title = update.route[1];
+    this.showRoute(update.route);
     this.warn(update.problem ?? this.notice);
   }
 
@@ -84,19 +85,25 @@ export class Footer {
     const notes = [
       pane && pane.zoom > 1 && `zoom ${numberText(Number(pane.zoom.toFixed(1)))}×${this.hint}`,
       ...(pane?.notes ?? []),
-      heading?.waveform === "too large" && "too little was kept for a spectrogram",
+      heading?.waveform === "too large" && "too little of the tensor was kept for a spectrogram",
       pane && coarseness,
     ];
     write(this.notes, notes.filter(Boolean).join(" · "));
   }
 
+  private showRoute([name, reason]: FrameUpdate["route"]): void {
+    const [label = name, meaning = ""] = ROUTES[name] ?? [];
+    write(this.route, label);
+    this.route.title = `${meaning}\nThis is route="${name}" (${reason}).`;
+  }
+
   private showMemory({ host, ring, process }: FrameUpdate["bytes"]): void {
     const gpu = ring + (process ?? 0);
-    write(this.memory, `host ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
+    write(this.memory, `RAM ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
     const parts = [
-      `Host: ${steady(host)} of values, kept or on their way.`,
-      ring && `GPU: ${steady(ring)} for the ring.`,
-      process && `GPU: about ${steady(process)} for the renderer's contexts and buffers.`,
+      `actiscope uses ${steady(host)} of RAM for its copies of tensors.`,
+      ring && `It uses ${steady(ring)} of GPU memory for copies of the tensors on screen.`,
+      process && `The process that draws the pictures uses about ${steady(process)} of GPU memory.`,
     ];
     this.memory.title = parts.filter(Boolean).join("\n");
   }
@@ -117,6 +124,10 @@ export class Footer {
     const rate = (1000 * this.arrivals.length) / RATE_WINDOW;
     write(this.rate, `${rate < 5 ? rate : Math.round(rate)} fps`);
   }
+}
+
+function costText(cost: number): string {
+  return cost < 1 ? percent(cost) : `${count(Math.round(100 * cost))}%`;
 }
 
 /** Formats a size rounded up to whole megabytes, so that the text does not flicker. */

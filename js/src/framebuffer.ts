@@ -63,7 +63,7 @@ export class FrameBuffer {
     this.image = parent.querySelector("img") as HTMLImageElement;
     this.keyCatcher = document.getElementById("rendercanvas-focus-element-container");
     this.keyCatcher?.lastElementChild?.setAttribute("aria-label", "Keys for the picture");
-    this.image.alt = "The tensor on show";
+    this.image.alt = "The selected tensor";
     this.image.addEventListener("load", () => this.loaded());
     this.image.addEventListener("error", () => this.loaded());
   }

@@ -5,6 +5,17 @@ import { age, count } from "./format";
 import type { Frame } from "./protocol";
 
 const LIVE_SECONDS = 2;
+/** The tooltip for each word beside the status light. */
+const MEANINGS: Record<string, string> = {
+  live: "The picture follows training",
+  waiting: "No new picture has arrived in the last two seconds",
+  paused: "Training is paused. Press Resume or Step to go on",
+  frozen: "The picture is held while training goes on. Press Freeze again to release it",
+  rewound: "This is an earlier step. The button beside the loss returns to the latest one",
+  ended: "The run has ended",
+  recorded: "This is a recording",
+  "its last picture": "The run has later steps, but this is the latest copy of this tensor",
+};
 
 /** The tensor's name, its step and age, and a status indicator. */
 export class Header {
@@ -26,7 +37,8 @@ export class Header {
     const when = add(this.root, "when-it-was");
     this.menus = add(when, "menus");
     this.passLabel = add(when, "pass-label");
-    this.passLabel.title = "A step is an update of the weights, and a pass is a call of the model";
+    this.passLabel.title =
+      "A step is one update of the weights, and a pass is one call of the model";
     this.age = add(when, "age");
     this.lamp = add(when, "lamp");
   }
@@ -55,7 +67,8 @@ export class Header {
     write(this.age, seconds === null || state === "live" ? "" : age(seconds));
     show(this.lamp, stopped || !frame?.pane || when);
     write(this.lamp, state);
-    if (this.lamp.dataset.state !== state) this.lamp.dataset.state = state;
+    if (this.lamp.dataset.state !== state)
+      Object.assign(this.lamp, { title: MEANINGS[state] ?? "" }).dataset.state = state;
   }
 }
 

@@ -30,7 +30,9 @@ export class ColourBar {
   ) {
     this.root = add(parent, "legend");
     const axis = add(this.root, "axis-box");
-    axis.title = "Bar heights are the square roots of the counts; the ends hold what is clipped";
+    axis.title =
+      "A histogram of the values, above their colours. Bar heights are the square roots of the " +
+      "counts. Values beyond the colour limits are counted in the first or the last bar.";
     this.chart = addShape(axis, "svg", { preserveAspectRatio: "none" });
     this.bars = addShape(this.chart, "path", {});
     const bar = add(axis, "bar");
@@ -38,9 +40,12 @@ export class ColourBar {
     const limits = add(axis, "limits");
     this.low = add(limits, "low");
     this.basis = add(limits, "basis");
+    this.basis.title =
+      "The tensor is large, so the histogram and the colour limits are estimated from evenly " +
+      "spaced values.";
     this.high = add(limits, "high");
     this.lock = addButton(this.root, "lock", "Lock", () => send({ type: "key", key: "l" }));
-    this.lock.title = "Hold the colour limits, so that drift shows";
+    this.lock.title = "Keep these colour limits, so that a change in scale is visible";
     this.showGradient = whenChanged((stops) => {
       bar.style.background = `linear-gradient(to right, ${stops.join()})`;
     });
@@ -71,7 +76,7 @@ export class ColourBar {
     const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
     this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
-    write(this.basis, from ? `estimate, n = ${count(from)}` : "");
+    write(this.basis, from ? `estimated from ${count(from)} values` : "");
   }
 
   private addHandle(axis: HTMLElement, end: number): HTMLElement {

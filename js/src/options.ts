@@ -32,7 +32,7 @@ export class PictureControls {
     this.root = add(parent, "controls");
     const part = add(this.root, "part");
     const sliders = add(part, "sliders");
-    menus.add(part, "channel", "Channel", "All channels as a grid, or one of them");
+    menus.add(part, "channel", "Channel", "Show all channels as a grid, or only one of them");
     const button = (within: HTMLElement, name: string, text: string, key: string, hint: string) =>
       Object.assign(
         addButton(within, name, text, () => pressKey(key)),
@@ -47,22 +47,49 @@ export class PictureControls {
 
     const tools = add(this.root, "tools");
     this.tools = tools;
-    this.freeze = button(tools, "freeze", "Freeze", "f", "Hold this picture; training goes on");
-    this.pin = button(tools, "pin", "Compare", "n", "Pin this picture, and open a pane beside it");
+    this.freeze = button(
+      tools,
+      "freeze",
+      "Freeze",
+      "f",
+      "Hold this picture while training goes on",
+    );
+    this.pin = button(
+      tools,
+      "pin",
+      "Compare",
+      "n",
+      "Keep this layer on screen, and open a second pane beside it",
+    );
     this.unpin = button(tools, "unpin", "Close pane", "u", "Close the pane that is underlined");
-    const six = "This layer's input, weight and output, above their gradients";
+    const six = "Show this layer's input, weight and output, with their gradients below";
     this.layer = button(tools, "layer", "Layer view", "a", six);
 
     const options = new Popover(tools, "options", "View options");
     const panel = add(options.panel, "option-group");
     menus.add(panel, "view", "View");
-    menus.add(panel, "order", "Order", "The order of the channels");
-    menus.add(panel, "minus", "Minus", "Show the difference from a pass or another model");
+    menus.add(
+      panel,
+      "order",
+      "Order",
+      "Sort the channels by index, by sum of squares (energy), or by their number of zeros",
+    );
+    menus.add(
+      panel,
+      "minus",
+      "Minus",
+      "Subtract this pass from later ones, or subtract another model's tensor",
+    );
     menus.add(panel, "colours", "Colours");
-    menus.add(panel, "scale", "Scale", "log is symmetric about zero, and dB is 20 log10 |x|");
+    menus.add(
+      panel,
+      "scale",
+      "Scale",
+      "The log scale keeps the sign of each value. dB is 20 log10 |x|",
+    );
     const gamma = add(panel, "menu");
     addElement(gamma, "span", "caption", "Gamma").ariaHidden = "true";
-    gamma.title = "Below 1, it brings out small values";
+    gamma.title = "A gamma below 1 makes small values easier to see";
     this.gamma = new Slider(gamma, "Gamma", (at) => send({ type: "gamma", gamma: at / 10 }));
     this.gamma.input.min = String(LEAST_GAMMA);
     this.gammaText = add(gamma, "gamma");

@@ -37,7 +37,7 @@ export class Overview {
     this.button = addButton(this.timeline.buttons, "open-overview", "Overview", () =>
       this.setOpen(!this.isOpen),
     );
-    this.button.title = "Every layer over time, above the loss";
+    this.button.title = "Show a heat map of every layer over time";
     this.setOpen(false);
   }
 

@@ -117,7 +117,10 @@ export class RankMapPanel {
 
   private point(at: [number, number] | null): void {
     this.pointed = at;
-    write(this.key.caption, this.map ? this.words(this.map) : "Waiting for the ranks' reports…");
+    write(
+      this.key.caption,
+      this.map ? this.words(this.map) : "Waiting for statistics from the ranks…",
+    );
   }
 
   private words({
@@ -138,7 +141,7 @@ export class RankMapPanel {
       const key = marksText(this.cells, this.cells.includes(BLANK) ? "not known" : "");
       const [some, all] = compared.map(count);
       const median = some === all ? "ranks' median" : `median of ${some} of ${all} ranks`;
-      return `over the ${median}, at ${when}${most}${key}`;
+      return `relative to the ${median}, at ${when}${most}${key}`;
     }
     const cell = this.cells[band * columns.length + column] ?? 0;
     const value = cellText(cell, (share) => times((2 * share - 1) * span));

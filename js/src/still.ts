@@ -100,7 +100,7 @@ class ExportedPage {
   private showTap(tap: string): void {
     const { view, taps } = this.content;
     const [width, height] = view.size;
-    const message = "This page has no picture of it.";
+    const message = "No picture of this layer was exported with this page.";
     const heading = {
       tap,
       kind: "output",
@@ -126,7 +126,10 @@ class ExportedPage {
     this.overlay.show(frame);
     this.legend.show(frame.pane?.legend, false);
     this.statistics.show(frame.pane);
-    this.footer.showNotes(frame, picture.squeezed && "coarser to keep this page small");
+    this.footer.showNotes(
+      frame,
+      picture.squeezed && "image quality is lowered to keep this page small",
+    );
     this.overview.layers.tree.showSelected(this.tap);
     if (this.asked) this.answer({ ...this.asked, afresh: false });
   }

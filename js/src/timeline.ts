@@ -203,7 +203,7 @@ export class Timeline {
     const words = [
       `${axis.unit} ${count(axis.times[column] ?? 0)}`,
       value != null && `${scalar?.name} ${typeof value === "number" ? numberText(value) : value}`,
-      axis.pictures.length > 0 && "drag to go back; ticks mark pictures",
+      axis.pictures.length > 0 && "drag to rewind; a tick marks a saved picture",
     ];
     write(pointer, words.filter(Boolean).join(" · "));
     pointer.style.left = `${100 * share}%`;

@@ -41,17 +41,20 @@ export class Toolbar {
     this.pause = addButton(this.run, "pause", PAUSE.running, () =>
       send({ type: "run", command: this.isRunning ? "pause" : "resume" }),
     );
-    this.pause.title = "Stop training before its next update, or let it go on";
+    this.pause.title = "Pause training before the next optimizer step, or resume it";
     addButton(this.run, "step", "Step", () => send({ type: "run", command: "step" })).title =
-      "Run to just before the next update";
+      "Train until just before the next optimizer step, and pause there";
     if (popOut) {
       addButton(this.root, "pop-out", "Pop out", (event) => popOut(event.shiftKey)).title =
-        "Show this in a window of its own. With Shift, always in a browser window";
+        "Open this widget in a separate window. Hold Shift to get a browser window";
     }
 
     const more = new Popover(this.root, "more", "");
     more.button.classList.add("actiscope-icon");
-    Object.assign(more.button, { ariaLabel: "More", title: "Save, copy code, and the keys" });
+    Object.assign(more.button, {
+      ariaLabel: "More",
+      title: "Save the picture, copy code for this tensor, or list the keyboard shortcuts",
+    });
     addButton(more.panel, "save", "Save PNG", () => {
       more.open(false);
       send({ type: "save" });
@@ -70,7 +73,7 @@ export class Toolbar {
     this.stepLayer = addButton(this.why, "module", "Step a layer", () =>
       send({ type: "run", command: "module" }),
     );
-    this.stepLayer.title = "Run until the next layer returns";
+    this.stepLayer.title = "Run until the next layer's forward returns, and pause there";
     this.showRun(null);
   }
 

@@ -128,7 +128,12 @@ export class View {
 
     this.header = new Header(main, alone);
     this.menus.add(this.header.menus, "phase", "Phase");
-    this.menus.add(this.header.menus, "turn", "Turn", "Which pass of each step");
+    this.menus.add(
+      this.header.menus,
+      "turn",
+      "Turn",
+      "The model runs several times in each step. Choose which of those passes to show",
+    );
     this.toolbar = new Toolbar(isRun ? toolbar : this.header.root, banners, {
       send,
       press,
@@ -338,7 +343,7 @@ export class View {
     } else if (!openPopup(this.model, this.root)) {
       this.footer.tell(
         isVsCode()
-          ? "VS Code allows no browser window, and the kernel has no display."
+          ? "No window can be opened: VS Code allows no pop-ups, and the kernel's machine has no display."
           : "The browser blocked the window. Allow pop-ups for this page.",
       );
     }

@@ -27,8 +27,8 @@ def test_auto_moves_to_interop_and_back_while_the_cell_runs(open_notebook, stand
     notebook.run_all()
     scope = notebook.scope().wait_for_picture()
     route, memory = scope.part("route"), scope.part("memory")
-    expect(route).to_have_text("interop route", timeout=120_000)
-    expect(memory).to_have_text(re.compile(r"host \d+ MB, GPU 407 MB"))
+    expect(route).to_have_text("drawn from GPU memory", timeout=120_000)
+    expect(memory).to_have_text(re.compile(r"RAM \d+ MB, GPU 407 MB"))
     scope.pick("Layer", "conv2")
     expect(scope.statistic("shape")).to_have_text("16 × 12 × 6 × 6")
     scope.pick("Channel", "4")
@@ -42,10 +42,10 @@ def test_auto_moves_to_interop_and_back_while_the_cell_runs(open_notebook, stand
     faults = {"faults": {"child cuGraphicsMapResources": "crash"}}
     (tmp_path / "draft").write_text(json.dumps(faults))
     (tmp_path / "draft").replace(tmp_path / "settings")
-    expect(route).to_have_text("cpu route", timeout=120_000)
+    expect(route).to_have_text("drawn on the CPU", timeout=120_000)
     expect(route).to_have_attribute("title", re.compile("the interop renderer died of SIGABRT"))
     scope.wait_for_motion()
-    expect(memory).to_have_text(re.compile(r"host \d+ MB$"))
+    expect(memory).to_have_text(re.compile(r"RAM \d+ MB$"))
 
     notebook.stop_training()
     assert np.float32(value) == torch.load(notebook.folder / "conv2.pt")[number][tuple(index)]

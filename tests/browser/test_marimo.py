@@ -77,7 +77,7 @@ def test_the_picture_moves_while_a_cell_runs_and_the_controls_answer_afterwards(
     views = editor.locator(".actiscope-view")
     scope = Widget(views.first).wait_for_picture()
     scope.wait_for_motion(3)
-    expect(scope.part("problem")).to_contain_text("passes no input while a cell runs")
+    expect(scope.part("problem")).to_contain_text("clicks or keys while a cell runs")
     expect(scope.part("timeline-reading")).to_contain_text("loss")
     expect(scope.row("scores")).to_be_visible()
     expect(scope.part("pause")).to_have_count(0)

@@ -94,7 +94,7 @@ def test_stepping_following_building_and_the_live_graph(open_notebook, server):
     # The result is the last of four panes, and 8 × 8.
     box = widget.image.bounding_box()
     widget.image.click(position={"x": 0.76 * box["width"], "y": 0.8 * box["height"]})
-    expect(widget.part("meaning")).to_contain_text("Structural")
+    expect(widget.part("meaning")).to_contain_text("for any input and weights")
     row, column = map(int, re.findall(r"\d+", widget.part("element").inner_text())[-2:])
     expect(widget.part("depends")).to_contain_text(
         f"input[0, 0, {row}:{row + 5}, {column}:{column + 5}]"
@@ -108,7 +108,7 @@ def test_stepping_following_building_and_the_live_graph(open_notebook, server):
 
     eventually(lambda: 0.04 < coloured(widget.all_pixels()) / coloured(before) < 0.14)  # 9 of 100
     press(widget, "By gradient")
-    expect(widget.part("meaning")).to_contain_text("By gradient")
+    expect(widget.part("meaning")).to_contain_text("The colours are derivatives")
     press(widget, "The sum")
     expect(titles(widget).first).to_have_text("window")
     total, element = re.findall(r"-?[\d.]+\d", widget.part("sum").inner_text())[-2:]

@@ -101,7 +101,7 @@ def test_a_config_beside_the_file_wins_and_a_disagreement_is_said(tmp_path):
 
     group = (broken := with_config("{")).architecture
     assert (group.family, {"llama", "mistral"} - set(group.members)) == ("llama-like", set())
-    assert "config.json was passed over" in str(broken)
+    assert "config.json was ignored" in str(broken)
     found = with_config(json.dumps({"model_type": "mistral"})).architecture
     assert (found.family, found.confidence) == ("mistral", "high")
     found = with_config(json.dumps({"model_type": "bert", "num_hidden_layers": 9})).architecture

@@ -119,7 +119,7 @@ def test_wrappers_prefixes_are_left_off(saved, prefix):
     state = net().state_dict()
     report = actiscope.inspect(saved({prefix + name: each for name, each in state.items()}))
     check_tensors(report, state)
-    assert "Prefix left off" in facts(report)
+    assert "Prefix removed" in facts(report)
 
 
 @pytest.mark.filterwarnings("ignore")

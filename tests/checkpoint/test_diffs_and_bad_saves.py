@@ -28,7 +28,7 @@ def test_a_diff_compares_every_model_and_says_what_it_left_out():
     diff = before.diff(state | {"ema": body.state_dict()})
     changed = {name: change for name, change in diff.changes.items() if change}
     assert changed == {"head/weight": pytest.approx(math.sqrt(10) / old.norm().item())}
-    assert diff.left_out == {"opt": "an optimizer's state", "ema": "only in the second"}
+    assert diff.left_out == {"opt": "an optimizer's state", "ema": "only in the second checkpoint"}
     assert "1 changed" in repr(diff)
     assert "left out: opt, ema" in repr(diff)
     assert torch.equal(diff.tensor("head/weight", "before"), old)

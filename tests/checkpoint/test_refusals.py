@@ -75,7 +75,7 @@ def test_paths_that_are_no_checkpoint(tmp_path):
     assert "not an ordinary file" in refusal(tmp_path / "pipe")
     for name in "ab":
         torch.save({}, tmp_path / f"{name}.pt")
-    assert "name one: a.pt, b.pt" in refusal(tmp_path)
+    assert "the path of one: a.pt, b.pt" in refusal(tmp_path)
 
 
 def onnx_file(_state, path, **options):

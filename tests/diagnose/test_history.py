@@ -249,6 +249,23 @@ def test_the_past_stays_within_memory_and_says_what_it_has_no_picture_of(watch):
     assert f"std {outputs[bare].std():.3g}" in look.shown.message
 
 
+def test_a_past_finding_about_the_updates_goes_to_the_nearest_picture(watch):
+    scope = watch(model := mlp())
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-9)
+    for step in range(120):
+        optimizer.zero_grad()
+        (model(torch.randn(8, 4)).square().mean() * (1 if step < 60 else 1e7)).backward()
+        optimizer.step()
+    (found,) = (each for each in scope.findings if each.kind == "small_updates")
+    pictured = time_slider(scope, found.tap).pictured
+    assert not found.ongoing
+    assert found.pass_index not in pictured
+    look = Look(scope)
+    look.request(type="finding", kind=found.kind, tap=found.tap, **{"pass": found.pass_index})
+    distance = abs(look.shown.snapshot.pass_index - found.pass_index)
+    assert distance == min(abs(each - found.pass_index) for each in pictured)
+
+
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()

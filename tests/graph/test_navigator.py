@@ -269,7 +269,7 @@ def test_copied_code_finds_its_own_trace_until_that_is_closed(explore):
 
 def test_a_block_that_would_be_huge_is_refused():
     chain = block_builder.run_chain("x", [("matmul", {})], lambda _name: torch.ones(10**6, 1))
-    assert "Slice it first" in chain.error
+    assert "Add a slice block before it" in chain.error
 
 
 @pytest.mark.parametrize("name", ["gpt2", "resnet"])
@@ -287,7 +287,7 @@ def test_recording_a_live_graph_changes_nothing(watch, name):
             loss(each, x).backward()
             optimizer.step()
     assert all(map(torch.equal, model.state_dict().values(), twin.state_dict().values()))
-    assert parts(look)["status"] == "As it ran in step 2."
+    assert parts(look)["status"] == "Recorded at step 2."
     assert not torch.overrides._get_current_function_mode_stack()
     items = parts(look)["graph"]["items"]
     assert {each["name"] for each in items if each["kind"] == "module"} <= set(scope.taps)
@@ -300,7 +300,7 @@ def test_a_live_graph_is_refused_where_listening_would_change_the_pass(watch):
     model = nn.TransformerEncoderLayer(4, 2, batch_first=True).eval()
     look = Look(watch(model))
     look.do(lambda viewer: viewer.graph_provider.apply_request(OpenGraph()))
-    assert "next pass" in parts(look)["status"]
+    assert "next forward pass" in parts(look)["status"]
     model(torch.ones(1, 2, 4))
     assert "actiscope.trace" in parts(look)["status"]
 

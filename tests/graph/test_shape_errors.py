@@ -81,7 +81,7 @@ ATTEND = functional.scaled_dot_product_attention
             (ones(3, 2, 9),),
             "MultiheadAttention",
             [(0, 2), (1, 2), (2, 2)],
-            "width is 8",
+            "embed_dim is 8",
         ),
         (
             lambda x: einops.rearrange(x, "b (h d) -> b h d", h=2),

@@ -66,7 +66,7 @@ def test_a_long_recording_is_thinned_evenly(watch, tmp_path, monkeypatch):
 def test_what_cannot_be_written_says_why_and_leaves_an_older_file(watch, tmp_path):
     scope = watch(model := mlp())
     (old := tmp_path / "old.gif").write_text("old")
-    with pytest.raises(ValueError, match=r"\.html, \.png, \.gif, \.webp, and 'x\.mp4'"):
+    with pytest.raises(ValueError, match=r"'x\.mp4'.*\.html, \.png, \.gif, \.webp"):
         scope.export(tmp_path / "x.mp4")
     with pytest.raises(LookupError, match="No forward pass yet"):
         scope.export(tmp_path / "x.png")

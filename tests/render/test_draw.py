@@ -145,7 +145,7 @@ def test_a_faint_sample_gets_its_own_scale_and_says_so(render):
     array[1] *= 1e-3
     (_, usual), (_, faint) = render(array, sample=0), render(array, sample=1)
     assert usual["notes"] == []
-    assert faint["notes"] == ["colours fit this faint sample"]
+    assert faint["notes"] == ["this sample's values are small, so it has its own colour limits"]
     assert faint["legend"]["high"] < 0.01 < 1 < usual["legend"]["high"]
 
 

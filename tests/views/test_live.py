@@ -104,7 +104,7 @@ def test_a_tensor_too_large_to_keep_is_laid_out_before_it_is_cut(watch, how):
         frames.append(look.frame((330, 200)))
         assert scope.stats("model").mean == pytest.approx(x.double().mean().item())
     early, small, _, roomy = frames
-    assert early.panes == [None] or "too little was kept" in early["notes"][0]
+    assert early.panes == [None] or "too little of the tensor was kept" in early["notes"][0]
     assert (small["slice"], small["hover"]["index"]) == (roomy["slice"], roomy["hover"]["index"])
     if "view" not in how:
         assert float(small["hover"]["value"]) == pytest.approx(
@@ -339,7 +339,7 @@ def test_keys_work_where_there_is_no_picture_and_kept_means_now(watch):
     look = Look(scope)
     model(torch.randn(12, 40, 16, 16))
     scope.select("1", axes={"batch": 2})
-    assert "room for only sample 0" in look.shown.message
+    assert "only sample 0 was kept" in look.shown.message
     look.handle(Zoom(2, 9, 9), Click(99, 99), "c", "ArrowLeft")
     assert look.shown.pane.tap == "0"
     for index in (1, 2):
@@ -371,6 +371,6 @@ def test_a_line_of_peaks_has_the_histogram_of_all_the_values(watch):
 
 def test_a_view_that_can_never_fit_does_not_promise_the_next_pass(watch):
     assert (
-        "too little was kept for that view; a larger memory= would show it"
+        "too little of the tensor was kept for that view; a larger memory= would show it"
         in (too_large_to_keep(watch, "top")["notes"])
     )

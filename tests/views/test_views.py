@@ -343,7 +343,7 @@ def test_a_huge_tensor_is_drawn_from_peaks_until_it_is_zoomed_into(show, monkeyp
     monkeypatch.setattr("actiscope.api.show._DRAWN_WHOLE", 100_000)
     array = normal(900, 800, 2)
     look = show(array, dims="height width channel")
-    assert "peak" in look.frame()["notes"][0]
+    assert "largest magnitude" in look.frame()["notes"][0]
     look.handle(*"zzzzzz")
     hover = look.hover(300, 200) or look.hover(400, 200)
     assert np.float32(hover["value"]) == array[tuple(eval(hover["index"]))]

@@ -8,8 +8,9 @@ type Mode = TraceStep["mode"];
 
 const MEANINGS = {
   structure:
-    "Structural: lit is all that could matter, for any values, with this pass's masks and indices.",
-  gradient: "By gradient at this input: colours are derivatives, and grey is where they are zero.",
+    "The coloured elements are connected to this one for any input and weights, given this " +
+    "pass's masks and indices. The grey ones are not.",
+  gradient: "The colours are derivatives at this input. Grey means that the derivative is zero.",
 };
 
 /** A panel that says what the followed element depends on and what it affects. */
@@ -48,7 +49,8 @@ export class FollowingPanel {
     }
     const head = add(root, "toolbar");
     addElement(head, "b", "element", following.element);
-    addButton(head, "let-go", "Let go", () => ask({ do: "let go" }));
+    addButton(head, "let-go", "Let go", () => ask({ do: "let go" })).title =
+      "Stop following this element";
     const bar = add(root, "toolbar");
     const modes: [Mode, string][] = [
       ["step", "This step"],

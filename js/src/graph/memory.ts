@@ -51,7 +51,7 @@ export class MemoryMap {
       0,
     );
     const [where = "", most = 0] = timeline[peak] ?? [];
-    const summary = timeline.length ? `Alive along the pass. Peak ${bytes(most)}, at ${where}` : "";
+    const summary = timeline.length ? `Memory in use peaks at ${bytes(most)}, at ${where}` : "";
     write(this.peak, summary);
     const x = (n: number) => (width * n) / Math.max(timeline.length, 1);
     const y = (size: number) => CHART_HEIGHT - ((CHART_HEIGHT - 8) * size) / (most || 1);

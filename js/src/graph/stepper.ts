@@ -42,6 +42,7 @@ export class Stepper {
     this.places = addButton(head, "places", "Where elements go", () =>
       ask({ do: "show", what: this.step?.mode === "places" ? "step" : "places" }),
     );
+    this.places.title = "Number the elements, to show where this operation moves each of them";
     this.places.hidden = true;
     this.source = add(this.root, "source");
     this.equation = add(this.root, "equation");

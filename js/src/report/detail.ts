@@ -43,8 +43,9 @@ export function showDetail(panel: HTMLElement, tensor: ReportTensor): void {
   const remarks = [
     tensor.tiedTo && `The same tensor as ${tensor.tiedTo}.`,
     tensor.note,
-    isBroken(tensor) && "The figures are of its finite values.",
-    tensor.isSampled && "The histogram is of an even sample; the figures are of every value.",
+    isBroken(tensor) && "The statistics leave out NaN and Inf.",
+    tensor.isSampled &&
+      "The histogram is estimated from a sample. The statistics cover every value.",
   ];
   for (const [title, excuse] of tensor.flags ?? []) {
     const text = excuse ? `${title}, as is expected of ${excuse}.` : `${title}.`;

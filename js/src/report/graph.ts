@@ -8,7 +8,7 @@ import type { Open } from "./detail";
 export function addGraph(sheet: HTMLElement, graph: Graph, open: Open) {
   const { items } = graph;
   if (!items.length) {
-    add(sheet, "caption", "It has no layers to draw.");
+    add(sheet, "caption", "This model has no layers to draw.");
     return { mark() {} };
   }
   const roles = new Set(items.flatMap(({ tensor }) => tensor?.role ?? []));

@@ -12,7 +12,7 @@ type Cell = { first: Numbered; value: number | null; low: number; many: number }
 
 const [LEFT, RIGHT, PLOT, GAP, ROW, NARROWEST] = [62, 104, 110, 10, 15, 3];
 const HINT =
-  "In the model's order, on log scales but for zeros; NaN and Inf are magenta. Click a row's name to plot it.";
+  "Tensors are in the model's order. Every row except zeros has a log scale, and NaN and Inf are magenta. Click a row's name to plot it.";
 
 const sizeOf = (value: number | null) => (value === null ? null : Math.abs(value));
 const ROWS: Record<string, Reader> = {

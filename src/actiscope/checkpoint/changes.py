@@ -87,9 +87,9 @@ def compare_models(
         if model.role == OPTIMIZER:
             left_out[name] = "an optimizer's state"
         elif name not in old or name not in new:
-            left_out[name] = f"only in the {'first' if name in old else 'second'}"
+            left_out[name] = f"only in the {'first' if name in old else 'second'} checkpoint"
         elif only_main:
-            left_out[name] = "another model was asked for"
+            left_out[name] = "only the chosen model is compared"
         else:
             pairs |= {f"{name}/{key}": each for key, each in _paired(old[name], model).items()}
     both = {name: (a, b) for name, (a, b) in pairs.items() if a and b}

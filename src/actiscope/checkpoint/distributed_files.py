@@ -57,7 +57,7 @@ class ShardedTensor(StoredTensor):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (element := numpy_dtype(self.dtype)) is None:
-            self.unreadable = f"Its dtype is {self.dtype}, which is not unpacked."
+            self.unreadable = f"Its dtype is {self.dtype}, which actiscope cannot decode."
         self.nbytes = self.size * getattr(element, "itemsize", 1)
         for offsets, sizes, _ in self.parts:
             spans = zip(offsets, sizes, self.shape, strict=True)
@@ -104,7 +104,9 @@ def _fill(contents: Contents, metadata: dict[str, Any], anchor: Path) -> None:
     for each in metadata["storage_data"].values():
         place, index = each.state, each.key.state
         if place.get("transform_descriptors"):
-            raise CheckpointError("it was saved with an extension, such as compression")
+            raise CheckpointError(
+                "it was saved with an extension such as compression: save it without"
+            )
         if (name := place["relative_path"]) not in files:
             files[name] = File(beside(anchor, name, "file"))
         try:

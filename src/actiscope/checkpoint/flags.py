@@ -104,7 +104,7 @@ def _expected_of(kind: str, entry: ModelTensor, statistics: TensorStats) -> str 
         return "biases"
     if use == BUFFER:
         return "buffers"
-    return "weights that start blank" if _STARTS_BLANK.search(entry.name) else None
+    return "weights that start at a constant" if _STARTS_BLANK.search(entry.name) else None
 
 
 def findings_of(

@@ -105,7 +105,7 @@ def read_gguf(file: File) -> Contents:
         header.take(4)
         if (version := header.number("I")) not in (2, 3):
             which = "big-endian" if not version & 0xFFFF else f"of version {version}"
-            raise CheckpointError(f"it is a GGUF file that is {which}, which is not read")
+            raise CheckpointError(f"it is a GGUF file that is {which}, which is not supported")
         tensor_count, key_count = header.number("Q"), header.number("Q")
         check_count(tensor_count)
         if key_count > MOST_TENSORS:
@@ -135,7 +135,7 @@ def _tensor(file: File, shape: tuple[int, ...], kind: int, start: int) -> Stored
     values_each, bytes_each = gguf.GGML_QUANT_SIZES[known]
     blocks, rest = divmod(StoredTensor(shape, known.name).size, values_each)
     if rest:
-        raise CheckpointError("it is damaged: a tensor is no whole number of blocks")
+        raise CheckpointError("it is damaged: a tensor's size is not a multiple of its block size")
     block = file.block(start, blocks * bytes_each)
     if known.name in _PLAIN:
         return DenseTensor(shape, _PLAIN[known.name], block)

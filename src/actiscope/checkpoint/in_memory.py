@@ -59,7 +59,8 @@ class _TensorInMemory(StoredTensor):
     def _checked(self) -> Tensor:
         if internals.changes_to(self.tensor) != self._version:
             raise CheckpointError(
-                "The model has changed since it was inspected, and was too large to keep a copy of."
+                "The model has changed since it was inspected, and was too large to copy. "
+                "Call inspect() again."
             )
         return self.tensor
 

@@ -144,7 +144,7 @@ class CheckpointInfo:
         main = self.models[0]
         if names := sorted(self._contents.placeholders):
             listed = ", ".join(names[:8]) + f" and {len(names) - 8:,} more" * (len(names) > 8)
-            yield f"Shown as placeholders, and neither imported nor called: {listed}."
+            yield f"Shown only by name, since they are neither imported nor called: {listed}."
         if unread := [
             each for each in main.distinct() if each.stored.unreadable and each.stored.size
         ]:
@@ -153,7 +153,7 @@ class CheckpointInfo:
         if main.packed:
             yield (
                 f"{len(main.packed):,} weights, such as {next(iter(main.packed))}, are packed in "
-                "an unknown way. Their shapes and statistics are of what is stored."
+                "an unknown way. Their shapes and statistics describe the packed data."
             )
 
 

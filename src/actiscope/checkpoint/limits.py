@@ -101,7 +101,7 @@ def config_beside(path: Path, notes: list[str]) -> dict[str, Any] | None:
             try:
                 found = read_json(config)
             except (CheckpointError, OSError) as error:
-                notes.append(f"{config.name} was passed over: {error}.")
+                notes.append(f"{config.name} was ignored: {error}.")
             else:
                 return found if isinstance(found, dict) else None
     return None

@@ -38,14 +38,14 @@ _WEIGHTS_AT = {"MatMul": 1, "MatMulInteger": 1, "Gemm": 1, "Conv": 1, "ConvInteg
 
 def read_onnx(file: File) -> Contents:
     if file.size > _MOST_BYTES:
-        raise CheckpointError("it starts as ONNX does, but is past that format's limit of 2 GB")
+        raise CheckpointError("it looks like ONNX, but is past that format's limit of 2 GB")
     try:
         with file.open() as stream:
             model = onnx.load_model_from_string(stream.read())
     except DecodeError:
-        raise CheckpointError("it is truncated or damaged: it starts as ONNX does") from None
+        raise CheckpointError("it is truncated or damaged: only its start is valid ONNX") from None
     if not (model.HasField("graph") and model.opset_import):
-        raise CheckpointError("it is truncated: it starts as ONNX does, but has no graph or opset")
+        raise CheckpointError("it is truncated: it looks like ONNX, but has no graph or opset")
     graphs = list(_with_subgraphs(model.graph))
     check_count(sum(len(each.initializer) + len(each.node) for each in graphs))
     reader, weights = _OnnxReader(file), StateDict()

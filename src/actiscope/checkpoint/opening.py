@@ -48,7 +48,7 @@ _REFUSALS = {
     rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!": (
         "it is compressed: unpack it first"
     ),
-    rb"\x89HDF": "it is an HDF5 file, which is not a format that is read",
+    rb"\x89HDF": "it is an HDF5 file, which is not supported",
     rb"\x93NUMPY": "it is one NumPy array: use actiscope.show(numpy.load(path))",
 }
 
@@ -218,7 +218,7 @@ def _folder(folder: Path) -> Contents:
         return _named(paths[0])
     listed = ", ".join(each.name for each in paths[:5]) + ", …" * (len(paths) > 5)
     raise CheckpointError(
-        f"it holds {len(paths):,} checkpoints, so name one: {listed}"
+        f"it holds {len(paths):,} checkpoints, so pass the path of one: {listed}"
         if paths
         else "there is no checkpoint in this folder"
     )
@@ -270,7 +270,7 @@ def _read_index(path: Path) -> Contents:
     places = index.get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(each, str) for each in places.values()):
         raise CheckpointError(
-            "it is JSON, but no index of shards"
+            "it is JSON, but not an index of shards"
             + (f": it says {str(index['error'])[:200]!r}" if "error" in index else "")
         )
     check_count(len(places))

@@ -116,7 +116,7 @@ def read_pickle(
     except CheckpointError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, MemoryError, OverflowError):
-        cause = "damaged: its pickle makes no sense" if stream.read(1) else "truncated"
+        cause = "damaged: its pickle is not valid" if stream.read(1) else "truncated"
         raise CheckpointError(f"it is {cause}") from None
 
 
@@ -346,7 +346,7 @@ def _wrapper(call: PickledCall, inner: Callable[[Any], StoredTensor]) -> StoredT
     for attributes in state if isinstance(state, tuple) else [state]:
         if attributes and "_local_tensor" in attributes:
             shard = inner(attributes["_local_tensor"])
-            shard.note = "one rank's part"
+            shard.note = "one rank's shard"
             return shard
     reason = f"It is a {subclass.text}, whose values only its own code can give."
     return StoredTensor(_sizes(shape), _dtype(dtype), unreadable=reason)

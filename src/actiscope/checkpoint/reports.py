@@ -95,7 +95,7 @@ def _size_facts(model: Model) -> Iterator[Fact]:
         f"{len(model.entries):,}" + f", of which {tied:,} tied and counted once" * bool(tied),
     )
     yield "Bytes", _listed([f"{size_text(n)} {dtype}" for dtype, n in model.bytes_by_dtype.items()])
-    yield "Prefix left off", ", ".join(model.prefixes)
+    yield "Prefix removed", ", ".join(model.prefixes)
 
 
 def _input_output_facts(info: CheckpointInfo, model: Model) -> Iterator[Fact]:
@@ -134,7 +134,7 @@ def report_text(info: CheckpointInfo, *, is_whole: bool) -> str:
     ]
     tensors = list(_tensors(info.weights[model].values()))
     if not is_whole and len(model.entries) > _MOST_ROWS:
-        tensors = [(f"{len(model.entries):,} of them. --all lists each, with its statistics.",)]
+        tensors = [(f"There are {len(model.entries):,}. --all lists each, with its statistics.",)]
     sections = {
         title_of(info): _table(facts_of(info, model)),
         "Architecture": _table(architecture),

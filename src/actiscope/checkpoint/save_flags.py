@@ -38,7 +38,7 @@ def flags_of_save(
     """
     level = WARNING if is_file else NOTE
     if not any(each.entries for each in models):
-        yield Flag(NO_WEIGHTS, level, None, None, "It holds no tensors.")
+        yield Flag(NO_WEIGHTS, level, None, None, "The checkpoint holds no tensors.")
     for model in (each for each in models if each.role == MODEL):
         for rule in (_absent_values, _flat, _blank_adapter, _against_config):
             for kind, message in rule(model, measures):

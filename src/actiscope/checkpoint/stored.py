@@ -266,7 +266,7 @@ class DenseTensor(StoredTensor):
             raise CheckpointError("it is damaged: a tensor has impossible strides")
         self._axes = [(s, n) for s, n in zip(self._stride, self.shape, strict=True) if n > 1]
         if (element := numpy_dtype(self.dtype)) is None:
-            self.unreadable = f"Its dtype is {self.dtype}, which is not unpacked."
+            self.unreadable = f"Its dtype is {self.dtype}, which actiscope cannot decode."
             self.nbytes = self.block.size
             return
         self._element = element

@@ -89,7 +89,8 @@ ROUTINE_NOTES = (OUTLIERS, DEAD_UNITS, SATURATED)
 # These are about the course of training, which the overview shows better than any tensor. Each has
 # the statistic to chart there, or "" for any.
 CHARTS = {
-    **dict.fromkeys((NO_STEP, NO_ZERO_GRAD, DISCARDED, CLIPPED, SMALL_UPDATES, LARGE_UPDATES), ""),
+    **dict.fromkeys((NO_STEP, NO_ZERO_GRAD, DISCARDED, CLIPPED), ""),
+    **dict.fromkeys((SMALL_UPDATES, LARGE_UPDATES), "update_ratio"),
     **dict.fromkeys((WEIGHT_DECAY, INITIAL_LOSS, AT_CHANCE, DIVERGING, LOSS_TOO_LOW, TARGETS), ""),
     **dict.fromkeys((BROADCAST, UNSTABLE, LOSS_SPIKE), ""),
     ATTENTION_LOGITS: signals.ATTENTION_LOGIT,

@@ -62,7 +62,7 @@ def build(x: Tensor, kind: str, given: Fields, find: Find) -> Built:
         if len(fields[each.name]) > _LONGEST_TEXT and not each.is_tensor:
             raise ValueError(f"{each.name} is longer than {_LONGEST_TEXT} characters.")
         if each.choices and not each.is_tensor and fields[each.name] not in each.choices:
-            raise ValueError(f"{each.name} is one of {', '.join(each.choices)}.")
+            raise ValueError(f"{each.name} must be one of {', '.join(each.choices)}.")
     return block.build(x, fields, find)
 
 
@@ -76,15 +76,15 @@ def _numbers(fields: Fields, name: str) -> list[int]:
 def _number(fields: Fields, name: str, least: int) -> int:
     number, *others = _numbers(fields, name)
     if others or not least <= number <= _LARGEST_NUMBER:
-        raise ValueError(f"{name} is one number from {least} to {_LARGEST_NUMBER:,}.")
+        raise ValueError(f"{name} must be one number from {least} to {_LARGEST_NUMBER:,}.")
     return number
 
 
 def _require_small(elements: int, products: int = 0) -> None:
     if elements > _MOST_ELEMENTS or products > _MOST_PRODUCTS:
         raise ValueError(
-            f"A block makes up to {_MOST_ELEMENTS:,} elements from {_MOST_PRODUCTS:,} products. "
-            "Slice it first."
+            f"The result is too large: a block may make up to {_MOST_ELEMENTS:,} elements, with "
+            f"up to {_MOST_PRODUCTS:,} multiplications. Add a slice block before it."
         )
 
 
@@ -112,7 +112,7 @@ def _permute(x: Tensor, fields: Fields, _find: Find) -> Built:
 
 def _einops(x: Tensor, fields: Fields, _find: Find) -> Built:
     if rest := _SIZE.sub("", fields["sizes"]).strip(" ,"):
-        raise ValueError(f"sizes are written as h=2, w=4, and not as {rest!r}.")
+        raise ValueError(f"sizes must be written like h=2, w=4, not like {rest!r}.")
     sizes = {name: int(size) for name, size in _SIZE.findall(fields["sizes"])}
     given = f", **{sizes}" if sizes else ""
     result = einops.rearrange(x, fields["pattern"], **sizes)
@@ -124,7 +124,10 @@ def _matmul(x: Tensor, fields: Fields, find: Find) -> Built:
     if fields["as"] == "transposed" and other.dim() > 1:
         other, code = other.mT, f"{code}.mT"
     if x.dim() and other.dim() and x.shape[-1] != (inner := other.shape[-min(other.dim(), 2)]):
-        raise ValueError(f"{list(x.shape)} @ {list(other.shape)}: {x.shape[-1]} is not {inner}.")
+        raise ValueError(
+            f"{list(x.shape)} @ {list(other.shape)} needs equal inner lengths, "
+            f"but they are {x.shape[-1]} and {inner}."
+        )
     batch = math.prod(torch.broadcast_shapes(x.shape[:-2], other.shape[:-2]))
     count = batch * math.prod(x.shape[-2:-1]) * (other.shape[-1] if other.dim() > 1 else 1)
     _require_small(count, count * math.prod(x.shape[-1:]))
@@ -137,7 +140,7 @@ def _conv(x: Tensor, fields: Fields, find: Find) -> Built:
     if (kernel := _KERNELS.get(fields["kernel"])) is not None:
         if x.dim() not in (3, 4):
             raise ValueError(
-                f"It needs channels, height and width, and the shape is {list(x.shape)}."
+                f"This kernel needs channels × height × width, but the shape is {list(x.shape)}."
             )
         groups, options = x.shape[-3], f"{options}, groups={x.shape[-3]}"
         weight = x.new_tensor(kernel).expand(groups, 1, 3, 3)
@@ -145,7 +148,7 @@ def _conv(x: Tensor, fields: Fields, find: Find) -> Built:
     else:
         weight, code = _other(x, fields["kernel"], find)
     if (rank := weight.dim() - 2) not in (1, 2, 3):
-        raise ValueError(f"A kernel has 3 to 5 axes, and its shape is {list(weight.shape)}.")
+        raise ValueError(f"A kernel needs 3 to 5 axes, but its shape is {list(weight.shape)}.")
     places = math.prod((n + 2 * padding) // stride + 1 for n in x.shape[-rank:])
     places *= math.prod(x.shape[: -rank - 1])
     _require_small(places * len(weight), places * weight.numel())
@@ -230,7 +233,7 @@ def run_chain(start: str, blocks: Sequence[tuple[str, Fields]], find: Find) -> B
     lines, error = [], None
     try:
         if len(blocks) > MOST_BLOCKS:
-            raise ValueError(f"A chain has up to {MOST_BLOCKS} blocks.")
+            raise ValueError(f"A chain may have up to {MOST_BLOCKS} blocks. Remove some.")
         for kind, fields in [("", {}), *blocks]:
             x, code = (
                 build(tensors[-1], kind, fields, find) if tensors else fetched(start, find(start))

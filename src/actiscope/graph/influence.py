@@ -18,7 +18,9 @@ from actiscope.graph.replay import Function, Linearised, Signals, again, attenti
 from actiscope.graph.structure import Structure
 from actiscope.graph.torch_internals import is_torchs_own
 
-_WITHOUT_DROPOUT = "Dropout is left out inside"
+_WITHOUT_DROPOUT = "The derivatives ignore the dropout inside"
+_NOT_KEPT = "The derivatives stop at these operations, whose values were not kept:"
+_NOT_REPLAYED = "The derivatives stop at these operations, which cannot be differentiated again:"
 _STOPS = ("detach", "data")
 
 STRUCTURE, GRADIENT = "structure", "gradient"
@@ -52,9 +54,9 @@ class Derivative:
             relation = _relation(op, notes)
             return relation.back(signals) if back else relation.forth(signals)
         except LookupError:
-            notes.setdefault("It stops where values were not kept, at", []).append(op.kind)
+            notes.setdefault(_NOT_KEPT, []).append(op.kind)
         except Exception:  # torch may raise anything for an operation it cannot differentiate
-            notes.setdefault("It stops at what cannot be differentiated again:", []).append(op.kind)
+            notes.setdefault(_NOT_REPLAYED, []).append(op.kind)
         return []
 
 
@@ -164,11 +166,11 @@ def checked_index(value: Value, index: int | Sequence[int]) -> Index:
 
 def follow(flow: Flow, value: Value, index: Index, by: str) -> Influence:
     if by not in (STRUCTURE, GRADIENT):
-        raise ValueError(f"by is {STRUCTURE!r} or {GRADIENT!r}, not {by!r}.")
+        raise ValueError(f"by must be {STRUCTURE!r} or {GRADIENT!r}, not {by!r}.")
     if (size := sum(each.size for each in flow.values())) > _MOST_ELEMENTS:
         raise ValueError(
-            f"An element can be followed through {_MOST_ELEMENTS:,} others, and this pass has "
-            f"{size:,}. Trace one sample, or a part of the model."
+            f"This pass is too large to follow an element through: it has {size:,} elements, and "
+            f"the limit is {_MOST_ELEMENTS:,}. Trace one sample, or a part of the model."
         )
     notes: dict[str, list[str]] = {}
     with plainly():

@@ -23,10 +23,8 @@ from actiscope.graph.naming import UserNames, named_arguments
 from actiscope.graph.outline import Outline
 from actiscope.graph.recorder import FunctionListener, OpObserver, OpRecorder
 
-_WAITING = (
-    "The graph is recorded from the next pass. If the cell has ended, run the model once more."
-)
-_INSTEAD = "actiscope.trace(model, batch) shows its graph."
+_WAITING = "The next forward pass will be recorded. If training has ended, run the model once more."
+_INSTEAD = "Use actiscope.trace(model, batch) to see the graph."
 _COMPILED = f"Recording compiled or scripted code could change what it does. {_INSTEAD}"
 _FAST_PATH = (
     f"Recording would take nn.MultiheadAttention off its fast path in eval mode. {_INSTEAD}"
@@ -92,7 +90,7 @@ class LiveGraphTracer:
                 flow, pass_info = latest
                 name_axes(flow)
                 when = time_text(pass_info.time, stepped=pass_info.stepped)
-                self._parts = GraphParts(Outline(flow).content, f"As it ran in {when}.")
+                self._parts = GraphParts(Outline(flow).content, f"Recorded at {when}.")
         return self._parts.by_name()
 
     def apply_request(self, request: GraphCommand) -> None:

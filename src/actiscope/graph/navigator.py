@@ -81,18 +81,16 @@ def of_value(value: Value, followed: FollowedElement | None, *, grad: bool = Fal
     if value is followed.value:
         return shown_tensor._replace(marked=followed.at)
     if highlight is not None and influence.by == GRADIENT and not grad:
-        way = (
-            "of the element by these"
-            if value.name in influence.upstream
-            else "of these by the element"
-        )
+        way = "the chosen element with respect to these values"
+        if value.name not in influence.upstream:
+            way = "these values with respect to the chosen element"
         python = f"{OWNER}.influence{followed.call[:-1]}, by='gradient')[{value.name!r}]"
         python = f"torch.as_tensor({python})"
         shown_tensor = shown_tensor._replace(
             title=f"∂ {title}",
             held=torch.from_numpy(highlight),
             python=python,
-            note=f"derivative {way}",
+            note=f"derivative of {way}",
         )
     return shown_tensor._replace(
         highlight=np.broadcast_to(False, value.shape) if highlight is None else highlight
@@ -139,8 +137,8 @@ def of_places(op: Op) -> list[ShownTensor] | None:
     limits = 0.0, max(sum(each.numel() for each in numbers.values()) - 1.0, 1.0)
     tensors = []
     for value, places in [*before[: MOST_PANES - len(after)], *after]:
-        note = "each element's number in the operands, not its value"
-        note += f"; {replay.FILLING} is filling" if (places == replay.FILLING).any() else ""
+        note = "each element shows its position in the operands, not its value"
+        note += f"; {replay.FILLING} is a fill value" if (places == replay.FILLING).any() else ""
         tensors.append(of_value(value, None)._replace(held=places, note=note, limits=limits))
     return tensors
 

@@ -223,7 +223,10 @@ class OpRecorder:
     ) -> Callable[[Any], None]:
         """Starts recording a call. Returns a callback that takes its result or its exception."""
         if len(self.flow.ops) >= MOST_OPERATIONS:
-            raise TooLongError(f"A trace holds up to {MOST_OPERATIONS:,} operations.")
+            raise TooLongError(
+                f"A trace holds up to {MOST_OPERATIONS:,} operations, and this pass has more. "
+                "Trace a shorter input, or a part of the model."
+            )
         title = operations.title_of(function)
         arguments, tensors = take_apart(args, kwargs)
         written = tensors_of(kwargs.get("out"))

@@ -14,8 +14,8 @@ from actiscope.graph.memory import MemoryCounter
 from actiscope.graph.recorder import Geometry, OpObserver, TrackedStorage, geometry_of, has_storage
 from actiscope.graph.torch_internals import position_in_node
 
-_UNREACHED = "The backward pass did not reach it."
-_HIDDEN = "It was made inside an autograd.Function or a reentrant checkpoint, which hides it."
+_UNREACHED = "The backward pass did not reach this tensor."
+_HIDDEN = "Its gradient is hidden inside an autograd.Function or a reentrant checkpoint."
 _VIEW_CHANGED = "It is a view of a tensor that was then changed in place, so autograd skipped it."
 
 

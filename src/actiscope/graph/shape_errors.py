@@ -112,7 +112,8 @@ def _from_message(op: Op) -> ShapeError:
     message = str(op.error)
     if op.operands and message.startswith("Dimension out of range"):
         rank = len(op.operands[0].shape)
-        return ShapeError((), (0,), f"It names an axis that a tensor with {rank} does not have.")
+        advice = f"The call names an axis that a {rank}-dimensional tensor does not have."
+        return ShapeError((), (0,), advice)
     if "view size is not compatible" in message:
         return ShapeError(advice="The tensor is not contiguous. Use reshape in place of view.")
     return ShapeError()

@@ -124,7 +124,7 @@ def broadcasting(call: ShapedCall) -> Needs:
             yield each, _named(each.rank, "~")
         elif call.kind != "copy" or each.rank <= first.rank:  # copy_ drops leading ones
             yield each, _named(min(each.rank, first.rank), "" if each is first else "~")
-    yield "Axes are matched from the last, and each pair must be equal or have a 1."
+    yield "Broadcasting pairs axes from the last one. Each pair must be equal, or include a 1."
     if is_in_place:
         yield "An in-place operation cannot make its tensor larger."
 
@@ -148,9 +148,9 @@ def _class_loss(call: ShapedCall) -> Needs:
     if is_soft or not is_one:
         yield target, own if is_soft else ["batch", *rest]
     yield call.get(2, "weight"), ["class"]
-    yield "It takes scores of batch × classes × …, and class numbers of batch × …."
+    yield "The scores must be batch × classes × …, and the targets class indices of batch × …."
     if target.shape == scores.shape and not is_one and scores.rank > 1:
-        yield "Turn one-hot targets into numbers with argmax(1)."
+        yield "Turn one-hot targets into class indices with argmax(1)."
 
 
 # Products.
@@ -218,7 +218,7 @@ def _image(x: Given, channels: Entry, spatial: Pattern) -> tuple[Given, Pattern]
 
 def _layout(axes: int) -> str:
     names = {1: "length", 2: "height × width", 3: "depth × height × width"}
-    return f"It takes batch × channels × {names[axes]}."
+    return f"The input must be batch × channels × {names[axes]}."
 
 
 @_rule(operations.CONVOLUTIONS | operations.TRANSPOSED)
@@ -244,7 +244,7 @@ def _convolution(call: ShapedCall) -> Needs:
     if any(lengths):
         yield "The input is smaller than the kernel: pad it, or downsample less before this."
     elif x.rank - count in (1, 2):
-        yield f"The layer's in_channels must be the input's, which is {x.shape[-count - 1]}."
+        yield f"The layer's in_channels must match the input's channels: {x.shape[-count - 1]}."
 
 
 @_rule(operations.POOLS)
@@ -259,7 +259,7 @@ def _pool(call: ShapedCall) -> Needs:
     paddings = _each_axis(call.get(3, "padding", default=0), count)
     least = [1 if call.get(4 + is_max, "ceil_mode") else size for size in sizes]
     yield _image(x, None, [_at_least(n - 2 * pad) for n, pad in zip(least, paddings, strict=True)])
-    yield "The input must be as large as the kernel."
+    yield "The input must be at least as large as the kernel."
 
 
 @_rule("interpolate")
@@ -293,7 +293,7 @@ def _channel_norm(call: ShapedCall) -> Needs:
     if batch:
         yield "A batch of one has no variance. Use drop_last=True, or call eval()."
     else:
-        yield f"It normalises axis 1, so its channels must number {x.shape[1]}."
+        yield f"The layer normalises axis 1, so it needs {x.shape[1]} channels."
 
 
 @_rule("layer_norm rms_norm")
@@ -326,7 +326,7 @@ def _join(call: ShapedCall) -> Needs:
     for each in parts:
         yield each, pattern[rank - each.rank :] if each.rank < rank == least else pattern
     if call.kind == "stack":
-        yield "All must have the same shape. Pad sequences first, as pad_sequence does."
+        yield "All tensors must have the same shape. Pad sequences first, as pad_sequence does."
     else:
         yield "All lengths must be equal, except along the axis that is joined."
 
@@ -341,7 +341,7 @@ def _reshape(call: ShapedCall) -> Needs:
         last = x.rank - _axes_that_fit(x.shape[::-1], wanted[::-1])
         first = 1 if wanted[0] == -1 and last == x.rank else _axes_that_fit(x.shape[:last], wanted)
         yield x, [_at_most(-1) if first <= axis < last else None for axis in range(x.rank)]
-        yield f"It has {size:,} elements, which do not make {list(wanted)}."
+        yield f"The tensor has {size:,} elements, which do not fit the shape {list(wanted)}."
         if len(wanted) == 2 and x.rank > 2:
             yield f"flatten(1) keeps the batch, and gives {size // x.shape[0]:,} features."
 
@@ -376,7 +376,7 @@ def _expand(call: ShapedCall) -> Needs:
 def _one_number_for_each_axis(call: ShapedCall) -> Needs:
     x, count = call.tensors[0], len(call.numbers("dims", "repeats"))
     yield x, _free(count if call.kind == "permute" else min(x.rank, count))
-    yield f"It needs a number for each of the {x.rank} axes."
+    yield f"Give one number for each of the tensor's {x.rank} axes."
 
 
 @_rule("t")
@@ -420,7 +420,8 @@ def einops_call(call: ShapedCall) -> Needs:
         else:
             pattern.append(_multiple_of(product) if None in known else product)
     yield x, pattern
-    yield "The pattern's left side needs an entry for each axis, which its sizes must divide."
+    yield "The pattern's left side needs one entry for each axis."
+    yield "The sizes in an entry must divide that axis's length."
 
 
 # Indexing.
@@ -557,7 +558,7 @@ def _multi_head(module: nn.MultiheadAttention, call: ShapedCall) -> Needs:
     widths = (module.embed_dim, module.kdim, module.vdim)
     for each, name, width in zip((query, key, value), ("query", "key", "key"), widths, strict=True):
         yield each, [*([*batch, name] if module.batch_first else [name, *batch]), width]
-    yield f"{_order(module.batch_first)} Its width is {module.embed_dim}."
+    yield f"{_order(module.batch_first)} Its embed_dim is {module.embed_dim}."
     if padding := call.get(3, "key_padding_mask"):
         yield from ((padding, [*batch, "key"]), "key_padding_mask is batch × keys.")
     if mask := call.get(5, "attn_mask"):

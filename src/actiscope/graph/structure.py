@@ -318,10 +318,11 @@ SURROGATES: dict[str, Surrogate] = {
 
 
 TIED_BY_BATCH = (
-    "A norm layer took statistics of this batch, which ties all its positions together. "
-    "For the receptive field, trace after model.eval()."
+    "Batch norm used this batch's statistics, so every position depends on every other. "
+    "To see the receptive field, call model.eval() before tracing."
 )
-_HELD = "Indices that were computed from the data are held as they were."
+_HELD = "Indices that were computed from the data are treated as constants."
+_ALL_CONNECTED = "Every output element is assumed to depend on every input element in"
 _MASK_UNKNOWN = "A softmax's scores were not kept, so any mask in them is ignored."
 
 
@@ -352,7 +353,7 @@ class Structure:
                 signals = [None if each is None else _positive(each, op) for each in signals]
             carried = relation.back(signals) if back else relation.forth(signals)
         except Exception:  # torch may raise anything for arguments that no rule handles
-            notes.setdefault("Every element is taken to count in", []).append(op.kind)
+            notes.setdefault(_ALL_CONNECTED, []).append(op.kind)
             carried = [torch.ones(value.shape, dtype=torch.bool) for value in values]
         return [self._reached(*pair) for pair in zip(values, carried, strict=False)]
 

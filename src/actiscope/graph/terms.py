@@ -88,7 +88,7 @@ def terms_of(value: Value, index: Index) -> Terms:
 
 def _kept(value: Value) -> Tensor:
     if value.tensor is None:
-        raise LookupError(f"The values of {value.name} were not kept. Raise trace_memory=.")
+        raise LookupError(f"The values of {value.name} were not kept. Use a larger trace_memory=.")
     return value.tensor
 
 

@@ -138,6 +138,7 @@ def _statistics_text(statistics: TensorStats) -> str:
         else ""
     )
     return (
-        f"Past trace_memory=, so only its statistics were kept: min {statistics.min:.4g}, "
-        f"max {statistics.max:.4g}, mean {statistics.mean:.4g}, std {statistics.std:.4g}{broken}."
+        "This tensor did not fit in trace_memory=, so only its statistics were kept: "
+        f"min {statistics.min:.4g}, max {statistics.max:.4g}, mean {statistics.mean:.4g}, "
+        f"std {statistics.std:.4g}{broken}."
     )

@@ -143,7 +143,7 @@ class ScalarChart(LineChart):
         middle = y.low + 28 * self.screen.ratio if len(points) > 1 else (y.low + y.high) / 2
         self.labels.append(Label("large", (x.low + x.high) / 2, middle, str(value)))
         if len(points) > 1:
-            self.notes.append("the passes that were sampled")
+            self.notes.append("only the sampled passes are plotted")
 
     def point_at(self, x: float, y: float) -> Hover | None:
         nearest = int(np.abs(self._xs - x).argmin())

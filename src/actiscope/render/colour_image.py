@@ -70,7 +70,9 @@ class Components(ColourImage):
         info = job.info._replace(shape=scores.shape, dtype="float32")
         cut = self.shown.cut._replace(samples=samples, tiles=Span(0, 3))
         self.shown = PaneValues(scores[None], cut, None, stats_of(info, measure_array(scores)))
-        self.notes.append(f"they hold {share:.0%} of the variance; each is in standard deviations")
+        self.notes.append(
+            f"the components explain {share:.0%} of the variance; units are standard deviations"
+        )
         scale = Scale(*(job.pane.limits or (-_SPREADS, _SPREADS)), gamma=job.pane.gamma)
         self.finish(scale, "top three principal components")
 

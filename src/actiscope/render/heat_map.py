@@ -139,7 +139,7 @@ class HeatMap(PaneDrawing):
         # A mask's std, or a complex part of it, does not say which elements it covers.
         self._highlight = None if self.plan.having("std") or self.plan.part else self.job.highlight
         if self._highlight is not None:
-            self.notes.append("grey has no part in it")
+            self.notes.append("grey elements are not connected to the chosen one")
 
     def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
         pixels = super().paint(painter, shrink)
@@ -158,7 +158,7 @@ class HeatMap(PaneDrawing):
         if self.form.samples > 1 and shown.cut.covers(self.form.whole._replace(samples=samples)):
             own = choose_scale(self.job.pane, shown.stats, spread(shown.sample(samples))[0])
             if _FAINT * own.reach <= scale.reach and self.job.view != PHASE:
-                self.notes.append("colours fit this faint sample")
+                self.notes.append("this sample's values are small, so it has its own colour limits")
                 return own
         return scale
 
@@ -208,7 +208,7 @@ class HeatMap(PaneDrawing):
             return
         cut = self.shown.cut
         if cut != form.whole._replace(samples=cut.samples):
-            self.notes.append(f"too little was kept to order by {order}")
+            self.notes.append(f"too little of the tensor was kept to order by {order}")
             return
         level = find_axis(names, CHANNEL) or 0
         scores = self.once(lambda: _scores(real_values(np.asarray(self.shown.values)), order))
@@ -216,7 +216,9 @@ class HeatMap(PaneDrawing):
         totals = scores.reshape(len(scores), -1).sum(axis=1, dtype=np.float64)
         ranked = np.argsort(-np.nan_to_num(totals, nan=np.inf), kind="stable")
         self.layout = replace(self.layout, order=(level, ranked))
-        self.notes.append("most energy first" if order == "energy" else "most zeros first")
+        self.notes.append(
+            "largest sum of squares first" if order == "energy" else "most zeros first"
+        )
 
     def _write_numbers(self) -> None:
         layout, cut, ratio = self.layout, self.shown.cut, self.screen.ratio

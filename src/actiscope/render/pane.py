@@ -125,9 +125,9 @@ def accuracy_notes(cut: Cut, shown: Cut) -> list[str]:
     if not cut.exact:
         block = (cut.rows.step, cut.columns.step)
         size = " × ".join(map(str, (cut.tiles.step, *block) if cut.tiles.step > 1 else block))
-        notes.append(f"each cell is the peak of a {size} block")
+        notes.append(f"each cell shows the largest magnitude in a {size} block")
     if not cut.covers(shown):
-        notes.append("only part was kept")
+        notes.append("only part of the tensor was kept")
     return notes
 
 
@@ -170,9 +170,9 @@ def find_element(
     last = form.index(number, *(span.stop - 1 for span in spans))
     count = math.prod(span.length for span in spans)
     if count > 1:
-        note = f"largest of these {count:,}"
+        note = f"largest magnitude of these {count:,}"
     else:
-        note = f"largest of {len(block):,} here" if len(block) > 1 else ""
+        note = f"largest magnitude of {len(block):,} in this pixel" if len(block) > 1 else ""
     return Hit(spans[0].start, block[peak], first, last, note, cell)
 
 
@@ -373,7 +373,9 @@ class PaneDrawing:
                 f"the first {f'{count} tokens are' if count > 1 else 'token is'} left out"
             )
         if self.job.reference is not None:
-            self.notes.append(f"changes from {shown.stats.min:.3g} to {shown.stats.max:.3g}")
+            self.notes.append(
+                f"differences range from {shown.stats.min:.3g} to {shown.stats.max:.3g}"
+            )
 
     def choose_colours(self, scale: Scale | None = None, colours: str | None = None) -> None:
         shown, pane = self.shown, self.job.pane
@@ -387,7 +389,7 @@ class PaneDrawing:
                 colours or pane.colours, diverging=diverging, screen=self.screen
             )
         if scale.log:
-            self.notes.append(f"log scale, linear within {scale.reach / LOG_RANGE:.2g}")
+            self.notes.append(f"log scale, linear within ±{scale.reach / LOG_RANGE:.2g}")
         self.legend = describe_legend(shown.stats, scale, self.table, finite, drawn)
 
     def _of_part(self, of_magnitude: Stats) -> Stats:

@@ -64,7 +64,7 @@ class Renderer:
         self._idle_limit = idle_limit  # seconds, after which the process ends until it is needed
         self._has_drawn = self._closed = False
         if choice in ("auto", "cpu"):
-            reason = "looking for a graphics adapter" if self._automatic else "asked for"
+            reason = "looking for a graphics adapter" if self._automatic else "it was asked for"
             self._process = RendererProcess(Route("cpu", reason), rings.host.handle)
         else:
             self._process = routes.by_name(choice, placement, self._self_tests)

@@ -81,9 +81,9 @@ def _frames(viewer: Viewer) -> Iterator[PIL.Image.Image]:
         tap = renderer.data.resolve(renderer.view.panes[renderer.view.active]).tap
         raise LookupError(
             f"An animation needs two pictures of {repr(tap) if tap else 'a tap'}, and {len(drawn)} "
-            f"{'was' if drawn else 'were'} kept. They are kept of what is on screen, by "
-            "scope.probe() and scope.capture(), and in the file of watch(record=), which "
-            "actiscope.open(path).export() reads."
+            f"{'was' if drawn else 'were'} kept. To keep more, have the tap on screen during "
+            "training, or use scope.probe() or scope.capture(). You can also record the run with "
+            "watch(record=path), and export it with actiscope.open(path).export()."
         )
     pages = [PIL.Image.open(io.BytesIO(png)) for _, png in sorted(drawn.items())]
     size = max(each.size for each in pages)  # a row of panes may have had no picture
@@ -208,7 +208,7 @@ def export(viewer: Viewer, path: Path, inputs: Iterable[Path]) -> None:
     """Write the format that the suffix of `path` names. `inputs` must not be overwritten."""
     if (write := _WRITERS.get(suffix := path.suffix.lower())) is None:
         raise ValueError(
-            f"export() writes {', '.join(_WRITERS)}, and {path.name!r} is none of those. "
-            "A recording is written by save()."
+            f"export() cannot write {path.name!r}: the name must end in one of "
+            f"{', '.join(_WRITERS)}. To write a recording, use save()."
         )
     write_output(path, write(viewer), [suffix], inputs)

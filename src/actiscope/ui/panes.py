@@ -298,7 +298,9 @@ class Panes:
         self.show_layer(False)
         panes, active = self.view.panes, self.view.active
         if len(panes) >= MOST_PANES:
-            raise ValueError(f"There is room for {MOST_PANES} panes.")
+            raise ValueError(
+                f"There is room for {MOST_PANES} panes. Close one before adding another."
+            )
         self._display_settings.append(copy.deepcopy(self._display_settings[active]))
         self.view = replace(self.view, panes=(*panes, panes[active]), active=len(panes))
 
@@ -421,9 +423,11 @@ class Panes:
         if pane.minus in (None, KEPT):
             return None
         if (other := self._source.other_models(pane).get(pane.minus)) is None:
-            return f"no difference: {pane.minus} has no such layer"
+            return f"nothing is subtracted: {pane.minus} has no such layer"
         found = other[0].snapshots(replace(pane, tap=other[1], rewound=None))
-        return f"no difference: {pane.minus} has no sample" if isinstance(found, str) else found
+        if isinstance(found, str):
+            return f"nothing is subtracted: {pane.minus} has no copy of this tensor"
+        return found
 
     def _align_steps(
         self, panes: list[Pane], strands: list[Found], other_models: list[Found | None]
@@ -449,9 +453,9 @@ class Panes:
         for (table, position), found in zip(places, agreed or lists, strict=True):
             is_unmatched = agreed is None and table is other_models
             table[position] = (
-                "no difference: the two have no step in common" if is_unmatched else found
+                "nothing is subtracted: the models share no step" if is_unmatched else found
             )
-        return ("the panes have no step in common",) if agreed is None and len(panes) > 1 else ()
+        return ("the panes show different steps",) if agreed is None and len(panes) > 1 else ()
 
     def _compose(
         self, pane: Pane, found: Sequence[Snapshot], other_model: Found | None

@@ -178,39 +178,45 @@ class Composer:
 
     def compose(self, reference: Snapshot | str | None, frozen: bool) -> ResolvedPane:
         """Resolve the pane. `reference` is what to subtract, or why that is missing."""
-        pane, view = self._pane, self._pane.view or GRID
+        pane, view, newest = self._pane, self._pane.view or GRID, self._found[0]
         notes = (*self._hints.notes, *([reference] if isinstance(reference, str) else ()))
-        for other in (reference, None) if isinstance(reference, Snapshot) else (None,):
-            if shown := self._best(view, other):
+        if isinstance(reference, Snapshot):
+            if shown := self._best(view, reference):
                 return shown._replace(notes=notes)
-            if other is not None:
-                same = other.info.shape == self._found[0].info.shape
-                notes = (
-                    *self._hints.notes,
-                    f"no difference: {'too little was kept' if same else 'the shapes differ'}",
-                )
-        remedy = "Unfreeze, and the" if frozen else "The"
+            is_alike = reference.shape == newest.shape
+            why = "too little of the tensor was kept" if is_alike else "the shapes differ"
+            notes += (f"nothing is subtracted: {why}",)
+        if shown := self._best(view, None):
+            return shown._replace(notes=notes)
         if shown := self._best(GRID, None, plain=True):
             if view == SPECTROGRAM:
                 return shown._replace(notes=notes, waveform="too large")
-            is_final = pane.rewound is not None or self._hints.is_final
-            until = "" if is_final else " until the next pass"
-            latest = self._found[0]
-            if latest.kept and latest.kept.plan == plan_for(pane, latest.shape, latest.batched):
-                until = "; a larger memory= would show it"  # that pass was cut for this very view
-            return shown._replace(notes=(*notes, f"too little was kept for that view{until}"))
-        newest = self._found[0]
-        kept = newest.kept and not newest.kept.plan and newest.kept.cut.samples
-        what = f"only sample {kept.start}" if kept else "only its statistics"
-        what = "only another view of it" if newest.kept and newest.kept.plan else what
-        message = f"There was room for {what}. {remedy} next pass will show this"
-        message += ", unless another pane needs that view." if "view" in what else "."
+            return shown._replace(notes=(*notes, self._why_only_the_grid()))
+        plan = plan_for(pane, newest.shape, newest.batched)
+        return self._showing(None, view, plan)._replace(message=self._why_no_picture(frozen))
+
+    def _why_only_the_grid(self) -> str:
+        pane, newest = self._pane, self._found[0]
+        note = "too little of the tensor was kept for that view"
+        if newest.kept and newest.kept.plan == plan_for(pane, newest.shape, newest.batched):
+            return f"{note}; a larger memory= would show it"  # it was cut for this very view
+        is_final = pane.rewound is not None or self._hints.is_final
+        return note if is_final else f"{note}; wait for the next pass"
+
+    def _why_no_picture(self, frozen: bool) -> str:
+        kept = self._found[0].kept
+        if kept is None:
+            part = "its statistics were"
+        else:
+            part = "another view of it was" if kept.plan else f"sample {kept.cut.samples.start} was"
+        message = f"This tensor was too large to copy whole, so only {part} kept."
         if self._hints.is_final:
-            message = f"There is no more of it: there was room for {what}."
-        elif pane.rewound is not None:
-            message = f"There was room for {what} of this pass. More memory= keeps more."
-        plan = plan_for(pane, newest.info.shape, newest.batched)
-        return self._showing(None, view, plan)._replace(message=message)
+            return message
+        if self._pane.rewound is not None:
+            return f"{message} To keep more, pass a larger memory= to watch()."
+        first = "Unfreeze the picture, and the" if frozen else "The"
+        unless = ", unless another pane needs that view" if kept and kept.plan else ""
+        return f"{message} {first} next pass will show what you chose{unless}."
 
     def _best(
         self, view: str, reference: Snapshot | None, plain: bool = False

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from actiscope.core.code import with_owner
-from actiscope.core.findings import NONFINITE, Finding
+from actiscope.core.findings import CHARTS, NONFINITE, Finding
 from actiscope.core.form import SLIDER
 from actiscope.core.layout import Layout, lay_out
 from actiscope.core.snapshot import PinnedArray, RingSlotRef, Snapshot, SnapshotData
@@ -25,6 +25,7 @@ from actiscope.run.rings import Rings
 from actiscope.ui.frame_messages import PaneHeading
 from actiscope.ui.panes import Panes
 from actiscope.ui.resolved_pane import ResolvedPane
+from actiscope.ui.timeline import pass_near
 
 _ELEMENT_ZOOM = 0.3  # of the maximum zoom: about thirty pixels to a cell
 
@@ -54,7 +55,10 @@ class StagingArea:
             if lease is None or lease.room < size:
                 lease = self._rings.host.claim()
             if lease is None or lease.room < size:
-                raise RenderError("There is no room to show so much at once. Raise memory=.")
+                raise RenderError(
+                    "These tensors are too large to show together. Close a pane, or pass a "
+                    "larger memory= to watch()."
+                )
             subsample = kept.subsample and _copy(kept.subsample, lease)
             self._copies[kept] = SnapshotData(
                 kept.cut, _copy(kept.values, lease), subsample, kept.plan
@@ -225,12 +229,17 @@ def show_finding(view_renderer: "ViewRenderer", finding: Finding, screen: Screen
     """Select a finding's tensor, and zoom to its element if it has one.
 
     It shows the finding's own pass. An ongoing finding shows the latest pass instead, unless it
-    names an element and its own pass has a picture.
+    names an element and its own pass has a picture. A finding about the course of training is in
+    no single pass, so it shows the nearest picture if its own pass has none.
     """
     pane = Pane(finding.tap, finding.tensor, finding.phase)
     is_kept = finding.pass_index in view_renderer.data.timeline(pane).pictured
     is_past = is_kept and (finding.index is not None or not finding.ongoing)
-    go_to(view_renderer, pane, finding.pass_index if is_past or not finding.ongoing else None)
+    pass_index = finding.pass_index if is_past or not finding.ongoing else None
+    if pass_index is not None and not is_kept and finding.kind in CHARTS:
+        at_finding = replace(pane, rewound=pass_index)
+        pass_index = pass_near(view_renderer.data, at_finding, pass_index, "nearest")
+    go_to(view_renderer, pane, pass_index)
     snapshot = view_renderer.showing()[view_renderer.view.active].snapshot
     if finding.kind != NONFINITE and snapshot and (snapshot.stats.nan or snapshot.stats.inf):
         view_renderer.choose(rewound=finding.pass_index)  # later NaN or Inf would hide the finding

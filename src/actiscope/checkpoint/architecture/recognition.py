@@ -386,12 +386,16 @@ def _from_shapes(names: WeightNames, order: list[str]) -> tuple[Architecture, Ma
     confidence = rule.text("confidence") or "high"
     evidence = [f"Has {_listed(best.found)}."]
     if sizes := [each for each in rule.conditions if ":rank" not in each]:
-        evidence.append(f"Its sizes fit: {'; '.join(sizes)} (as name:axis).".replace("^", ""))
+        evidence.append(
+            f"Its shapes fit, where name:n is the length of axis n: {'; '.join(sizes)}.".replace(
+                "^", ""
+            )
+        )
     if best.unexplained:
         confidence = _LOWER_CONFIDENCE[confidence]
         evidence.append(f"Also has {_listed(best.unexplained)}, which {rule.title} does not.")
     else:
-        evidence.append(f"Every weight is {rule.title}'s or in a common head.")
+        evidence.append(f"Every weight belongs to {rule.title} or to a common output head.")
     if lookalikes := rule.patterns("lookalikes"):
         confidence = "medium" if confidence == "high" else confidence
         evidence.append(f"Rarer models can have the same weights: {', '.join(lookalikes)}.")
@@ -401,7 +405,7 @@ def _from_shapes(names: WeightNames, order: list[str]) -> tuple[Architecture, Ma
         residual=rule.fields["residual"],
     )
     if len(members) > 1:
-        evidence.append(f"Weights cannot tell {', '.join(members)} apart.")
+        evidence.append(f"The weights alone cannot tell {', '.join(members)} apart.")
         family, title = f"{rule.family}-like", f"{rule.title}-like"
         found = replace(found, family=family, title=title, members=members, evidence=(*evidence,))
     return found, best
@@ -423,7 +427,7 @@ def _rank(fit: Match) -> tuple[int, int]:
 
 
 def _unknown(names: WeightNames, order: list[str], fits: list[Match], total: int) -> Architecture:
-    evidence = "No known family has these names."
+    evidence = "No known model family has these weight names."
     if telling := [fit for fit in fits if not fit.rule.text("confidence")]:
         nearest = min(telling, key=_rank)
         share = size_of(nearest.unexplained) / total

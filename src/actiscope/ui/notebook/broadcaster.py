@@ -52,8 +52,8 @@ _LONGEST_SIDE = 4096  # device pixels; a larger view is drawn at a lower density
 _ROLL_CALL_INTERVALS = (1.0, 10.0)  # from the first, growing to the second
 _RETURN_TIME = 10.0  # seconds; moving a cell takes its view off the page for a moment
 _INPUT_BLOCKED = (
-    "This notebook passes no input while a cell runs, so the picture moves twice a second "
-    "and the controls answer when the cell ends."
+    "This notebook does not deliver clicks or keys while a cell runs. The picture updates twice "
+    "a second, and the controls take effect when the cell ends."
 )
 
 

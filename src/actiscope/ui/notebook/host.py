@@ -140,7 +140,7 @@ class NotebookHost:
         try:
             request = decode_request(message)
         except msgspec.ValidationError as error:
-            text = f"The page sent a message that is not understood ({error}). Reload the page."
+            text = f"The kernel could not read a message from this page ({error}). Reload the page."
             self._frames.send(as_builtins(Notice(view, text)))
             return
         if isinstance(request, Poll):

@@ -251,7 +251,7 @@ def _banner(viewer: Viewer) -> Banner | None:
     """
     breaks = viewer.data.breaks
     if (halt := breaks.halt) is not None:
-        return Banner(f"{halt.text} Space resumes, T takes one step, and I one layer.")
+        return Banner(f"{halt.text} Press Space to resume, T to run a step, or I to run a layer.")
     if notice := viewer.notice or breaks.why:
         return Banner(notice)
     return _finding_banner(viewer)
@@ -267,7 +267,7 @@ def _finding_banner(viewer: Viewer) -> Banner | None:
     first = next((each for each in findings if each.level == WARNING and each.ongoing), None)
     if first is None:
         return None
-    return Banner(f"{finding_text(first)}. J shows it.", WARNING)
+    return Banner(f"{finding_text(first)}. Press J to show it.", WARNING)
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:

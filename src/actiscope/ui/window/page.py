@@ -36,6 +36,7 @@ HEADER = 36
 # What surrounds the picture, in CSS pixels.
 FRAME = (WIDTH, HEADER + HEIGHT)
 _RATE_WINDOW, _LIVE_SECONDS = 2.0, 2.0
+_ROUTES = {"cpu": "drawn on the CPU", "gpu": "drawn on the GPU", "interop": "drawn from GPU memory"}
 _GREEN, _GREY = (70, 170, 80), (140, 140, 140)
 
 
@@ -238,7 +239,7 @@ class Page:
         self._draw_header(pen, age, status, playing is not None)
         below = picture._replace(top=picture.bottom, bottom=pen.height)
         draw_footer(
-            pen, below, pane, [*self._settings(), rate, f"{update.route} route"] if update else []
+            pen, below, pane, [*self._settings(), rate, _ROUTES[update.route]] if update else []
         )
         if banner := Banner(self.notice) if self.notice else update and update.banner:
             frames = {WARNING: pen.alarm, NOTE: pen.accent, OVER: pen.faint}

@@ -180,8 +180,8 @@ var FindingList = class {
     this.follows = addElement(caption, "span", "follows");
     const times = add(this.line, "before-after");
     addElement(times, "span", "caption", "Show the layer");
-    addButton(times, "before", "Before", () => this.goTo(true)).title = "Its last picture from before this began";
-    addButton(times, "after", "After", () => this.goTo(false)).title = "The picture that shows it";
+    addButton(times, "before", "Before", () => this.goTo(true)).title = "Show the layer's last picture from before the problem began";
+    addButton(times, "after", "After", () => this.goTo(false)).title = "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
   }
@@ -227,7 +227,7 @@ var FindingList = class {
     this.line.dataset.level = first ? levelOf(first) : "";
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
-    write(this.follows, named?.isEffect ? `, after: ${cause?.title}` : "");
+    write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");
   }
   rebuild({ list, muted }) {
     this.findings = list;
@@ -262,7 +262,7 @@ var FindingList = class {
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", go);
-    addButton(row, "mute", "Mute", () => this.send({ type: "mute", kind, tap }));
+    addButton(row, "mute", "Mute", () => this.send({ type: "mute", kind, tap })).title = "Hide this kind of finding for this layer";
   }
 };
 function levelOf(finding) {
@@ -289,6 +289,11 @@ function isOver(run) {
 
 // src/footer.ts
 var RATE_WINDOW = 2e3;
+var ROUTES = {
+  cpu: ["drawn on the CPU", "NumPy draws the pictures, in a process of its own."],
+  gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
+  interop: ["drawn from GPU memory", "Tensors stay on the GPU, which draws the pictures."]
+};
 var Footer = class {
   constructor({ main, bottom }, hint = ", double-click to fit") {
     this.hint = hint;
@@ -299,9 +304,9 @@ var Footer = class {
     this.coverage = add(root, "coverage");
     const meters = add(root, "meters");
     this.rate = add(meters, "rate");
-    this.rate.title = "New passes shown each second";
+    this.rate.title = "How many new forward passes are shown each second";
     this.cost = add(meters, "cost");
-    this.cost.title = "How much longer the last few seconds of training took for being watched: hooks, analysis and pictures, but not a GPU's own time. To pay less, pass every= or budget= to watch().";
+    this.cost.title = "An estimate of how much actiscope slowed the last few seconds of training. It counts the hooks, the analysis and the pictures, but not time spent on a GPU. To lower it, pass every= or budget= to watch().";
     this.memory = add(meters, "memory");
     this.route = add(meters, "route");
     this.problem = add(bottom, "problem");
@@ -331,14 +336,10 @@ var Footer = class {
   show(frame) {
     const { update } = frame;
     show(this.rate, update.run && !isOver(update.run));
-    this.showNotes(frame, update.squeezed && "coarser to suit the connection");
-    write(
-      this.cost,
-      update.cost === null ? "" : `cost ${update.cost < 1 ? percent(update.cost) : `${count(Math.round(100 * update.cost))}%`}`
-    );
+    this.showNotes(frame, update.squeezed && "image quality is lowered to suit the connection");
+    write(this.cost, update.cost === null ? "" : `cost ${costText(update.cost)}`);
     this.showMemory(update.bytes);
-    write(this.route, `${update.route[0]} route`);
-    this.route.title = update.route[1];
+    this.showRoute(update.route);
     this.warn(update.problem ?? this.notice);
   }
   /** Says briefly what was measured, and what was left out. The findings' list has it in full. */
@@ -352,18 +353,24 @@ var Footer = class {
     const notes = [
       pane && pane.zoom > 1 && `zoom ${numberText(Number(pane.zoom.toFixed(1)))}×${this.hint}`,
       ...pane?.notes ?? [],
-      heading?.waveform === "too large" && "too little was kept for a spectrogram",
+      heading?.waveform === "too large" && "too little of the tensor was kept for a spectrogram",
       pane && coarseness
     ];
     write(this.notes, notes.filter(Boolean).join(" · "));
   }
+  showRoute([name, reason]) {
+    const [label = name, meaning = ""] = ROUTES[name] ?? [];
+    write(this.route, label);
+    this.route.title = `${meaning}
+This is route="${name}" (${reason}).`;
+  }
   showMemory({ host, ring, process }) {
     const gpu = ring + (process ?? 0);
-    write(this.memory, `host ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
+    write(this.memory, `RAM ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
     const parts = [
-      `Host: ${steady(host)} of values, kept or on their way.`,
-      ring && `GPU: ${steady(ring)} for the ring.`,
-      process && `GPU: about ${steady(process)} for the renderer's contexts and buffers.`
+      `actiscope uses ${steady(host)} of RAM for its copies of tensors.`,
+      ring && `It uses ${steady(ring)} of GPU memory for copies of the tensors on screen.`,
+      process && `The process that draws the pictures uses about ${steady(process)} of GPU memory.`
     ];
     this.memory.title = parts.filter(Boolean).join("\n");
   }
@@ -382,12 +389,25 @@ var Footer = class {
     write(this.rate, `${rate < 5 ? rate : Math.round(rate)} fps`);
   }
 };
+function costText(cost) {
+  return cost < 1 ? percent(cost) : `${count(Math.round(100 * cost))}%`;
+}
 function steady(size) {
   return bytes(1e6 * Math.ceil(size / 1e6));
 }
 
 // src/header.ts
 var LIVE_SECONDS = 2;
+var MEANINGS = {
+  live: "The picture follows training",
+  waiting: "No new picture has arrived in the last two seconds",
+  paused: "Training is paused. Press Resume or Step to go on",
+  frozen: "The picture is held while training goes on. Press Freeze again to release it",
+  rewound: "This is an earlier step. The button beside the loss returns to the latest one",
+  ended: "The run has ended",
+  recorded: "This is a recording",
+  "its last picture": "The run has later steps, but this is the latest copy of this tensor"
+};
 var Header = class {
   root;
   /** Where the menus for the phase and the turn go. */
@@ -406,7 +426,7 @@ var Header = class {
     const when = add(this.root, "when-it-was");
     this.menus = add(when, "menus");
     this.passLabel = add(when, "pass-label");
-    this.passLabel.title = "A step is an update of the weights, and a pass is a call of the model";
+    this.passLabel.title = "A step is one update of the weights, and a pass is one call of the model";
     this.age = add(when, "age");
     this.lamp = add(when, "lamp");
   }
@@ -432,7 +452,8 @@ var Header = class {
     write(this.age, seconds === null || state === "live" ? "" : age(seconds));
     show(this.lamp, stopped || !frame?.pane || when);
     write(this.lamp, state);
-    if (this.lamp.dataset.state !== state) this.lamp.dataset.state = state;
+    if (this.lamp.dataset.state !== state)
+      Object.assign(this.lamp, { title: MEANINGS[state] ?? "" }).dataset.state = state;
   }
 };
 function stateOf(frame, isRecent, isBehind) {
@@ -483,7 +504,7 @@ var ColourBar = class {
     this.send = send;
     this.root = add(parent, "legend");
     const axis = add(this.root, "axis-box");
-    axis.title = "Bar heights are the square roots of the counts; the ends hold what is clipped";
+    axis.title = "A histogram of the values, above their colours. Bar heights are the square roots of the counts. Values beyond the colour limits are counted in the first or the last bar.";
     this.chart = addShape(axis, "svg", { preserveAspectRatio: "none" });
     this.bars = addShape(this.chart, "path", {});
     const bar = add(axis, "bar");
@@ -491,9 +512,10 @@ var ColourBar = class {
     const limits = add(axis, "limits");
     this.low = add(limits, "low");
     this.basis = add(limits, "basis");
+    this.basis.title = "The tensor is large, so the histogram and the colour limits are estimated from evenly spaced values.";
     this.high = add(limits, "high");
     this.lock = addButton(this.root, "lock", "Lock", () => send({ type: "key", key: "l" }));
-    this.lock.title = "Hold the colour limits, so that drift shows";
+    this.lock.title = "Keep these colour limits, so that a change in scale is visible";
     this.showGradient = whenChanged((stops) => {
       bar.style.background = `linear-gradient(to right, ${stops.join()})`;
     });
@@ -535,7 +557,7 @@ var ColourBar = class {
     const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
     this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
-    write(this.basis, from ? `estimate, n = ${count(from)}` : "");
+    write(this.basis, from ? `estimated from ${count(from)} values` : "");
   }
   addHandle(axis, end) {
     const handle = add(axis, "handle");
@@ -1255,6 +1277,7 @@ var Charts = class {
     const head = add(this.root, "chart-head");
     this.key = new HeatMapKey(head);
     this.logTime = addCheckbox(head, "log time");
+    this.logTime.title = "Use a logarithmic time axis, which gives the first steps more room";
     this.logTime.addEventListener("change", changed);
     const charts = add(this.root, "charts");
     this.map = add(charts, "heat-map");
@@ -1425,7 +1448,7 @@ var Charts = class {
   describe() {
     const { chart, timeline } = this;
     if (!(chart && timeline)) {
-      write(this.key.caption, "No layer has had this statistic yet.");
+      write(this.key.caption, "This statistic has not been measured for any layer yet.");
     } else if (this.pointed) {
       const [at, column] = this.pointed;
       const parts = [`${timeline.unit} ${count(timeline.times[column] ?? 0)}`];
@@ -1433,9 +1456,9 @@ var Charts = class {
       if (at !== null && band) {
         const isGap = chart.gaps[at]?.some(([start, stop]) => start <= column && column < stop);
         const cell = bytesOf(this.buffers)[1]?.[at * chart.columns + column] ?? BLANK;
-        const extreme = chart.statistic === "attention_entropy" ? "least" : "most";
+        const extreme = chart.statistic === "attention_entropy" ? "lowest" : "highest";
         const where = `${count(band.taps)} layers ${band.isBlock ? "in" : "from"} ${band.label}`;
-        parts.push(isGap ? "no row kept" : wordsFor(chart, cell));
+        parts.push(isGap ? "not measured" : wordsFor(chart, cell));
         parts.push(band.taps === 1 ? band.first : `the ${extreme} of ${where}`);
       }
       write(this.key.caption, parts.join(" · "));
@@ -1745,7 +1768,7 @@ var Timeline = class {
     const words = [
       `${axis.unit} ${count(axis.times[column] ?? 0)}`,
       value != null && `${scalar?.name} ${typeof value === "number" ? numberText(value) : value}`,
-      axis.pictures.length > 0 && "drag to go back; ticks mark pictures"
+      axis.pictures.length > 0 && "drag to rewind; a tick marks a saved picture"
     ];
     write(pointer, words.filter(Boolean).join(" · "));
     pointer.style.left = `${100 * share2}%`;
@@ -1771,7 +1794,7 @@ var Overview = class {
       "Overview",
       () => this.setOpen(!this.isOpen)
     );
-    this.button.title = "Every layer over time, above the loss";
+    this.button.title = "Show a heat map of every layer over time";
     this.setOpen(false);
   }
   send;
@@ -1961,7 +1984,7 @@ var ExportedPage = class {
   showTap(tap) {
     const { view, taps } = this.content;
     const [width, height] = view.size;
-    const message = "This page has no picture of it.";
+    const message = "No picture of this layer was exported with this page.";
     const heading = {
       tap,
       kind: "output",
@@ -1986,7 +2009,10 @@ var ExportedPage = class {
     this.overlay.show(frame);
     this.legend.show(frame.pane?.legend, false);
     this.statistics.show(frame.pane);
-    this.footer.showNotes(frame, picture.squeezed && "coarser to keep this page small");
+    this.footer.showNotes(
+      frame,
+      picture.squeezed && "image quality is lowered to keep this page small"
+    );
     this.overview.layers.tree.showSelected(this.tap);
     if (this.asked) this.answer({ ...this.asked, afresh: false });
   }

@@ -471,8 +471,8 @@ var FindingList = class {
     this.follows = addElement(caption, "span", "follows");
     const times2 = add(this.line, "before-after");
     addElement(times2, "span", "caption", "Show the layer");
-    addButton(times2, "before", "Before", () => this.goTo(true)).title = "Its last picture from before this began";
-    addButton(times2, "after", "After", () => this.goTo(false)).title = "The picture that shows it";
+    addButton(times2, "before", "Before", () => this.goTo(true)).title = "Show the layer's last picture from before the problem began";
+    addButton(times2, "after", "After", () => this.goTo(false)).title = "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
   }
@@ -518,7 +518,7 @@ var FindingList = class {
     this.line.dataset.level = first ? levelOf(first) : "";
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
-    write(this.follows, named?.isEffect ? `, after: ${cause?.title}` : "");
+    write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");
   }
   rebuild({ list, muted }) {
     this.findings = list;
@@ -553,7 +553,7 @@ var FindingList = class {
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", go);
-    addButton(row, "mute", "Mute", () => this.send({ type: "mute", kind, tap }));
+    addButton(row, "mute", "Mute", () => this.send({ type: "mute", kind, tap })).title = "Hide this kind of finding for this layer";
   }
 };
 function levelOf(finding) {
@@ -599,14 +599,17 @@ var Toolbar = class {
       PAUSE.running,
       () => send({ type: "run", command: this.isRunning ? "pause" : "resume" })
     );
-    this.pause.title = "Stop training before its next update, or let it go on";
-    addButton(this.run, "step", "Step", () => send({ type: "run", command: "step" })).title = "Run to just before the next update";
+    this.pause.title = "Pause training before the next optimizer step, or resume it";
+    addButton(this.run, "step", "Step", () => send({ type: "run", command: "step" })).title = "Train until just before the next optimizer step, and pause there";
     if (popOut) {
-      addButton(this.root, "pop-out", "Pop out", (event) => popOut(event.shiftKey)).title = "Show this in a window of its own. With Shift, always in a browser window";
+      addButton(this.root, "pop-out", "Pop out", (event) => popOut(event.shiftKey)).title = "Open this widget in a separate window. Hold Shift to get a browser window";
     }
     const more = new Popover(this.root, "more", "");
     more.button.classList.add("actiscope-icon");
-    Object.assign(more.button, { ariaLabel: "More", title: "Save, copy code, and the keys" });
+    Object.assign(more.button, {
+      ariaLabel: "More",
+      title: "Save the picture, copy code for this tensor, or list the keyboard shortcuts"
+    });
     addButton(more.panel, "save", "Save PNG", () => {
       more.open(false);
       send({ type: "save" });
@@ -630,7 +633,7 @@ var Toolbar = class {
       "Step a layer",
       () => send({ type: "run", command: "module" })
     );
-    this.stepLayer.title = "Run until the next layer returns";
+    this.stepLayer.title = "Run until the next layer's forward returns, and pause there";
     this.showRun(null);
   }
   show(frame) {
@@ -659,6 +662,11 @@ var Toolbar = class {
 
 // src/footer.ts
 var RATE_WINDOW = 2e3;
+var ROUTES = {
+  cpu: ["drawn on the CPU", "NumPy draws the pictures, in a process of its own."],
+  gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
+  interop: ["drawn from GPU memory", "Tensors stay on the GPU, which draws the pictures."]
+};
 var Footer = class {
   constructor({ main, bottom }, hint = ", double-click to fit") {
     this.hint = hint;
@@ -669,9 +677,9 @@ var Footer = class {
     this.coverage = add(root, "coverage");
     const meters = add(root, "meters");
     this.rate = add(meters, "rate");
-    this.rate.title = "New passes shown each second";
+    this.rate.title = "How many new forward passes are shown each second";
     this.cost = add(meters, "cost");
-    this.cost.title = "How much longer the last few seconds of training took for being watched: hooks, analysis and pictures, but not a GPU's own time. To pay less, pass every= or budget= to watch().";
+    this.cost.title = "An estimate of how much actiscope slowed the last few seconds of training. It counts the hooks, the analysis and the pictures, but not time spent on a GPU. To lower it, pass every= or budget= to watch().";
     this.memory = add(meters, "memory");
     this.route = add(meters, "route");
     this.problem = add(bottom, "problem");
@@ -701,14 +709,10 @@ var Footer = class {
   show(frame) {
     const { update } = frame;
     show(this.rate, update.run && !isOver(update.run));
-    this.showNotes(frame, update.squeezed && "coarser to suit the connection");
-    write(
-      this.cost,
-      update.cost === null ? "" : `cost ${update.cost < 1 ? percent(update.cost) : `${count(Math.round(100 * update.cost))}%`}`
-    );
+    this.showNotes(frame, update.squeezed && "image quality is lowered to suit the connection");
+    write(this.cost, update.cost === null ? "" : `cost ${costText(update.cost)}`);
     this.showMemory(update.bytes);
-    write(this.route, `${update.route[0]} route`);
-    this.route.title = update.route[1];
+    this.showRoute(update.route);
     this.warn(update.problem ?? this.notice);
   }
   /** Says briefly what was measured, and what was left out. The findings' list has it in full. */
@@ -722,18 +726,24 @@ var Footer = class {
     const notes = [
       pane && pane.zoom > 1 && `zoom ${numberText(Number(pane.zoom.toFixed(1)))}×${this.hint}`,
       ...pane?.notes ?? [],
-      heading?.waveform === "too large" && "too little was kept for a spectrogram",
+      heading?.waveform === "too large" && "too little of the tensor was kept for a spectrogram",
       pane && coarseness
     ];
     write(this.notes, notes.filter(Boolean).join(" · "));
   }
+  showRoute([name, reason]) {
+    const [label = name, meaning = ""] = ROUTES[name] ?? [];
+    write(this.route, label);
+    this.route.title = `${meaning}
+This is route="${name}" (${reason}).`;
+  }
   showMemory({ host, ring, process }) {
     const gpu = ring + (process ?? 0);
-    write(this.memory, `host ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
+    write(this.memory, `RAM ${steady(host)}${gpu ? `, GPU ${steady(gpu)}` : ""}`);
     const parts = [
-      `Host: ${steady(host)} of values, kept or on their way.`,
-      ring && `GPU: ${steady(ring)} for the ring.`,
-      process && `GPU: about ${steady(process)} for the renderer's contexts and buffers.`
+      `actiscope uses ${steady(host)} of RAM for its copies of tensors.`,
+      ring && `It uses ${steady(ring)} of GPU memory for copies of the tensors on screen.`,
+      process && `The process that draws the pictures uses about ${steady(process)} of GPU memory.`
     ];
     this.memory.title = parts.filter(Boolean).join("\n");
   }
@@ -752,6 +762,9 @@ var Footer = class {
     write(this.rate, `${rate < 5 ? rate : Math.round(rate)} fps`);
   }
 };
+function costText(cost) {
+  return cost < 1 ? percent(cost) : `${count(Math.round(100 * cost))}%`;
+}
 function steady(size) {
   return bytes(1e6 * Math.ceil(size / 1e6));
 }
@@ -781,7 +794,7 @@ var FrameBuffer = class {
     this.image = parent.querySelector("img");
     this.keyCatcher = document.getElementById("rendercanvas-focus-element-container");
     this.keyCatcher?.lastElementChild?.setAttribute("aria-label", "Keys for the picture");
-    this.image.alt = "The tensor on show";
+    this.image.alt = "The selected tensor";
     this.image.addEventListener("load", () => this.loaded());
     this.image.addEventListener("error", () => this.loaded());
   }
@@ -1052,7 +1065,7 @@ var Camera = class {
   }
 };
 
-// node_modules/@dagrejs/dagre/dist/dagre.esm.js
+// ../../main/js/node_modules/@dagrejs/dagre/dist/dagre.esm.js
 var Ce = Object.defineProperty;
 var Mn = (e, n, t) => n in e ? Ce(e, n, { enumerable: true, configurable: true, writable: true, value: t }) : e[n] = t;
 var Rn = (e, n) => {
@@ -3399,7 +3412,7 @@ var Diagram = class {
       this.folding?.reset();
       this.redraw();
       this.camera.fit(false);
-    });
+    }).title = "Fold the modules as they were at first";
     addButton(bar, "export", "Save SVG", () => saveSvg(this.svg, "graph.svg"));
     this.port = add(this.root, "port");
     Object.assign(this.port, { tabIndex: 0, role: "group", ariaLabel: "Graph" });
@@ -3504,8 +3517,8 @@ var Diagram = class {
 
 // src/graph/following.ts
 var MEANINGS = {
-  structure: "Structural: lit is all that could matter, for any values, with this pass's masks and indices.",
-  gradient: "By gradient at this input: colours are derivatives, and grey is where they are zero."
+  structure: "The coloured elements are connected to this one for any input and weights, given this pass's masks and indices. The grey ones are not.",
+  gradient: "The colours are derivatives at this input. Grey means that the derivative is zero."
 };
 var FollowingPanel = class {
   constructor(parent, ask) {
@@ -3537,7 +3550,7 @@ var FollowingPanel = class {
     }
     const head = add(root, "toolbar");
     addElement(head, "b", "element", following.element);
-    addButton(head, "let-go", "Let go", () => ask({ do: "let go" }));
+    addButton(head, "let-go", "Let go", () => ask({ do: "let go" })).title = "Stop following this element";
     const bar = add(root, "toolbar");
     const modes = [
       ["step", "This step"],
@@ -3573,7 +3586,7 @@ var FollowingPanel = class {
   }
 };
 
-// node_modules/d3-hierarchy/dist/d3-hierarchy.mjs
+// ../../main/js/node_modules/d3-hierarchy/dist/d3-hierarchy.mjs
 function count2(node) {
   var sum = 0, children = node.children, i = children && children.length;
   if (!i) sum = 1;
@@ -4098,7 +4111,7 @@ var MemoryMap = class {
       0
     );
     const [where = "", most = 0] = timeline[peak] ?? [];
-    const summary = timeline.length ? `Alive along the pass. Peak ${bytes(most)}, at ${where}` : "";
+    const summary = timeline.length ? `Memory in use peaks at ${bytes(most)}, at ${where}` : "";
     write(this.peak, summary);
     const x = (n) => width * n / Math.max(timeline.length, 1);
     const y = (size) => CHART_HEIGHT - (CHART_HEIGHT - 8) * size / (most || 1);
@@ -4181,6 +4194,7 @@ var Stepper = class {
       "Where elements go",
       () => ask({ do: "show", what: this.step?.mode === "places" ? "step" : "places" })
     );
+    this.places.title = "Number the elements, to show where this operation moves each of them";
     this.places.hidden = true;
     this.source = add(this.root, "source");
     this.equation = add(this.root, "equation");
@@ -4455,6 +4469,16 @@ var LiveGraph = class {
 
 // src/header.ts
 var LIVE_SECONDS = 2;
+var MEANINGS2 = {
+  live: "The picture follows training",
+  waiting: "No new picture has arrived in the last two seconds",
+  paused: "Training is paused. Press Resume or Step to go on",
+  frozen: "The picture is held while training goes on. Press Freeze again to release it",
+  rewound: "This is an earlier step. The button beside the loss returns to the latest one",
+  ended: "The run has ended",
+  recorded: "This is a recording",
+  "its last picture": "The run has later steps, but this is the latest copy of this tensor"
+};
 var Header = class {
   root;
   /** Where the menus for the phase and the turn go. */
@@ -4473,7 +4497,7 @@ var Header = class {
     const when = add(this.root, "when-it-was");
     this.menus = add(when, "menus");
     this.passLabel = add(when, "pass-label");
-    this.passLabel.title = "A step is an update of the weights, and a pass is a call of the model";
+    this.passLabel.title = "A step is one update of the weights, and a pass is one call of the model";
     this.age = add(when, "age");
     this.lamp = add(when, "lamp");
   }
@@ -4499,7 +4523,8 @@ var Header = class {
     write(this.age, seconds === null || state === "live" ? "" : age(seconds));
     show(this.lamp, stopped || !frame?.pane || when);
     write(this.lamp, state);
-    if (this.lamp.dataset.state !== state) this.lamp.dataset.state = state;
+    if (this.lamp.dataset.state !== state)
+      Object.assign(this.lamp, { title: MEANINGS2[state] ?? "" }).dataset.state = state;
   }
 };
 function stateOf(frame, isRecent, isBehind) {
@@ -4561,7 +4586,7 @@ var ColourBar = class {
     this.send = send;
     this.root = add(parent, "legend");
     const axis = add(this.root, "axis-box");
-    axis.title = "Bar heights are the square roots of the counts; the ends hold what is clipped";
+    axis.title = "A histogram of the values, above their colours. Bar heights are the square roots of the counts. Values beyond the colour limits are counted in the first or the last bar.";
     this.chart = addShape(axis, "svg", { preserveAspectRatio: "none" });
     this.bars = addShape(this.chart, "path", {});
     const bar = add(axis, "bar");
@@ -4569,9 +4594,10 @@ var ColourBar = class {
     const limits = add(axis, "limits");
     this.low = add(limits, "low");
     this.basis = add(limits, "basis");
+    this.basis.title = "The tensor is large, so the histogram and the colour limits are estimated from evenly spaced values.";
     this.high = add(limits, "high");
     this.lock = addButton(this.root, "lock", "Lock", () => send({ type: "key", key: "l" }));
-    this.lock.title = "Hold the colour limits, so that drift shows";
+    this.lock.title = "Keep these colour limits, so that a change in scale is visible";
     this.showGradient = whenChanged((stops) => {
       bar.style.background = `linear-gradient(to right, ${stops.join()})`;
     });
@@ -4613,7 +4639,7 @@ var ColourBar = class {
     const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
     this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
-    write(this.basis, from ? `estimate, n = ${count(from)}` : "");
+    write(this.basis, from ? `estimated from ${count(from)} values` : "");
   }
   addHandle(axis, end) {
     const handle = add(axis, "handle");
@@ -4824,6 +4850,8 @@ var AxisControls = class {
       "Pattern",
       (text) => send({ type: "type", field: "pattern", text })
     );
+    this.dims.input.title = "Type a name for each axis, such as: batch token feature";
+    this.pattern.input.title = "Type an einops pattern to rearrange the tensor before it is drawn";
     this.pattern.input.placeholder = "b (h w) c -> b c h w, h=14";
     this.inputError = add(panel, "input-error");
     this.inputError.role = "alert";
@@ -5023,7 +5051,7 @@ var PictureControls = class {
     this.root = add(parent, "controls");
     const part = add(this.root, "part");
     const sliders = add(part, "sliders");
-    menus.add(part, "channel", "Channel", "All channels as a grid, or one of them");
+    menus.add(part, "channel", "Channel", "Show all channels as a grid, or only one of them");
     const button = (within, name, text, key, hint) => Object.assign(
       addButton(within, name, text, () => pressKey(key)),
       { title: hint, hidden: true }
@@ -5039,21 +5067,48 @@ var PictureControls = class {
     this.nearest.hidden = true;
     const tools = add(this.root, "tools");
     this.tools = tools;
-    this.freeze = button(tools, "freeze", "Freeze", "f", "Hold this picture; training goes on");
-    this.pin = button(tools, "pin", "Compare", "n", "Pin this picture, and open a pane beside it");
+    this.freeze = button(
+      tools,
+      "freeze",
+      "Freeze",
+      "f",
+      "Hold this picture while training goes on"
+    );
+    this.pin = button(
+      tools,
+      "pin",
+      "Compare",
+      "n",
+      "Keep this layer on screen, and open a second pane beside it"
+    );
     this.unpin = button(tools, "unpin", "Close pane", "u", "Close the pane that is underlined");
-    const six = "This layer's input, weight and output, above their gradients";
+    const six = "Show this layer's input, weight and output, with their gradients below";
     this.layer = button(tools, "layer", "Layer view", "a", six);
     const options = new Popover(tools, "options", "View options");
     const panel = add(options.panel, "option-group");
     menus.add(panel, "view", "View");
-    menus.add(panel, "order", "Order", "The order of the channels");
-    menus.add(panel, "minus", "Minus", "Show the difference from a pass or another model");
+    menus.add(
+      panel,
+      "order",
+      "Order",
+      "Sort the channels by index, by sum of squares (energy), or by their number of zeros"
+    );
+    menus.add(
+      panel,
+      "minus",
+      "Minus",
+      "Subtract this pass from later ones, or subtract another model's tensor"
+    );
     menus.add(panel, "colours", "Colours");
-    menus.add(panel, "scale", "Scale", "log is symmetric about zero, and dB is 20 log10 |x|");
+    menus.add(
+      panel,
+      "scale",
+      "Scale",
+      "The log scale keeps the sign of each value. dB is 20 log10 |x|"
+    );
     const gamma = add(panel, "menu");
     addElement(gamma, "span", "caption", "Gamma").ariaHidden = "true";
-    gamma.title = "Below 1, it brings out small values";
+    gamma.title = "A gamma below 1 makes small values easier to see";
     this.gamma = new Slider(gamma, "Gamma", (at2) => send({ type: "gamma", gamma: at2 / 10 }));
     this.gamma.input.min = String(LEAST_GAMMA);
     this.gammaText = add(gamma, "gamma");
@@ -5539,6 +5594,7 @@ var Charts = class {
     const head = add(this.root, "chart-head");
     this.key = new HeatMapKey(head);
     this.logTime = addCheckbox(head, "log time");
+    this.logTime.title = "Use a logarithmic time axis, which gives the first steps more room";
     this.logTime.addEventListener("change", changed);
     const charts = add(this.root, "charts");
     this.map = add(charts, "heat-map");
@@ -5709,7 +5765,7 @@ var Charts = class {
   describe() {
     const { chart, timeline } = this;
     if (!(chart && timeline)) {
-      write(this.key.caption, "No layer has had this statistic yet.");
+      write(this.key.caption, "This statistic has not been measured for any layer yet.");
     } else if (this.pointed) {
       const [at2, column] = this.pointed;
       const parts = [`${timeline.unit} ${count(timeline.times[column] ?? 0)}`];
@@ -5717,9 +5773,9 @@ var Charts = class {
       if (at2 !== null && band) {
         const isGap = chart.gaps[at2]?.some(([start, stop]) => start <= column && column < stop);
         const cell = bytesOf(this.buffers)[1]?.[at2 * chart.columns + column] ?? BLANK;
-        const extreme = chart.statistic === "attention_entropy" ? "least" : "most";
+        const extreme = chart.statistic === "attention_entropy" ? "lowest" : "highest";
         const where = `${count(band.taps)} layers ${band.isBlock ? "in" : "from"} ${band.label}`;
-        parts.push(isGap ? "no row kept" : wordsFor(chart, cell));
+        parts.push(isGap ? "not measured" : wordsFor(chart, cell));
         parts.push(band.taps === 1 ? band.first : `the ${extreme} of ${where}`);
       }
       write(this.key.caption, parts.join(" · "));
@@ -6029,7 +6085,7 @@ var Timeline = class {
     const words = [
       `${axis.unit} ${count(axis.times[column] ?? 0)}`,
       value != null && `${scalar?.name} ${typeof value === "number" ? numberText(value) : value}`,
-      axis.pictures.length > 0 && "drag to go back; ticks mark pictures"
+      axis.pictures.length > 0 && "drag to rewind; a tick marks a saved picture"
     ];
     write(pointer, words.filter(Boolean).join(" · "));
     pointer.style.left = `${100 * share2}%`;
@@ -6055,7 +6111,7 @@ var Overview = class {
       "Overview",
       () => this.setOpen(!this.isOpen)
     );
-    this.button.title = "Every layer over time, above the loss";
+    this.button.title = "Show a heat map of every layer over time";
     this.setOpen(false);
   }
   send;
@@ -6344,7 +6400,10 @@ var RankMapPanel = class {
   }
   point(at2) {
     this.pointed = at2;
-    write(this.key.caption, this.map ? this.words(this.map) : "Waiting for the ranks' reports…");
+    write(
+      this.key.caption,
+      this.map ? this.words(this.map) : "Waiting for statistics from the ranks…"
+    );
   }
   words({
     bands,
@@ -6364,7 +6423,7 @@ var RankMapPanel = class {
       const key = marksText(this.cells, this.cells.includes(BLANK) ? "not known" : "");
       const [some, all] = compared.map(count);
       const median = some === all ? "ranks' median" : `median of ${some} of ${all} ranks`;
-      return `over the ${median}, at ${when}${most}${key}`;
+      return `relative to the ${median}, at ${when}${most}${key}`;
     }
     const cell = this.cells[band * columns.length + column] ?? 0;
     const value = cellText(cell, (share2) => times((2 * share2 - 1) * span));
@@ -6493,7 +6552,12 @@ var View = class {
     }
     this.header = new Header(main, alone);
     this.menus.add(this.header.menus, "phase", "Phase");
-    this.menus.add(this.header.menus, "turn", "Turn", "Which pass of each step");
+    this.menus.add(
+      this.header.menus,
+      "turn",
+      "Turn",
+      "The model runs several times in each step. Choose which of those passes to show"
+    );
     this.toolbar = new Toolbar(isRun ? toolbar : this.header.root, banners, {
       send,
       press: press2,
@@ -6717,7 +6781,7 @@ var View = class {
       this.link.send({ type: "pop out", background: this.background() });
     } else if (!openPopup(this.model, this.root)) {
       this.footer.tell(
-        isVsCode() ? "VS Code allows no browser window, and the kernel has no display." : "The browser blocked the window. Allow pop-ups for this page."
+        isVsCode() ? "No window can be opened: VS Code allows no pop-ups, and the kernel's machine has no display." : "The browser blocked the window. Allow pop-ups for this page."
       );
     }
   }
