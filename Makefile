@@ -5,10 +5,15 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile --max-worker-restart=0
 SCHEMA_TYPES := $(BIN)/python js/schema.py | (cd js && npm run --silent types)
 
-.PHONY: demo test test-quick test-js test-installs test-windows test-gpu gpu-kit lint bench gallery states pictures soak bundle environment
+.PHONY: demo docs test test-quick test-js test-installs test-windows test-gpu gpu-kit lint bench gallery states pictures soak bundle environment
 
 demo: .venv/demo.stamp
 	$(BIN)/actiscope demo $(ARGS)
+
+docs: .venv/docs.stamp
+	$(BIN)/python docs/generate_api.py
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	@echo "Open site/docs/index.html"
 
 # ARGS is for pytest, so the front end's tests run only without it.
 JS_TESTS := $(if $(strip $(ARGS)),,test-js)
@@ -48,7 +53,7 @@ states: environment
 	$(BIN)/python -m tests.browser.states gallery
 
 pictures: environment
-	$(BIN)/python -m tests.browser.manual docs/images
+	$(BIN)/python -m tests.browser.manual docs/images $(ARGS)
 
 soak: environment
 	$(BIN)/python -m tests.faults.soak 100000 50 200
@@ -81,6 +86,10 @@ $(BIN)/python:
 .venv/demo.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing actiscope, PyTorch and JupyterLab into .venv; this takes a few minutes."
 	$(INSTALL) --editable '.[demo]'
+	touch $@
+
+.venv/docs.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[docs]'
 	touch $@
 
 # The browser tests also run on ipykernel 6 and on the releases that Colab has, each from a folder.

@@ -1,161 +1,191 @@
-"""Every code sample in the README and docs/ is run, and every link is followed."""
+"""Every code sample in the README and docs/ is run, every link is followed, and the site builds."""
 
-import ast
 import contextlib
-import copy
-import inspect
-import os
+import functools
 import re
-import shlex
+import runpy
 import subprocess
 import sys
+import tempfile
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import pytest
-import torch
 from torch import nn
-from torch.utils.tensorboard import SummaryWriter
 
 import actiscope
+import tests.twins.zoo  # noqa: F401  (so that the samples can import transformers and lightning)
 from actiscope.api.display import open_displays
 from actiscope.core.findings import KINDS
-from tests.diagnose.trainings import cnn, fit, images, named
-from tests.twins.zoo import transformers
+from tests import samples
+from tests.io.launching import Launched
+from tests.samples import DOCS, ROOT, samples_in
+from tests.support import eventually
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-SCRIPT = """import time, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
-optimizer = torch.optim.SGD(model.parameters())
-model(torch.ones(2)).sum().backward()
-optimizer.step()
-dist.barrier()
-dist.destroy_process_group()
-time.sleep(1)  # for gloo's threads, as in tests/io/job.py
-"""
+API = DOCS / "api.md"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
+SLOW = ("attaching", "checkpoints", "frameworks", "layers", "limits")
 
 
-def samples(*languages):
-    found = []
-    for page in PAGES:
-        blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-        assert {language for language, _ in blocks} <= {"python", "sh", "toml", ""}
-        for number, (language, code) in enumerate(blocks):
-            is_signature = language == "python" and ", *," in code
-            if ("signature" if is_signature else language) in languages:
-                found.append(pytest.param(code, id=f"{page.stem}-{number}"))
-    return found
+class Reader:
+    """Follows a page from the top, with one Python session and as many terminals as it needs."""
+
+    def __init__(self, capsys, scripts):
+        self.names, self._printed = {"__name__": "__main__"}, ""
+        self._capsys, self._scripts = capsys, scripts
+
+    def follow(self, sample):
+        if sample.file_name:
+            Path(sample.file_name).write_text(sample.code)
+        elif sample.language == "python":
+            self._capsys.readouterr()
+            exec(sample.code, self.names)
+            self._printed = self._capsys.readouterr().out
+            samples.assert_nothing_has_failed()
+        elif sample.language == "text":
+            printed = list(map(without_numbers, self._printed.splitlines()))
+            for line in sample.code.splitlines():
+                assert without_numbers(line) in printed, self._printed
+        elif sample.language == "toml":
+            samples.assert_is_a_family(sample.code)
+        else:
+            for words in samples.commands_in(sample.code):
+                self._type(words)
+
+    def _type(self, words):
+        if words[-1].endswith(".py"):
+            self._scripts.close()
+            script = self._scripts.enter_context(launched(words))
+            ranks = int(words[words.index("--nproc-per-node") + 1]) if "torchrun" in words else 1
+            with actiscope.attach(script.pid, timeout=180) as run:
+                eventually(lambda: run.taps and len(run.ranks) == ranks, 180)
+        elif words == ["actiscope", "attach"]:
+            with launched(words) as table:
+                table.says("layer (train)")
+        else:
+            samples.run_command(words)
+
+
+def launched(words):
+    no_display = {"DISPLAY": "", "WAYLAND_DISPLAY": ""}
+    return Launched(Path.cwd(), [samples.COMMANDS / words[0], *words[1:]], no_display)
+
+
+def without_numbers(line):
+    """Results differ a little between processors. A line of one number is compared as it is."""
+    return line if line.isdigit() else re.sub(r"(?<!\w)-?\d[\d.e+-]*", "0", " ".join(line.split()))
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def reader(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("WANDB_MODE", "disabled")
-    for name in ("last", "epoch1", "epoch9"):
-        torch.save(cnn().state_dict(), f"{name}.ckpt")
-    Path("train.py").write_text(SCRIPT)
-
-
-def task_for(model):
-    import lightning
-
-    class Task(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.net = model
-
-        def training_step(self, batch):
-            return nn.functional.cross_entropy(self.net(batch[0]), batch[1])
-
-        def configure_optimizers(self):
-            return torch.optim.AdamW(self.parameters())
-
-    return Task()
-
-
-@pytest.fixture
-def given(folder):
-    """What the samples take for granted: a model in training, and a scope on it."""
-    model = named(
-        encoder=named(conv=nn.Conv2d(1, 8, 3), relu=nn.ReLU(), grid=nn.AdaptiveAvgPool2d(7)),
-        blocks=nn.Sequential(
-            nn.Flatten(), nn.Linear(392, 784), nn.Tanh(), nn.Unflatten(1, (196, 4))
-        ),
-        flat=nn.Flatten(),
-        head=nn.Linear(784, 10),
-    )
-    before, scope = open_displays(), actiscope.watch(model)
-    fit(model, 2)
-    batch, sizes = images(8)[0], {"n_layer": 4, "n_embd": 8, "n_head": 2, "vocab_size": 9}
-    names = {"actiscope": actiscope, "torch": torch, "nn": nn, "copy": copy}
-    names |= {"model": model, "scope": scope, "batch": batch, "images": batch, "x": batch}
-    names |= {"loss": 1.0, "epochs": 2, "train_one_epoch": lambda: fit(model, 2)}
-    names |= {"gpt": transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))}
-    names |= {"tokenizer": str, "ids": torch.arange(5)[None], "tokens": list("abcdefgh")}
-    names |= {"loader": torch.utils.data.DataLoader(list(zip(*images(8), strict=True)), 2)}
-    names |= {"dataset": [{"input_ids": torch.arange(5), "labels": torch.arange(5)}] * 8}
-    names |= {"task": task_for(copy.deepcopy(model))}
-    with SummaryWriter("logs") as names["writer"], contextlib.ExitStack() as stack:
-        yield names
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    before = open_displays()
+    with tempfile.TemporaryDirectory() as runs, contextlib.ExitStack() as stack:
+        monkeypatch.setenv("ACTISCOPE_RUNS", runs)
+        yield Reader(capsys, stack.enter_context(contextlib.ExitStack()))
         for each in set(open_displays()) - set(before):
             stack.enter_context(each)
+        if "wandb" in sys.modules:
+            sys.modules["wandb"].teardown()
 
 
 # To report one of Lightning's warnings, pytest-xdist would import it in its main process.
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("code", samples("python"))
-def test_a_python_sample_runs(code, given):
-    model = given["model"]
-    exec(code, given)
-    fit(model, 1)
-    for each in open_displays():
-        assert each._viewer.problem is None
-        assert each._viewer.source.status().problem is None
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        for page in PAGES
+        if page != API and samples_in(page.read_text())
+    ],
+)
+def test_a_pages_samples_run_as_pasted(page, reader):
+    if page.stem == "README":
+        reader.names["model"] = nn.Linear(2, 2)
+    for sample in samples_in(page.read_text()):
+        reader.follow(sample)
 
 
-@pytest.mark.parametrize("code", samples("signature"))
-def test_a_signature_is_the_functions_own(code):
-    name, rest = re.search(r"actiscope\.(\w+)(\(.*\))", code, re.DOTALL).groups()
-    namespace = {}
-    exec(ast.unparse(ast.parse(f"def written{rest}: pass")), namespace)
-    written, own = (
-        {each.name: (each.kind, each.default) for each in inspect.signature(f).parameters.values()}
-        for f in (namespace["written"], getattr(actiscope, name))
-    )
-    assert written.items() <= own.items() if "arguments above" in code else written == own
+def test_the_tutorials_mistake_is_named_and_its_fix_works(reader):
+    healthy, _, mistake = samples_in((DOCS / "tutorial.md").read_text())
+    for code, kinds in (
+        (healthy.code, []),
+        (mistake.code, ["loss_input"]),
+        (mistake.code.replace(", nn.Softmax(dim=1)", ""), []),
+    ):
+        exec(code, reader.names)
+        assert [each.kind for each in reader.names["scope"].findings] == kinds
 
 
-@pytest.mark.parametrize("code", samples("sh"))
-@pytest.mark.slow
-def test_a_shell_sample_runs(code, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for words in (shlex.split(line, comments=True) for line in code.splitlines()):
-        if words[0] == "make":  # these start JupyterLab, and this very test
-            words += ["--dry-run", "--directory", str(ROOT)]
-        if words[0] == "torchrun":
-            words[1:1] = ["--standalone", "--local-addr=127.0.0.1"]
-        subprocess.run(words, check=True, env=os.environ | {"PATH": path}, timeout=300)
+@functools.cache
+def generator():
+    return runpy.run_path(str(DOCS / "generate_api.py"))
 
 
-@pytest.mark.parametrize("code", samples("toml"))
-def test_a_family_is_as_its_rules_have_it(code):
-    rules = ROOT / "src/actiscope/checkpoint/architecture/rules"
-    ((name, entry),) = tomllib.loads(code).items()
-    assert entry in [tomllib.loads(each.read_text()).get(name) for each in rules.glob("*.toml")]
+def test_the_api_page_is_current():
+    assert API.read_text() == generator()["page"](), "docs/api.md is out of date: run make docs"
+
+
+def test_the_api_page_has_every_public_name():
+    public = {*dir(actiscope), *actiscope.tensorboard.__all__} - {"tensorboard"}
+    assert public <= set(re.findall(r"^### (\w+)$", API.read_text(), re.MULTILINE))
+
+
+def test_each_signature_is_the_functions_own():
+    subjects = {e.__name__: e for section in generator()["SECTIONS"].values() for e in section}
+    signatures = samples_in(API.read_text())
+    assert signatures
+    for sample in signatures:
+        name, written = samples.written_signature(sample.code)
+        first, *rest = name.split(".")
+        function = functools.reduce(getattr, rest, (subjects | {"actiscope": actiscope})[first])
+        assert written == samples.parameters_of(function), name
+
+
+def anchors_of(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    counts = Counter(map(generator()["slug"], re.findall(r"^#+ (.*)", prose, re.MULTILINE)))
+    return {f"{name}-{n}" if n else name for name, count in counts.items() for n in range(count)}
+
+
+def assert_leads_somewhere(target, anchor):
+    assert target.exists()
+    assert not anchor or anchor in anchors_of(target), f"{target.name} has no #{anchor}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists()
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+        assert_leads_somewhere(page.parent / file if file else page, anchor)
+
+
+def test_the_source_and_the_notebooks_point_to_pages_that_exist():
+    files = [e for kind in ("py", "toml", "ipynb") for e in ROOT.glob(f"src/**/*.{kind}")]
+    for file in (*files, *ROOT.glob("notebooks/*.ipynb")):
+        for page, anchor in re.findall(r"docs/([\w-]+\.md)#?([\w-]*)", file.read_text()):
+            assert_leads_somewhere(DOCS / page, anchor)
+
+
+def test_every_picture_is_used():
+    text = "".join(page.read_text() for page in PAGES)
+    assert {e.name for e in DOCS.glob("images/*")} == set(re.findall(r"images/([\w.-]+)\)", text))
 
 
 def test_every_kind_of_finding_has_its_entry():
-    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/mistakes.md").read_text(), re.MULTILINE)
-    assert sorted(rows) == sorted(KINDS)
+    tables = re.findall(r"^\| Kind \|.*\n((?:\|.*\n)+)", (DOCS / "mistakes.md").read_text(), re.M)
+    assert sorted(re.findall(r"^\| `(\w+)` \|", "".join(tables), re.MULTILINE)) == sorted(KINDS)
+
+
+def test_the_changelog_begins_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_no_warning_and_can_be_searched(tmp_path):
+    build = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", DOCS]
+    subprocess.run([*build, ROOT, tmp_path], check=True, timeout=300)
+    index = (tmp_path / "searchindex.js").read_text()
+    assert all(f'"docs/{page.stem}"' in index for page in DOCS.glob("*.md"))

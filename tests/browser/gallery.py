@@ -36,7 +36,7 @@ def opener():
             server.end_kernels()
             written = nbformat.read(path, 4).cells if path else []
             cells = [*(each.source for each in written if each.cell_type == "code"), *more]
-            if path and "transformers" in cells[0]:
+            if any("transformers" in each or "lightning" in each for each in cells):
                 cells[0] = f"{_LET_TRANSFORMERS_LOAD}\n{cells[0]}"
             page = browser.new_page(viewport={"width": 1420, "height": 1500})
             return Notebook(page, server, server.write_notebook(cells))

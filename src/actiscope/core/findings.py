@@ -116,11 +116,22 @@ class Batch(NamedTuple):
 class Finding:
     """A finding is one problem in training, reported at the tap where it begins.
 
-    `level` is "warning", or "note" for what is true but may be harmless. `step` is the first step
-    at which the problem was seen, and `ongoing` says whether it still is. `unit` is what `step`
-    counts: "step", or "pass" in a run with no optimizer. `tensor` is the kind of the tap's tensor
-    that shows the problem, and `index` is an element of that tensor, if the finding is about
-    particular elements. `cause` is another finding that this one most likely follows from.
+    Attributes:
+        kind: The type of problem, such as `"dead_units"`. See docs/mistakes.md.
+        level: `"warning"`, or `"note"` for something that is often intended or harmless.
+        tap: The name of the tap at which it is reported.
+        step: The first step at which it was seen.
+        unit: What `step` counts: `"step"`, or `"pass"` in a run with no optimizer.
+        phase: The phase in which it was seen.
+        message: What was seen, in words.
+        advice: What to do about it.
+        figures: A dict of the numbers and details behind the message.
+        ongoing: Whether the problem is still there.
+        pass_index: The pass that shows the problem.
+        tensor: The kind of the tap's tensor that shows the problem, such as `"output"`.
+        index: An element of that tensor, or None if the finding is not about single elements.
+        cause: Another finding that this one most likely follows from, or None.
+        batch: With `guard=True`, the `args` and `kwargs` of the pass that had the first NaN.
     """
 
     kind: str
@@ -154,9 +165,9 @@ def since(finding: Finding) -> str:
 
 
 class Breakpoint(Exception):  # noqa: N818
-    """Raised when `break_on` is met and no viewer is there to resume training.
+    """This is raised when `break_on` is met and no widget or window is there to resume training.
 
-    The weights have not been updated.
+    The weights have not been updated. It has `tap` and `step` and, for a NaN, `finding`.
     """
 
     def __init__(

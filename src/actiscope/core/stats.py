@@ -132,11 +132,19 @@ class TensorInfo(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Stats:
-    """The statistics of a whole tensor, and when it was seen.
+    """This record has the statistics of a whole tensor, and says when it was seen.
 
-    `min`, `max`, `mean` and `std` (population) are over the finite values, and NaN where there
-    are none. `nan`, `inf` and `zeros` are counts. A complex tensor is described by its magnitudes.
-    `note` is what else must be known to read them rightly, such as that they are of a shard.
+    A complex tensor is described by its magnitudes.
+
+    Attributes:
+        shape: The tensor's shape. `dtype` and `device` are text.
+        min: The smallest finite value, or NaN if no value is finite. `max`, `mean` and `std` are
+            likewise of the finite values, and `std` is the population's.
+        nan: The number of NaN values. `inf` and `zeros` are counts too.
+        step: The step in which the tensor was seen. `pass_index` and `phase` give its pass and its
+            phase.
+        note: Anything else that you need to read the numbers correctly, such as that they describe
+            a shard; or None.
     """
 
     shape: tuple[int, ...]

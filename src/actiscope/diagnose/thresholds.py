@@ -16,7 +16,7 @@ _AT_LEAST_ONE = ("exploding", "outlier_channels", "patience")
 
 
 class Thresholds(NamedTuple):
-    """The limits at which each kind of finding is reported. docs/findings.md explains each."""
+    """The limits at which each kind of finding is reported. docs/mistakes.md explains each."""
 
     dead_units: float = 0.9
     saturated: float = 0.9

@@ -56,6 +56,7 @@ class MetricsWriter:
         self._slots.setdefault(tag, {})
 
     def set_step(self, step: int) -> None:
+        """Put the next samples in the slot `step % max_len`."""
         if operator.index(step) < 0:
             raise ValueError(f"The step must be 0 or more, not {step}.")
         self._step = operator.index(step)
@@ -134,6 +135,7 @@ class ActivationsLogger:
         self._was_enabled = False
 
     def enable(self) -> None:
+        """Start recording. A `with` block calls this at its start, and `disable` at its end."""
         self._calls.attach()
         self._was_enabled = True
 

@@ -1,4 +1,4 @@
-"""This module defines version 1 of the recording format that docs/recordings.md describes.
+"""This module defines version 1 of the recording format that docs/files.md describes.
 
 A run is stored, or sent to a viewer, as a sequence of parts. The `Stored` classes give the JSON of
 each kind of part. Their fields are the format, so they must not be renamed with the rest of the

@@ -1,6 +1,6 @@
 """This module matches the names and shapes in a state dict against the rules for model families.
 
-`rules` loads the entries in rules/, whose fields docs/families.md describes. `WeightNames` indexes
+`rules` loads the entries in rules/, whose fields docs/development.md lists. `WeightNames` indexes
 a state dict, and `match` tests it against one rule and lists the weights the rule does not explain.
 
 A pattern is the end of a name without its `.weight`, with `#` for any number: `layers.#.mlp.fc1`.
