@@ -113,7 +113,7 @@ def test_the_tutorials_mistake_is_named_and_its_fix_works(reader):
     for code, kinds in (
         (healthy.code, []),
         (mistake.code, ["loss_input"]),
-        (mistake.code.replace(", nn.Softmax(dim=1)", ""), []),
+        (mistake.code.replace(".softmax(dim=1)", ""), []),
     ):
         exec(code, reader.names)
         assert [each.kind for each in reader.names["scope"].findings] == kinds

@@ -67,7 +67,8 @@ def tutorial(studio):
     shown.reveal().point_at(0.42, 0.45)
     studio.take(shown.root, "tutorial")
     shown = last_widget(studio.paste("tutorial", "load_digits", "Softmax"))
-    studio.take(shown.reveal().root, "tutorial-mistake")
+    shown.reveal().part("badge").click()
+    studio.take(shown.root, "tutorial-mistake")
 
 
 def debugging(studio):
@@ -118,7 +119,7 @@ def recordings(studio):
     with Launched(studio.scratch, ["-c", samples_of("recordings")[0].code], {}) as script:
         assert script.wait() == 0
     page = studio.open_notebook(None, "").page
-    page.set_viewport_size({"width": 1000, "height": 1000})
+    page.set_viewport_size({"width": 1000, "height": 940})
     page.goto((studio.scratch / "run.html").as_uri())
     page.wait_for_timeout(2500)
     page.screenshot(path=studio.folder / "exported.png")
