@@ -1,7 +1,8 @@
 """python -m tests.browser.animation FILE: the README's animation, recorded from the demo.
 
 The frames are screenshots of the demo's three widgets in JupyterLab, played faster than they were
-taken. Only the caption above them is added, and the accuracy in it is what the cell printed.
+taken. Two things are added: an outline around the first finding, and a caption, whose accuracy is
+what the cell printed.
 """
 
 import io
@@ -34,16 +35,12 @@ def record_the_quick_start(open_notebook, path):
 
     frames = record_run(notebook, 1, HEALTHY, hold_ms=2000)
     frames += record_run(notebook, 2, BROKEN, hold_ms=2000)
-    broken = notebook.scope(1)
-    broken.part("badge").click()
-    notebook.page.wait_for_timeout(1000)
-    frames.append((captioned(screenshot(broken), NAMED, notebook.text(2)), 6000))
-    broken.part("badge").click()
+    frames.append((captioned(list_findings(notebook.scope(1)), NAMED, notebook.text(2)), 6000))
     frames += record_run(notebook, 3, FIXED, hold_ms=3000)
 
     (first, *rest), durations = zip(*frames, strict=True)
     first.save(
-        path, save_all=True, append_images=rest, duration=durations, loop=0, quality=75, method=6
+        path, save_all=True, append_images=rest, duration=durations, loop=0, quality=85, method=6
     )
     return notebook.scope(2)
 
@@ -59,6 +56,18 @@ def record_run(notebook, cell, title, hold_ms):
     frames = [(captioned(shots[n], title, "Training (sped up)"), FRAME_MS) for n in chosen]
     notebook.page.wait_for_timeout(2500)  # for the last steps to reach the page
     return [*frames, (captioned(screenshot(widget), title, notebook.text(cell)), hold_ms)]
+
+
+def list_findings(widget):
+    """Return a screenshot with the list of findings open, and the first finding outlined."""
+    widget.part("badge").click()
+    widget.page.mouse.move(0, 0)
+    widget.part("finding").evaluate("row => { row.style.outline = '3px solid #f59e0b' }")
+    widget.page.wait_for_timeout(1000)
+    png = screenshot(widget)
+    widget.part("badge").click()
+    widget.page.mouse.move(0, 0)
+    return png
 
 
 def screenshot(widget):
