@@ -26,11 +26,11 @@ def demo(
     snapshot: Annotated[
         Path | None,
         typer.Option(
-            dir_okay=False, help="Train without a browser, and write the picture to this PNG file."
+            dir_okay=False, help="Train the healthy run without a browser, and save this PNG file."
         ),
     ] = None,
 ) -> None:
-    """Open the quick-start notebook, in which a CNN learns handwritten digits.
+    """Open the quick-start notebook: a healthy run, a run with a mistake, and the fix.
 
     Any other options, such as --port or --no-browser, go to JupyterLab.
     """
