@@ -24,8 +24,9 @@ from actiscope.core.stats import Stats
 from actiscope.diagnose.health import HealthMonitor
 from actiscope.diagnose.measurements import LossGraph
 from actiscope.diagnose.thresholds import Thresholds
+from actiscope.run.coverage import Coverage
 from actiscope.run.data import RunData
-from actiscope.run.findings import Coverage, Diagnosis
+from actiscope.run.findings import Diagnosis
 from actiscope.run.ring import ALIGNMENT
 from actiscope.run.rings import Rings
 

@@ -49,8 +49,9 @@ from actiscope.diagnose.health import HealthMonitor
 from actiscope.diagnose.measurements import ForwardStats
 from actiscope.diagnose.nonfinite import ModulePosition
 from actiscope.run.breaks import Breaks, Halt
+from actiscope.run.coverage import Coverage
 from actiscope.run.data import RunData
-from actiscope.run.findings import Coverage, Diagnosis, FindingLog
+from actiscope.run.findings import Diagnosis, FindingLog
 from actiscope.run.history import History
 from actiscope.run.retention import EarlierSnapshots
 from actiscope.run.rings import Rings

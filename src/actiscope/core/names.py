@@ -126,6 +126,11 @@ class PassInfo(NamedTuple):
     turn: int
 
     @property
+    def model(self) -> str:
+        """The tap of the module that was called, even if no hook saw the pass."""
+        return self.entry.removeprefix(UNSEEN_PASS)
+
+    @property
     def time(self) -> int:
         """The step, or the pass index in a run that has no steps yet."""
         return self.step if self.stepped else self.pass_index

@@ -17,6 +17,7 @@ from actiscope.diagnose.measurements import (
     Parameter,
     ParameterOrder,
     ParameterStats,
+    WeightChanges,
 )
 from actiscope.diagnose.thresholds import Streaks, Thresholds
 from actiscope.run.findings import Diagnosis, FindingLog
@@ -55,24 +56,19 @@ _CAUSES = {
 class GradientRules:
     """Detects vanishing and missing gradients, in one phase."""
 
-    def __init__(self, log: FindingLog, streaks: Streaks, thresholds: Thresholds) -> None:
+    def __init__(
+        self, log: FindingLog, streaks: Streaks, thresholds: Thresholds, weights: WeightChanges
+    ) -> None:
         self._log, self._streaks, self._limits = log, streaks, thresholds
+        self._weights = weights  # those that changed had a gradient, if only in an unmeasured step
         self._reached: set[Parameter] = set()  # those that have ever had a nonzero gradient
         self._all_reached: dict[str, object] = {}  # by entry, a list that is wholly in `_reached`
-        self._first_sizes: dict[Parameter, float] = {}
-        self._moved: set[Parameter] = set()
         self._had_gradient: set[Parameter] = set()  # at the end of a sampled backward pass
         self._cut_off: dict[Parameter, Diagnosis] = {}
         self._only_noted: set[Parameter] = set()  # of those, the ones that may yet be called
         self._stopped: dict[str, dict[Parameter, tuple[PassInfo, int]]] = {}  # since, and how often
         self.experts: set[str] = set()  # if these are not called, their router is to blame
-        self.fading: set[str] = set()  # the entries whose gradient is vanishing
-
-    def note_weights(self, sizes: Mapping[Parameter, float]) -> None:
-        """Record which weights have changed: they had a gradient, if only in an unmeasured step."""
-        for parameter, size in sizes.items():
-            if abs(self._first_sizes.setdefault(parameter, size) - size) > 0:
-                self._moved.add(parameter)
+        self.vanishing: set[str] = set()  # the entries whose gradient is vanishing
 
     def note_backward(self, stats: ParameterStats) -> None:
         """Record which parameters backward has reached, whether or not an update follows."""
@@ -96,25 +92,27 @@ class GradientRules:
             stats.absent = {p: e for p, e in reasons if e != UNCALLED or p[0] not in self.experts}
         # No gradient is vanishing if the first layer's gradient is not far below the strongest.
         first = max(map(rms.__getitem__, order.first_layer), default=0)
-        if rms and (self.fading or not first > self._limits.vanishing_gradient * max(rms)):
-            self._judge_fading(stats.pass_info, np.array(rms), order)
+        if rms and (self.vanishing or not first > self._limits.vanishing_gradient * max(rms)):
+            self._judge_vanishing(stats.pass_info, np.array(rms), order)
         if stats.absent or 0 in rms or self._stopped.get(stats.pass_info.entry):
             self._judge_stop(stats, rms, order, is_blocked=is_blocked)
         is_known = self._all_reached.get(stats.pass_info.entry) == stats.parameters
         if is_known and stats.absent:
-            news = (p for p in stats.absent if not self._is_settled(p) or p in self._moved)
+            news = (
+                p for p in stats.absent if not self._is_settled(p) or p in self._weights.changed
+            )
             is_known = self._reached.issuperset(news)
         if not is_known:
             found: dict[Parameter, float | str] = dict(zip(stats.parameters, rms, strict=True))
             found |= stats.absent
             ordered = {each: found[each] for each in order.sorted(list(found))}
             # A gradient that shrinks far enough underflows to zero.
-            is_explained = is_blocked or stats.pass_info.entry in self.fading
+            is_explained = is_blocked or stats.pass_info.entry in self.vanishing
             self._judge_absence(stats.pass_info, ordered, is_explained)
             if self._reached.issuperset(stats.parameters):
                 self._all_reached[stats.pass_info.entry] = stats.parameters
 
-    def _judge_fading(self, pass_info: PassInfo, rms: Floats, order: ParameterOrder) -> None:
+    def _judge_vanishing(self, pass_info: PassInfo, rms: Floats, order: ParameterOrder) -> None:
         key, limit = (VANISHING, pass_info.entry), self._limits.vanishing_gradient
         strongest = np.maximum.reduceat(rms[order.positions], order.starts)  # of each layer
         layers = np.flatnonzero(strongest)
@@ -127,9 +125,9 @@ class GradientRules:
         if log_ratios is None or log_ratios.max(initial=0) > _MOST_IN_ONE_LAYER * log_ratios.sum():
             self._streaks.ends(key)
             self._log.end(VANISHING, pass_info)
-            self.fading.discard(pass_info.entry)
+            self.vanishing.discard(pass_info.entry)
             return
-        self.fading.add(pass_info.entry)
+        self.vanishing.add(pass_info.entry)
         streak = self._streaks.holds(key, pass_info)
         if streak.passes >= self._limits.patience and not self._log.ongoing(VANISHING, pass_info):
             tap, name = order.strongest_of(layers[0], rms)
@@ -153,7 +151,7 @@ class GradientRules:
         """Find layers that still run but have stopped getting gradients, though later ones do."""
         now, known = stats.pass_info, self._stopped.get(stats.pass_info.entry, {})
         live = {tap for (tap, _), size in zip(stats.parameters, rms, strict=True) if size}
-        lacking = [*stats.absent, *(() if is_blocked or self.fading else stats.parameters)]
+        lacking = [*stats.absent, *(() if is_blocked or self.vanishing else stats.parameters)]
         lacking = [
             e for e in lacking if e in self._reached and e[0] not in live and order.has_run(e[0])
         ]
@@ -182,17 +180,16 @@ class GradientRules:
             message += f" {count} steps: {why}."
             # A head that comes before another may only be waiting for its task.
             level = WARNING if lasting[0] == ordered[0] and cause != TURNED_OFF else NOTE
-            about = (message, advice, {"parameters": list(map(".".join, lasting))}, level)
-            self._log.report(
-                Diagnosis(NO_GRADIENT, tap, since, now, *about).showing(gradient_of(name))
-            )
+            figures = {"parameters": list(map(".".join, lasting))}
+            found = Diagnosis(NO_GRADIENT, tap, since, now, message, advice, figures, level)
+            self._log.report(found.showing(gradient_of(name)))
 
     def _judge_absence(
         self, pass_info: PassInfo, found: Mapping[Parameter, float | str], is_blocked: bool
     ) -> None:
         for parameter, rms in found.items():
             has_learnt = parameter in self._had_gradient or (
-                parameter in self._moved if isinstance(rms, str) else rms != 0
+                parameter in self._weights.changed if isinstance(rms, str) else rms != 0
             )
             if has_learnt and parameter not in self._reached:
                 self._reached.add(parameter)

@@ -30,6 +30,7 @@ from actiscope.diagnose.measurements import (
     ParameterOrder,
     ParameterStats,
     SampledUpdate,
+    WeightChanges,
 )
 from actiscope.diagnose.modes import ModeRules
 from actiscope.diagnose.nonfinite import ModulePosition, NonFiniteRules
@@ -61,15 +62,16 @@ class _PhaseRules:
     """Holds the rules of one phase and their caches, which are keyed by the pass's entry."""
 
     def __init__(self, log: FindingLog, thresholds: Thresholds) -> None:
-        self.streaks = Streaks()
+        self.streaks, self.weights = Streaks(), WeightChanges()
         self.units = UnitRules(log, self.streaks, thresholds)
         self.magnitudes = MagnitudeRules(log, thresholds)
-        self.gradients = GradientRules(log, self.streaks, thresholds)
+        self.gradients = GradientRules(log, self.streaks, thresholds, self.weights)
         self.taps: dict[str, tuple[Sequence[Tap], Numbers]] = {}  # of the latest complete pass
         self.shapes: dict[str, object] = {}
         self.parameters: dict[tuple[str, str], tuple[Sequence[Parameter], Numbers]] = {}
         self.orders: dict[str, ParameterOrder] = {}
-        self.updates, self.initial = UpdateRules(log, self.streaks, thresholds), InitialRules(log)
+        self.updates = UpdateRules(log, self.streaks, thresholds, self.weights)
+        self.initial = InitialRules(log)
         self.transformers = defaultdict[str, TransformerRules](lambda: TransformerRules(log))
         self.failed: set[str] = set()  # the entries whose last pass had NaN or Inf
 
@@ -106,7 +108,7 @@ class HealthMonitor:
         self._held: dict[int, set[Parameter]] = {}  # likewise
         self._output_sizes: dict[str, float] = {}  # the RMS of each entry's last layer with weights
         self._sampled_updates: list[SampledUpdate] = []  # of the update that is being taken in
-        self._in_eval_mode: set[str] = set()  # entries, as last sampled
+        self._is_in_train_mode: dict[str, bool] = {}  # by entry, as last sampled
         self._trained: set[str] = set()  # the entries that have had a training pass
         self._outputs: list[Write] = []
         self._writes = defaultdict[str, Writes](new_writes)  # by group
@@ -146,10 +148,12 @@ class HealthMonitor:
             phase.magnitudes.judge(stats, layers, peak)
             if is_finite or not table[:, rows.NAN].any():
                 only_collapse = not stats.trains and pass_info.entry in self._trained
-                is_fading = bool(layers) and any(
-                    pass_info.entry in each.gradients.fading for each in self._phases.values()
+                is_vanishing = bool(layers) and any(
+                    pass_info.entry in each.gradients.vanishing for each in self._phases.values()
                 )
-                phase.units.judge(stats, layers, is_fading=is_fading, only_collapse=only_collapse)
+                phase.units.judge(
+                    stats, layers, is_vanishing=is_vanishing, only_collapse=only_collapse
+                )
         return failure
 
     def signals(
@@ -234,11 +238,9 @@ class HealthMonitor:
         numbers = self._parameter_numbers(phase, stats, "sampled")
         self._writes[PARAMETER][("rms",)].append(Write(numbers, pass_info, rms[:, None], True))
         sizes = dict(zip(stats.parameters, rms.tolist(), strict=True))
-        phase.gradients.note_weights(sizes)
-        phase.updates.note_weights(sizes)
-        self.loop.weights(
-            pass_info, sizes, is_in_train_mode=pass_info.entry not in self._in_eval_mode
-        )
+        phase.weights.add(sizes)
+        is_in_train_mode = self._is_in_train_mode.get(pass_info.entry, True)
+        self.loop.weights(pass_info, sizes, is_in_train_mode=is_in_train_mode)
         if not pass_info.stepped:
             phase.streaks.advance(pass_info, repr(rms.sum()))
 
@@ -295,9 +297,7 @@ class HealthMonitor:
         if not stats.trains:
             self._inputs.evaluation_pass(stats)
         elif layers:
-            (self._in_eval_mode.discard if stats.is_in_train_mode else self._in_eval_mode.add)(
-                entry
-            )
+            self._is_in_train_mode[entry] = stats.is_in_train_mode
             if weighted := stats.weighted_layers():
                 self._output_sizes[entry] = stats.layer(weighted[-1]).rms
             self._inputs.training_pass(stats)

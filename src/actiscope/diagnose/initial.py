@@ -55,8 +55,8 @@ class InitialRules:
             message += f" {updates} updates."
             message += " Units that start alike get the same gradient, and stay alike."
             advice = f"Initialise the weights at random, and not to a constant. {_ADVICE}"
-            about = (message, advice, {"units": count, "layers": len(stuck)})
-            found = Diagnosis(SYMMETRIC, stuck[0].name, first, now, *about).showing(WEIGHT)
+            tap, figures = stuck[0].name, {"units": count, "layers": len(stuck)}
+            found = Diagnosis(SYMMETRIC, tap, first, now, message, advice, figures, tensor=WEIGHT)
         self._log.set(SYMMETRIC, now, found)
 
     def _judge_scale(self, stats: ForwardStats) -> None:
@@ -79,8 +79,9 @@ class InitialRules:
         message = f"The initial weights are too {word}: starting here, each of {count} layers"
         message += f" multiplies the activations by about {gain:.2g}, which takes their RMS from"
         message += f" {before:.2g} to {sizes[-1]:.3g}."
-        about = (message, _ADVICE, {"gain": gain, "layers": count, "rms": sizes[-1]}, level)
-        found = Diagnosis(INITIAL_SCALE, stats.taps[layers[-count]].name, now, now, *about)
+        tap = stats.taps[layers[-count]].name
+        figures = {"gain": gain, "layers": count, "rms": sizes[-1]}
+        found = Diagnosis(INITIAL_SCALE, tap, now, now, message, _ADVICE, figures, level)
         self._log.report(found.showing(WEIGHT))
 
 
@@ -90,11 +91,7 @@ def _last_run(gains: list[float], holds: Callable[[float], bool]) -> int:
 
 
 def _has_identical_units(layer: LayerStats) -> bool:
-    channels = layer.channels
-    if (
-        WEIGHT not in layer.tap.parameters
-        or channels is None
-        or len(channels.highs) < _LEAST_CHANNELS
-    ):
+    channels, has_weight = layer.channels, WEIGHT in layer.tap.parameters
+    if not has_weight or channels is None or len(channels.highs) < _LEAST_CHANNELS:
         return False
     return bool(max(np.ptp(channels.highs), np.ptp(channels.lows)) <= _ALIKE * layer.peak)

@@ -89,7 +89,7 @@ class InputRules:
             message += f" training it has mean {usual[0]:.3g} and std {usual[1]:.3g}."
             advice = "Give the evaluation data the same scaling and normalisation as in training."
             figures = {"mean": mean, "std": std, "train_mean": usual[0], "train_std": usual[1]}
-            found = Diagnosis.of_model(EVAL_INPUT, now, now, message, advice, figures)
+            found = Diagnosis(EVAL_INPUT, now.model, now, now, message, advice, figures)
             self._log.set(EVAL_INPUT, now, found.showing(INPUT))
 
     def _judge_scale(self, stats: ForwardStats, mean: float, std: float) -> None:
@@ -116,7 +116,7 @@ class InputRules:
         if low >= 0 and 128 <= high <= 255:
             advice = "Scale the pixels: divide the input by 255."
         figures = {"min": low, "max": high, "mean": mean, "std": std}
-        found = Diagnosis.of_model(INPUT_SCALE, now, now, message, advice, figures)
+        found = Diagnosis(INPUT_SCALE, now.model, now, now, message, advice, figures)
         self._log.report(found.showing(INPUT))
 
     def _judge_axes(self, stats: ForwardStats) -> None:
@@ -131,8 +131,9 @@ class InputRules:
                 message += f" as {shape[0]} time steps. But the model's output, of shape"
                 message += f" {list(output)}, has {output[0]} samples."
                 advice = "Pass batch_first=True. Without it, the layer mixes a batch's samples."
-                about = (message, advice, {"shape": list(shape)})
-                self._log.set(BATCH_AXIS, now, Diagnosis(BATCH_AXIS, tap.name, now, now, *about))
+                figures = {"shape": list(shape)}
+                found = Diagnosis(BATCH_AXIS, tap.name, now, now, message, advice, figures)
+                self._log.set(BATCH_AXIS, now, found)
                 return
 
     def _judge_repeats(self, inputs: _Inputs, stats: ForwardStats, values: bytes) -> None:
@@ -146,6 +147,6 @@ class InputRules:
             message = f"The model got the same batch in {inputs.repeats} sampled steps in a row."
             advice = "Unless you mean to overfit one batch, loop over the DataLoader. Each call"
             advice += " of next(iter(loader)) starts again from its first batch."
-            about = (message, advice, {"steps": inputs.repeats}, NOTE)
-            found = Diagnosis.of_model(SAME_BATCH, inputs.repeated_since, now, *about)
+            since, figures = inputs.repeated_since, {"steps": inputs.repeats}
+            found = Diagnosis(SAME_BATCH, now.model, since, now, message, advice, figures, NOTE)
             self._log.set(SAME_BATCH, now, found.showing(INPUT))

@@ -29,7 +29,7 @@ _NAMES = {signals.ATTENTION_LOGIT: "largest attention logit", signals.RESIDUAL_R
 Sizes = Mapping[tuple[str, str], float]  # by signal and tap
 
 
-class _Moment(NamedTuple):
+class _EarlierStep(NamedTuple):
     """Describes the run at an earlier step, to compare the present with."""
 
     step: int
@@ -46,9 +46,9 @@ class InstabilityRules:
         self._log, self._losses = log, deque[float](maxlen=_SMOOTHING)
         self._start, self._steps = math.nan, 0
         self._sizes: deque[Sizes] = deque(maxlen=4)  # of the latest passes with signals
-        self._best: _Moment | None = None
+        self._best: _EarlierStep | None = None
         self._peak_rates = deque[float](maxlen=_SMOOTHING + 2)  # the highest so far, at each step
-        self._marks: deque[_Moment] = deque(maxlen=_MARKS)  # along the rate's way up
+        self._marks: deque[_EarlierStep] = deque(maxlen=_MARKS)  # along the rate's way up
         self._sampled_ratio = self._sampled_rate = math.nan
 
     def signals(self, found: Sequence[Signal]) -> None:
@@ -69,7 +69,9 @@ class InstabilityRules:
         self._start, self._steps = self._start if self._steps else loss, self._steps + 1
         smoothed, best = statistics.fmean(self._losses), self._best
         if best is None or smoothed < best.loss or self._steps <= _SMOOTHING // 2:
-            best = self._best = _Moment(self._steps, smoothed, self._error(), rate, self._sizes[0])
+            best = self._best = _EarlierStep(
+                self._steps, smoothed, self._error(), rate, self._sizes[0]
+            )
             if peaks[-1] == peaks[0]:
                 self._log.end(UNSTABLE, now)
         if rate > (_MARK_SPACING * self._marks[-1].rate if self._marks else 0):
@@ -104,7 +106,9 @@ class InstabilityRules:
         advice = f"Stop the learning rate from rising past about {rate / 4:.2g}."
         return self._diagnosis(now, then, text, advice, loss=loss, lr=rate, update_ratio=ratio)
 
-    def _rise(self, now: PassInfo, best: _Moment, loss: float, ratio: float) -> Diagnosis | None:
+    def _rise(
+        self, now: PassInfo, best: _EarlierStep, loss: float, ratio: float
+    ) -> Diagnosis | None:
         least = max((_RISEN - 1) * best.loss, _OF_START * self._start, _ERRORS * best.error)
         if loss < best.loss + least or self._growth(best)[0] < (
             _GROWN if ratio >= _LARGE else _GROWN_FAR
@@ -115,7 +119,7 @@ class InstabilityRules:
         return self._diagnosis(now, best, text, advice, loss=loss, best=best.loss)
 
     def _diagnosis(
-        self, now: PassInfo, then: _Moment, text: str, advice: str, **figures: float
+        self, now: PassInfo, then: _EarlierStep, text: str, advice: str, **figures: float
     ) -> Diagnosis:
         growth, (signal, tap) = self._growth(then)
         before, after = then.sizes[signal, tap], self._sizes[-1][signal, tap]
@@ -124,7 +128,7 @@ class InstabilityRules:
         message += f" largest growth in any layer. {text}"
         return Diagnosis(UNSTABLE, tap, now, now, message, advice, figures | {"growth": growth})
 
-    def _growth(self, then: _Moment) -> tuple[float, tuple[str, str]]:
+    def _growth(self, then: _EarlierStep) -> tuple[float, tuple[str, str]]:
         """Return the greatest factor by which a size has grown since then, and whose it is."""
         return max((self._sizes[-1][key] / size, key) for key, size in then.sizes.items())
 

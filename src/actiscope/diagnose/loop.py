@@ -23,7 +23,7 @@ _SUDDEN = 500  # a factor by which no schedule lowers the rate in one step, exce
 
 
 @dataclass(slots=True)
-class _Waiting:
+class _PendingBackward:
     """Counts the backward passes of one model since its weights last changed."""
 
     first: Loss
@@ -53,7 +53,7 @@ class LoopRules:
 
     def __init__(self, log: FindingLog) -> None:
         self._log = log
-        self._waiting: dict[str, _Waiting] = {}  # this and the next three are by entry
+        self._waiting: dict[str, _PendingBackward] = {}  # this and the next three are by entry
         # The recent updates, with None for each that used no old gradients.
         self._stale: dict[str, deque[PassInfo | None]] = {}
         self._losing: dict[str, PassInfo] = {}  # since when accumulated gradients have been lost
@@ -63,7 +63,7 @@ class LoopRules:
     def backward(self, loss: Loss) -> None:
         for entry in loss.entries:
             if (waiting := self._waiting.get(entry)) is None:
-                waiting = self._waiting[entry] = _Waiting(loss, loss)
+                waiting = self._waiting[entry] = _PendingBackward(loss, loss)
             # A GradScaler skips updates while it looks for its scale.
             if waiting.passes and entry in loss.cleared and loss.scale == waiting.latest.scale:
                 waiting.cleared += 1
@@ -120,7 +120,7 @@ class LoopRules:
         elif is_in_train_mode and not is_first:  # saliency maps run backward in eval mode
             self._judge_waiting(waiting, pass_info)
 
-    def _judge_waiting(self, waiting: _Waiting, now: PassInfo) -> None:
+    def _judge_waiting(self, waiting: _PendingBackward, now: PassInfo) -> None:
         first, latest, level = waiting.first, waiting.latest, WARNING
         others, idle = latest.updates - first.updates, latest.idle_updates - first.idle_updates
         is_new = now.entry not in self._updated
@@ -139,11 +139,10 @@ class LoopRules:
         else:
             return
         since, figures = first.pass_info._replace(entry=now.entry), {"passes": waiting.passes}
-        self._log.set(
-            NO_STEP, now, Diagnosis.of_model(NO_STEP, since, now, message, advice, figures, level)
-        )
+        found = Diagnosis(NO_STEP, now.model, since, now, message, advice, figures, level)
+        self._log.set(NO_STEP, now, found)
 
-    def _judge_accumulation(self, entry: str, waiting: _Waiting) -> None:
+    def _judge_accumulation(self, entry: str, waiting: _PendingBackward) -> None:
         now = waiting.latest.pass_info._replace(entry=entry)
         if waiting.lost < _LEAST_LOST:
             if self._losing.pop(entry, None):
@@ -152,10 +151,11 @@ class LoopRules:
             message = f"Of the {waiting.passes} batches in a step, {waiting.lost} have their"
             message += " gradients cleared before the update."
             advice = "To accumulate gradients, call zero_grad() only after optimizer.step()."
-            about = (message, advice, {"batches": waiting.passes, "lost": waiting.lost})
-            self._log.set(DISCARDED, now, Diagnosis.of_model(DISCARDED, since, now, *about))
+            figures = {"batches": waiting.passes, "lost": waiting.lost}
+            found = Diagnosis(DISCARDED, now.model, since, now, message, advice, figures)
+            self._log.set(DISCARDED, now, found)
 
-    def _judge_clearing(self, entry: str, waiting: _Waiting, *, is_stale: bool) -> None:
+    def _judge_clearing(self, entry: str, waiting: _PendingBackward, *, is_stale: bool) -> None:
         now = waiting.first.pass_info._replace(entry=entry)
         recent = self._stale.setdefault(entry, deque(maxlen=_UPDATES_SEEN))
         recent.append(now if is_stale else None)
@@ -167,15 +167,13 @@ class LoopRules:
             message = f"In {len(stale)} of the last {len(recent)} steps, backward added to"
             message += " gradients that an earlier update had already used."
             advice = "Call optimizer.zero_grad() after every optimizer.step()."
-            about = (message, advice, {"steps": len(stale)})
-            self._log.set(
-                NO_ZERO_GRAD, now, Diagnosis.of_model(NO_ZERO_GRAD, stale[0], now, *about)
-            )
+            figures = {"steps": len(stale)}
+            found = Diagnosis(NO_ZERO_GRAD, now.model, stale[0], now, message, advice, figures)
+            self._log.set(NO_ZERO_GRAD, now, found)
 
     def _judge_rate(self, update: OptimizerUpdate, value: float, curve: LossCurve | None) -> None:
-        rate = self._rates.get(update.lineage) or self._rates.setdefault(
-            update.lineage, _Rate(update.pass_info)
-        )
+        if (rate := self._rates.get(update.lineage)) is None:
+            rate = self._rates[update.lineage] = _Rate(update.pass_info)
         # A search for the rate ends by dropping it at once, or with a new optimizer.
         if update.is_first or 0 < _SUDDEN * value < rate.last:
             rate.peak = 0
@@ -197,8 +195,8 @@ class LoopRules:
                 advice = "Check the scheduler's settings, and whether it should be stepped once"
                 advice += " per epoch instead of once per batch."
             level = NOTE if curve is not None and curve.has_converged else WARNING
-            about = (message, advice, {"lr": value, "peak_lr": rate.peak}, level)
-            since = rate.run_out_since
-            self._log.set(
-                SMALL_UPDATES, since, Diagnosis.of_model(SMALL_UPDATES, since, now, *about)
+            since, figures = rate.run_out_since, {"lr": value, "peak_lr": rate.peak}
+            found = Diagnosis(
+                SMALL_UPDATES, since.model, since, now, message, advice, figures, level
             )
+            self._log.set(SMALL_UPDATES, since, found)

@@ -72,7 +72,8 @@ class LossCurve:
         self._unit: float | None = None  # what a step's loss is divided by, to be per prediction
         self._rate = self._highest_rate = 0.0
         self._rose_at = 0  # the count at which the rate last reached a new height
-        self._ratio, self._movement = math.nan, 0.0  # the usual update ratio, and its sum
+        self.update_ratio = math.nan  # the weight matrices' median, at the last sampled step
+        self._movement = 0.0  # the sum of that over all steps
         self._change: _LargeChange | None = None
         self._updates: int | None = None  # as in `OptimizerUpdate`
         self._is_alone = True  # no other optimizer works against it, as a GAN's does
@@ -86,11 +87,6 @@ class LossCurve:
     def has_fallen(self) -> bool:
         """Whether the loss is known to be well below where it began."""
         return self._has_fallen_by(2)
-
-    @property
-    def update_ratio(self) -> float:
-        """The median update ratio of the weight matrices, at the last sampled step."""
-        return self._ratio
 
     @property
     def has_converged(self) -> bool:
@@ -115,17 +111,12 @@ class LossCurve:
         if not (ratios := update.ratios_of_matrices()):
             return
         # The lower median, since half of them may have begun at zero, as LoRA's do.
-        self._ratio = ratio = statistics.median_low(ratios)
+        self.update_ratio = ratio = statistics.median_low(ratios)
         if ratio >= _LARGE and self._change is None and not self._has_learnt:
             text = f"With lr {update.lr:.3g}, one update changed the weights by {ratio:.2g} times"
-            figures = {"lr": update.lr, "update_ratio": ratio}
-            self._change = _LargeChange(
-                update.pass_info,
-                self._count,
-                f"{text} their size.",
-                figures,
-                max(self._recent, default=0),
-            )
+            text += " their size."
+            figures, loss = {"lr": update.lr, "update_ratio": ratio}, max(self._recent, default=0)
+            self._change = _LargeChange(update.pass_info, self._count, text, figures, loss)
             self._first_large = self._first_large or self._change
 
     def step(self, update: OptimizerUpdate, losses: Sequence[Loss]) -> None:
@@ -144,7 +135,7 @@ class LossCurve:
             return
         self._recent.append(value)
         self._count, self._per_step = self._count + 1, len(losses)
-        self._movement += self._ratio if self._ratio > 0 else 0
+        self._movement += self.update_ratio if self.update_ratio > 0 else 0
         if self._count == 1:
             self._start = value
             self._judge_start()
@@ -167,15 +158,15 @@ class LossCurve:
         self,
         kind: str,
         since: PassInfo,
-        text: tuple[str, str],
+        message: str,
+        advice: str,
         level: str = WARNING,
         **figures: float,
     ) -> None:
         # The finding is kept under the first pass's model, even if later ones call another.
         since = since._replace(entry=self._first.entry, phase=self._first.phase)
-        self._log.set(
-            kind, since, Diagnosis.of_model(kind, since, self._now, *text, figures, level)
-        )
+        found = Diagnosis(kind, since.model, since, self._now, message, advice, figures, level)
+        self._log.set(kind, since, found)
 
     def _note_higher_rate(self) -> None:
         before, self._highest_rate, self._rose_at = self._highest_rate, self._rate, self._count
@@ -199,17 +190,18 @@ class LossCurve:
             advice = (
                 "Initialise the last layer, or the embedding that is tied to it, with std=0.02."
             )
-            self._report(kinds.INITIAL_LOSS, self._now, (message, advice), loss=mean, chance=chance)
+            self._report(kinds.INITIAL_LOSS, self._now, message, advice, loss=mean, chance=chance)
         if graph.kind == SQUARED and _LARGE_TARGETS <= mean <= 4 * self._output_rms**2:
             message = f"The squared error starts at {mean:.3g}, since the output has an RMS of"
-            text = f"{message} {self._output_rms:.3g}.", "Use smaller initial weights."
-            self._report(kinds.INITIAL_LOSS, self._now, text, loss=mean, rms=self._output_rms)
+            message += f" {self._output_rms:.3g}."
+            advice, rms = "Use smaller initial weights.", self._output_rms
+            self._report(kinds.INITIAL_LOSS, self._now, message, advice, loss=mean, rms=rms)
         elif graph.kind == SQUARED and mean >= _LARGE_TARGETS:
             message = f"The squared error starts at {mean:.3g}, so the targets are about"
             message += f" {math.sqrt(mean):.3g} away from the output."
             advice = "Standardise the targets: subtract their mean and divide by their std."
             level = WARNING if mean >= _WILD_TARGETS else NOTE
-            self._report(kinds.TARGETS, self._now, (message, advice), level, loss=mean)
+            self._report(kinds.TARGETS, self._now, message, advice, level, loss=mean)
 
     def _judge_change(self) -> None:
         """Report a large update, if it is beyond doubt or the run has come to harm since."""
@@ -230,8 +222,8 @@ class LossCurve:
             advice = "Lower the learning rate, at least tenfold."
             if "lr_before" in change.figures:
                 advice = "Look at the scheduler, or whatever else sets the learning rate."
-            text = f"{change.text} {harm}", advice
-            self._report(kinds.LARGE_UPDATES, change.pass_info, text, WARNING, **change.figures)
+            message, since = f"{change.text} {harm}", change.pass_info
+            self._report(kinds.LARGE_UPDATES, since, message, advice, WARNING, **change.figures)
         if harm is not None or age > _BLAMED_FOR:
             self._change = None
 
@@ -240,9 +232,9 @@ class LossCurve:
         usual, is_classifier = statistics.median(last), graph.kind in (CROSS_ENTROPY, BINARY)
         if graph.kind == BINARY and usual < 0 and not graph.is_negated:
             message = f"The binary cross-entropy is {usual:.3g}, and it can be negative only for"
+            message += " targets outside 0 to 1."
             advice = "Make every target 0 or 1, or a probability between them."
-            text = f"{message} targets outside 0 to 1.", advice
-            self._report(kinds.TARGETS, self._first, text, loss=usual)
+            self._report(kinds.TARGETS, self._first, message, advice, loss=usual)
             return
         is_growing = all(0 < _GEOMETRIC * a < b for a, b in itertools.pairwise(last))
         # A sum may be over more predictions now, and a resumed run may begin with a lucky batch.
@@ -254,7 +246,7 @@ class LossCurve:
             if graph.is_negated or (is_classifier and usual < 0):
                 message += f" It is a {graph.kind} with its sign changed, so it has no lower limit."
                 advice = "Remove the minus sign: an optimizer minimises the loss."
-            self._report(kinds.DIVERGING, self._now, (message, advice), loss=usual, at_first=start)
+            self._report(kinds.DIVERGING, self._now, message, advice, loss=usual, at_first=start)
         elif abs(usual) < abs(start) and self._log.diagnoses:
             self._log.end(kinds.DIVERGING, self._first)
             if self.has_fallen:
@@ -268,7 +260,7 @@ class LossCurve:
             message += f" gives {self._chance:.3g}. This can happen when the data is sorted by"
             message += " class."
             advice = "Shuffle the data. If it is already shuffled, lower the learning rate."
-            self._report(kinds.AT_CHANCE, since, (message, advice), loss=loss, best=best)
+            self._report(kinds.AT_CHANCE, since, message, advice, loss=loss, best=best)
 
     def _judge_progress(self, loss: float, best: float) -> None:
         """Judge a classifier's recent `loss` and its `best`, which are per prediction."""
@@ -287,13 +279,13 @@ class LossCurve:
             message = f"The loss is down to {loss:.2g} after {count} steps, from {chance:.3g}."
             message += " A loss can fall this fast when the model can see its targets."
             advice = "Shift the targets by one token, and check that attention is causal."
-            self._report(kinds.LOSS_TOO_LOW, self._now, (message, advice), NOTE, loss=loss)
+            self._report(kinds.LOSS_TOO_LOW, self._now, message, advice, NOTE, loss=loss)
 
     def _report_chance(self, loss: float) -> None:
         graph, count = self._graph, self._count
         examples = count * self._per_step * graph.predictions / graph.classes
         has_had_time = self._movement >= _ENOUGH_MOVEMENT and examples >= _ENOUGH_EXAMPLES
-        is_slow = self._ratio < _SLOW and count - self._rose_at >= _LEAST_STEPS
+        is_slow = self.update_ratio < _SLOW and count - self._rose_at >= _LEAST_STEPS
         message = f"After {count:,} steps the loss is still {loss:.3g}, and guessing among"
         message += f" {graph.classes:,} classes gives {self._chance:.3g}."
         if self._input_std and self._input_std < _FAINT_INPUT:
@@ -304,7 +296,7 @@ class LossCurve:
             advice, is_sure = "Lower the learning rate.", graph.classes >= _MANY_CLASSES
         elif is_slow:
             message += f" With lr {self._rate:.3g}, an update changes the weights by"
-            message += f" {self._ratio:.1g} of their size."
+            message += f" {self.update_ratio:.1g} of their size."
             advice, is_sure = "Raise the learning rate.", count >= _SOME_STEPS
         elif has_had_time:
             message += " The weights have changed enough that the loss should have fallen by now."
@@ -312,5 +304,7 @@ class LossCurve:
             is_sure = graph.classes >= _MANY_CLASSES or count >= _MANY_STEPS
         else:
             return
-        level, text = WARNING if is_sure else NOTE, (message, advice)
-        self._report(kinds.AT_CHANCE, self._first, text, level, loss=loss, chance=self._chance)
+        level = WARNING if is_sure else NOTE
+        self._report(
+            kinds.AT_CHANCE, self._first, message, advice, level, loss=loss, chance=self._chance
+        )

@@ -1,7 +1,7 @@
 """This module finds mistakes in how a loss is put together, from its autograd graph."""
 
 from actiscope.core.findings import BROADCAST, LOSS_INPUT, NOTE, WARNING
-from actiscope.core.names import UNSEEN_PASS, PassInfo
+from actiscope.core.names import PassInfo
 from actiscope.diagnose.measurements import LossGraph, LossInput
 from actiscope.run.findings import Diagnosis, FindingLog
 
@@ -39,15 +39,13 @@ _UNSUITED = {
 }
 
 
-def judge_loss_graph(log: FindingLog, pass_info: PassInfo, graph: LossGraph) -> None:
+def judge_loss_graph(log: FindingLog, now: PassInfo, graph: LossGraph) -> None:
     """Report an output that does not suit its loss, and an accidental broadcast.
 
     Neither ends, since a later loss that lacks them may be another one of the same step.
     """
-    if graph.inputs:
-        found = next(filter(None, (_unsuited(e, graph, pass_info) for e in graph.inputs)), None)
-        if found is not None:
-            log.set(LOSS_INPUT, pass_info, found)
+    if found := next(filter(None, (_unsuited(each, graph, now) for each in graph.inputs)), None):
+        log.set(LOSS_INPUT, now, found)
     if (broadcast := graph.broadcast) is not None:
         operand, result = list(broadcast.operand), list(broadcast.result)
         message = f"In the loss, a tensor of shape {operand} is broadcast to {result}, so each"
@@ -55,17 +53,15 @@ def judge_loss_graph(log: FindingLog, pass_info: PassInfo, graph: LossGraph) -> 
         advice = "Give the output and the target the same shape, as with output.squeeze(1)."
         figures = {"operand": operand, "result": result}
         level = NOTE if broadcast.is_product else WARNING
-        found = Diagnosis.of_model(BROADCAST, pass_info, pass_info, message, advice, figures, level)
-        log.set(BROADCAST, pass_info, found)
+        found = Diagnosis(BROADCAST, now.model, now, now, message, advice, figures, level)
+        log.set(BROADCAST, now, found)
 
 
-def _unsuited(given: LossInput, graph: LossGraph, pass_info: PassInfo) -> Diagnosis | None:
+def _unsuited(given: LossInput, graph: LossGraph, now: PassInfo) -> Diagnosis | None:
     if (known := _UNSUITED.get(given[:2])) is None:
         return None
     if given.maker == "batch axis" and graph.kind is None:  # a contrastive loss takes both axes
         return None
-    message, advice = known
-    tap, words = given.tap or pass_info.entry.removeprefix(UNSEEN_PASS), given._asdict()
-    about = (message.format_map(words), advice.format_map(words))
+    message, advice = (each.format_map(given._asdict()) for each in known)
     figures = {"loss": given.function, "input": given.maker}
-    return Diagnosis(LOSS_INPUT, tap, pass_info, pass_info, *about, figures)
+    return Diagnosis(LOSS_INPUT, given.tap or now.model, now, now, message, advice, figures)

@@ -8,7 +8,7 @@ import numpy as np
 
 from actiscope.core import rows
 from actiscope.core.findings import EXPLODING, NEAR_OVERFLOW, NOTE, OUTLIERS
-from actiscope.core.names import PassInfo, gradient_of
+from actiscope.core.names import OUTPUT, PassInfo, gradient_of
 from actiscope.diagnose.measurements import ForwardStats, LayerStats, Parameter, ParameterStats
 from actiscope.diagnose.thresholds import Thresholds
 from actiscope.run.findings import Diagnosis, FindingLog, Id
@@ -33,53 +33,53 @@ class MagnitudeRules:
 
     def judge(self, stats: ForwardStats, layers: Mapping[int, LayerStats], peak: float) -> None:
         """Judge one pass, of which `layers` were sampled. `peak` is its largest magnitude."""
-        pass_info, limits = stats.pass_info, self._limits
+        now, limits = stats.pass_info, self._limits
         explosion = overflow = None
-        if peak >= limits.exploding or self._started.get((pass_info.entry, False)) != stats.taps:
+        if peak >= limits.exploding or self._started.get((now.entry, False)) != stats.taps:
             explosion = self._explosion(stats)
         if peak >= limits.near_overflow * _FLOAT16_MAX:
             overflow = self._overflow(stats)
         if explosion or overflow or self._log.diagnoses:
-            (self._exploded.add if explosion else self._exploded.discard)(pass_info.entry)
+            (self._exploded.add if explosion else self._exploded.discard)(now.entry)
             for found in filter(None, (explosion, overflow)):
                 self._end_if_recovered(found, stats)
             for kind, each in ((EXPLODING, explosion), (NEAR_OVERFLOW, overflow)):
                 if stats.is_padded:
                     self._check_for_padding(kind, each, stats, is_sampled=bool(layers))
-                self._update(kind, pass_info, each)
+                self._update(kind, now, each)
         if layers:
-            known = self._log.ongoing(OUTLIERS, pass_info)
+            known = self._log.ongoing(OUTLIERS, now)
             if known is None or any(each.name == known.tap for each in layers.values()):
-                self._update(OUTLIERS, pass_info, self._outliers(stats, layers))
+                self._update(OUTLIERS, now, self._outliers(stats, layers))
 
     def judge_gradients(self, stats: ParameterStats, rms: Sequence[float]) -> None:
         """Check for exploding gradients, given the RMS of each. All must be finite."""
-        pass_info, starts = stats.pass_info, self._gradient_starts
-        if self._started.get((pass_info.entry, True)) != stats.parameters:
-            self._started[pass_info.entry, True] = stats.parameters
+        now, starts = stats.pass_info, self._gradient_starts
+        if self._started.get((now.entry, True)) != stats.parameters:
+            self._started[now.entry, True] = stats.parameters
             for parameter, size in zip(stats.parameters, rms, strict=True):
                 starts.setdefault(parameter, max(size, 1.0))
-        if pass_info.entry in self._exploded:
+        if now.entry in self._exploded:
             return
         factor, size, (tap, name) = 0.0, 0.0, ("", "")
         if max(rms, default=0) >= self._limits.exploding:
             sizes = zip(stats.parameters, rms, strict=True)
             factor, size, (tap, name) = max((s / starts[p], s, p) for p, s in sizes)
         if factor < self._limits.exploding:
-            self._log.end(EXPLODING, pass_info)
-        elif self._log.ongoing(EXPLODING, pass_info) is None:
+            self._log.end(EXPLODING, now)
+        elif self._log.ongoing(EXPLODING, now) is None:
             message = f"The gradient of this layer's {name} has grown to an RMS of {size:.3g}."
             advice = "Clip the gradients, or lower the learning rate."
             figures = {"gradient": size, "factor": factor}
-            found = Diagnosis(EXPLODING, tap, pass_info, pass_info, message, advice, figures)
+            found = Diagnosis(EXPLODING, tap, now, now, message, advice, figures)
             self._log.report(found.showing(gradient_of(name)))
 
-    def _update(self, kind: str, pass_info: PassInfo, found: Diagnosis | None) -> None:
-        known = self._log.ongoing(kind, pass_info)
+    def _update(self, kind: str, now: PassInfo, found: Diagnosis | None) -> None:
+        known = self._log.ongoing(kind, now)
         if found is not None and known is None:
             self._log.report(found)
         elif found is None and known is not None and "gradient" not in known.figures:
-            self._log.end(kind, pass_info)
+            self._log.end(kind, now)
 
     def _check_for_padding(
         self, kind: str, found: Diagnosis | None, stats: ForwardStats, *, is_sampled: bool
@@ -121,7 +121,7 @@ class MagnitudeRules:
     def _explosion(self, stats: ForwardStats) -> Diagnosis | None:
         """Find the first output that has grown far beyond its first size and the model's input."""
         given = float(np.nan_to_num(rows.rms_of(stats.input_rows[:1])).max(initial=1.0))
-        pass_info, found, has_all_starts = stats.pass_info, None, True
+        now, found, has_all_starts = stats.pass_info, None, True
         muted_until = -2  # the end of a run of large outputs that began at a muted layer
         for position, rms in enumerate(rows.rms_of(stats.rows).tolist()):
             tap = stats.taps[position]
@@ -151,14 +151,12 @@ class MagnitudeRules:
                     advice = "Use smaller initial weights, or normalise between layers."
                 message = f"This layer's output has an RMS of {rms:.3g}, compared with {before}."
                 figures = {"rms": rms, "at_first": start, "input_rms": given}
-                found = Diagnosis(
-                    EXPLODING, tap.name, pass_info, pass_info, message, advice, figures
-                )
-        self._started[pass_info.entry, False] = stats.taps if has_all_starts else None
+                found = Diagnosis(EXPLODING, tap.name, now, now, message, advice, figures)
+        self._started[now.entry, False] = stats.taps if has_all_starts else None
         return found
 
     def _overflow(self, stats: ForwardStats) -> Diagnosis | None:
-        limit, pass_info = self._limits.near_overflow * _FLOAT16_MAX, stats.pass_info
+        limit, now = self._limits.near_overflow * _FLOAT16_MAX, stats.pass_info
         peaks = np.fmax(-stats.rows[:, rows.MIN], stats.rows[:, rows.MAX])
         for position in np.flatnonzero(peaks >= limit).tolist():
             if stats.dtypes[position] != "float16":
@@ -168,9 +166,9 @@ class MagnitudeRules:
                 message = f"This layer's output reaches {layer.peak:,.0f}, and the largest float16"
                 message += f" value is {_FLOAT16_MAX:,.0f}."
                 advice = "Use bfloat16, or run this layer in float32, or scale down its input."
-                about = (message, advice, {"abs_max": layer.peak})
-                found = Diagnosis(NEAR_OVERFLOW, layer.name, pass_info, pass_info, *about)
-                return found.showing(found.tensor, layer.channels and layer.channels.peak)
+                figures = {"abs_max": layer.peak}
+                found = Diagnosis(NEAR_OVERFLOW, layer.name, now, now, message, advice, figures)
+                return found.showing(OUTPUT, layer.channels and layer.channels.peak)
         return None
 
     def _outliers(self, stats: ForwardStats, layers: Mapping[int, LayerStats]) -> Diagnosis | None:
@@ -201,6 +199,5 @@ class MagnitudeRules:
         message += f" peaks at {usual:.3g}."
         message += f" That channel first stands out at {first}." if first != name else ""
         advice = "Outlier channels matter mainly if you quantise the model or use float16."
-        pass_info = stats.pass_info
-        note = Diagnosis(OUTLIERS, name, pass_info, pass_info, message, advice, figures, NOTE)
-        return note.showing(note.tensor, index)
+        now = stats.pass_info
+        return Diagnosis(OUTLIERS, name, now, now, message, advice, figures, NOTE, index=index)

@@ -24,12 +24,8 @@ Index = tuple[int, ...]
 Parameter = tuple[str, str]  # a tap, and the parameter's name there
 
 # Why a trainable parameter has no gradient.
-UNREACHED, UNCALLED, TURNED_OFF, CHECKPOINTED = (
-    "unreached",
-    "uncalled",
-    "turned off",
-    "checkpointed",
-)
+UNREACHED, UNCALLED = "unreached", "uncalled"
+TURNED_OFF, CHECKPOINTED = "turned off", "checkpointed"
 # The kinds of loss that are recognised in an autograd graph.
 CROSS_ENTROPY, BINARY, SQUARED = "cross-entropy", "binary cross-entropy", "squared error"
 
@@ -138,8 +134,8 @@ class ForwardStats:
         return [n for n, tap in enumerate(self.taps) if WEIGHT in tap.parameters]
 
     def layer(self, position: int) -> "LayerStats":
-        about = (self.taps[position], self.shapes[position], self.dtypes[position])
-        return LayerStats(*about, self.rows[position], self.details.get(position))
+        tap, shape, dtype = self.taps[position], self.shapes[position], self.dtypes[position]
+        return LayerStats(tap, shape, dtype, self.rows[position], self.details.get(position))
 
 
 class LayerStats:
@@ -162,12 +158,8 @@ class LayerStats:
         """The largest finite magnitude, not counting padding or a mask's fill value."""
         figures, channels = self.figures, self.channels
         low, high = figures.min, figures.max
-        if (
-            channels
-            and self.details
-            and self.details.is_padded
-            and not (figures.nan or figures.inf)
-        ):
+        is_padded = self.details is not None and self.details.is_padded
+        if channels and is_padded and not (figures.nan or figures.inf):
             low, high = float(channels.lows.min()), float(channels.highs.max())
         return max(high, 0.0) if self.is_masked else max(high, -low)
 
@@ -221,6 +213,20 @@ class ParameterStats:
     ) -> None:
         """On a GPU, `rows` may have only each tensor's RMS and whether it is finite."""
         self.pass_info, self.parameters, self.rows, self.batch = pass_info, parameters, rows, batch
+
+
+class WeightChanges:
+    """Remembers the RMS that each parameter first had, and which have changed since."""
+
+    def __init__(self) -> None:
+        self.first_sizes: dict[Parameter, float] = {}
+        self.changed: set[Parameter] = set()
+
+    def add(self, sizes: Mapping[Parameter, float]) -> None:
+        """Take in the RMS of each parameter, which is Inf for one that has NaN or Inf."""
+        for parameter, size in sizes.items():
+            if self.first_sizes.setdefault(parameter, size) != size:
+                self.changed.add(parameter)
 
 
 class ParameterOrder:

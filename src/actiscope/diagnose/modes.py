@@ -1,4 +1,4 @@
-"""This module finds layers in the wrong mode, and batch norms whose running statistics are off.
+"""This module finds layers in the wrong mode, and batch norms with wrong running statistics.
 
 Only dropout and batch norm behave differently in eval mode, so only they are judged.
 """
@@ -94,19 +94,17 @@ class ModeRules:
             message += " Activations that grow are then not scaled back."
             advice = "Call model.train(). If the batch norms are meant to be frozen, call"
             advice += " requires_grad_(False) on them."
-            about = (message, advice, {"norms": len(norms)}, NOTE)
-            self._log.report(Diagnosis(kinds.EVAL_MODE, norms[0], now, now, *about))
+            figures = {"norms": len(norms)}
+            found = Diagnosis(kinds.EVAL_MODE, norms[0], now, now, message, advice, figures, NOTE)
+            self._log.report(found)
 
     def _judge_training(self, modes: _Modes) -> None:
         if modes.has_train_pass:  # an attack may have run in eval mode in the same step
             if len(modes.in_eval) == _UPDATES_IN_EVAL:
                 self._log.end(kinds.EVAL_MODE, modes.in_eval[0])
             modes.was_trained, modes.in_eval = True, []
-        if (
-            modes.has_train_pass
-            or modes.eval_pass is None
-            or len(modes.in_eval) == _UPDATES_IN_EVAL
-        ):
+            return
+        if modes.eval_pass is None or len(modes.in_eval) == _UPDATES_IN_EVAL:
             return
         modes.in_eval.append(now := modes.eval_pass)
         layers = [each for each in modes.layers if modes.was_trained or not each.is_norm]
@@ -117,8 +115,8 @@ class ModeRules:
         if modes.was_trained:
             message += " It was in train mode before."
             advice, level = "Call model.train() again after each evaluation.", WARNING
-        about = (message, advice, {"layers": len(layers)}, level)
-        found = Diagnosis(kinds.EVAL_MODE, layers[0].tap, modes.in_eval[0], now, *about)
+        tap, since, figures = layers[0].tap, modes.in_eval[0], {"layers": len(layers)}
+        found = Diagnosis(kinds.EVAL_MODE, tap, since, now, message, advice, figures, level)
         self._log.set(kinds.EVAL_MODE, now, found)
 
     def _judge_evaluation(self, modes: _Modes, stats: ForwardStats) -> None:
@@ -128,10 +126,10 @@ class ModeRules:
             modes.was_evaluated, modes.in_train = True, []
             self._log.end(kinds.TRAIN_MODE, now)
             return
-        since, modes.in_train_at = modes.updates - modes.in_train_at, modes.updates
+        updates_between, modes.in_train_at = modes.updates - modes.in_train_at, modes.updates
         # Some methods run such passes at every step: a GAN's generator, or gradient caching.
         # Stochastic weight averaging sets the momentum to None, to work out new statistics.
-        is_meant = not modes.in_train and since < _UPDATES_BETWEEN
+        is_meant = not modes.in_train and updates_between < _UPDATES_BETWEEN
         if is_meant or not layers or any(e.is_norm and e.momentum is None for e in layers):
             return
         if not modes.in_train:
@@ -149,8 +147,9 @@ class ModeRules:
             advice = "Call model.eval() before evaluating, and model.train() afterwards."
             # Someone who has used eval mode may now have turned dropout on again on purpose.
             is_sure = not modes.was_evaluated or any(each.is_norm for each in layers)
-            about = (message, advice, {"layers": len(layers)}, WARNING if is_sure else NOTE)
-            found = Diagnosis(kinds.TRAIN_MODE, layers[0].tap, modes.in_train[0], now, *about)
+            level = WARNING if is_sure else NOTE
+            tap, since, figures = layers[0].tap, modes.in_train[0], {"layers": len(layers)}
+            found = Diagnosis(kinds.TRAIN_MODE, tap, since, now, message, advice, figures, level)
             self._log.set(kinds.TRAIN_MODE, now, found)
 
     def _judge_norms(self, modes: _Modes, stats: ForwardStats) -> None:
@@ -224,9 +223,8 @@ def _high_momentum(norms: Sequence[ModalLayer], now: PassInfo) -> Diagnosis | No
 
 def _high_dropout(layers: Sequence[ModalLayer], now: PassInfo) -> Diagnosis | None:
     """Find dropout that was given the share to keep. One such layer may be meant."""
-    if not (
-        high := [each for each in layers if each.is_training and each.dropped >= _HIGH_DROPOUT]
-    ):
+    high = [each for each in layers if each.is_training and each.dropped >= _HIGH_DROPOUT]
+    if not high:
         return None
     share, level = high[0].dropped, WARNING if high[1:] else NOTE
     message = f"This layer's dropout zeroes {share:.0%} of the values."

@@ -72,15 +72,15 @@ class NonFiniteRules:
         self._next_pass = max(self._next_pass, index + 1)
 
     def forward(self, stats: ForwardStats, *, is_finite: bool) -> Diagnosis | None:
-        pass_info, had_skipped = stats.pass_info, self._has_skipped
+        now, had_skipped = stats.pass_info, self._has_skipped
         if stats.trains:
             self._has_skipped = not stats.has_all_layers
         first = None if is_finite else self._first_failure(stats)
         if first is None:
-            self._recover(pass_info, "forward")
+            self._recover(now, "forward")
             return None
         found = self._diagnose_forward(stats, first, had_skipped=had_skipped)
-        known = self._log.ongoing(NONFINITE, pass_info)
+        known = self._log.ongoing(NONFINITE, now)
         is_inherited = found.figures["origin"] != "layer" or not found.figures["inputs_finite"]
         if known is None and not (is_inherited and self._cause):
             known = self._log.report_incident(found)
@@ -101,12 +101,10 @@ class NonFiniteRules:
         advice = "Look at the targets, and at any division, log or root in the loss."
         if not has_seen_outputs:
             message, advice = f"The loss is {value}. No output could be checked.", _HIDDEN
-        pass_info = loss.pass_info
-        tap = pass_info.entry.removeprefix(UNSEEN_PASS)
-        about = (message, self._after_explosion(pass_info, advice, figures), figures)
-        return self._in_training(
-            Diagnosis(NONFINITE, tap, pass_info, pass_info, *about, batch=batch)
-        )
+        now = loss.pass_info
+        advice = self._after_explosion(now, advice, figures)
+        found = Diagnosis(NONFINITE, now.model, now, now, message, advice, figures, batch=batch)
+        return self._in_training(found)
 
     def output_gradients(self, stats: OutputGradients) -> Diagnosis | None:
         failed = np.flatnonzero(rows.has_nonfinite(stats.rows))
@@ -136,16 +134,14 @@ class NonFiniteRules:
             self._cause or self._diagnose_gradients(stats, order, is_late=is_late)
         )
 
-    def finite_gradients(self, pass_info: PassInfo) -> None:
+    def finite_gradients(self, now: PassInfo) -> None:
         self._backward_was_clean, self._cause = True, None
-        self._recover(pass_info, "backward")
+        self._recover(now, "backward")
 
     def weights(self, stats: ParameterStats, *, is_update: bool) -> Diagnosis | None:
         """Check the weights as an update has left them, or as a sampled pass has found them."""
-        if (
-            not (failed := np.flatnonzero(rows.has_nonfinite(stats.rows)).tolist())
-            and not self._bad_weights
-        ):
+        failed = np.flatnonzero(rows.has_nonfinite(stats.rows)).tolist()
+        if not (failed or self._bad_weights):
             return None
         new = [each for each in failed if stats.parameters[each] not in self._bad_weights]
         self._bad_weights.difference_update(stats.parameters)
@@ -157,16 +153,14 @@ class NonFiniteRules:
             self._cause = None
         if not (new and is_update and self._backward_was_clean) or self._cause:
             return None
-        (tap, name), pass_info = stats.parameters[new[0]], stats.pass_info
+        (tap, name), now = stats.parameters[new[0]], stats.pass_info
         figures = _figures("update", "update", stats.rows[new[0]]) | {"inputs_finite": True}
         message = f"After the update, this layer's {name} has {_amount(stats.rows[new[0]])},"
         message += " though every gradient was finite."
         message += f" This affects {len(new)} parameters." if len(new) > 1 else ""
         advice = "Look at the learning rate and the optimizer's state. In float16, Adam's default"
         advice += " eps rounds to 0."
-        found = Diagnosis(
-            NONFINITE, tap, pass_info, pass_info, message, advice, figures, tensor=name
-        )
+        found = Diagnosis(NONFINITE, tap, now, now, message, advice, figures, tensor=name)
         return self._in_training(found)
 
     def step_ended(self) -> None:
@@ -187,12 +181,12 @@ class NonFiniteRules:
         self._log.report(self._cause)
         return self._cause
 
-    def _recover(self, pass_info: PassInfo, direction: str) -> None:
+    def _recover(self, now: PassInfo, direction: str) -> None:
         if not self._log.diagnoses or (direction == "backward" and self._is_contained):
             return
-        known = self._log.ongoing(NONFINITE, pass_info)
+        known = self._log.ongoing(NONFINITE, now)
         if known is not None and known.figures["direction"] == direction:
-            self._log.end(NONFINITE, pass_info)
+            self._log.end(NONFINITE, now)
 
     def _first_failure(self, stats: ForwardStats) -> int | None:
         """Return the position of the first output that failed. -Inf alone is taken for a mask."""
@@ -210,7 +204,7 @@ class NonFiniteRules:
         return next(n for n in nonfinite if n == first or taps[n].name not in self._masks)
 
     def _diagnose_forward(self, stats: ForwardStats, first: int, *, had_skipped: bool) -> Diagnosis:
-        pass_info, tap, row = stats.pass_info, stats.taps[first], stats.rows[first]
+        now, tap, row = stats.pass_info, stats.taps[first], stats.rows[first]
         name = tap.name
         inputs_finite, weight, location, _ = stats.contexts.get(first, FailureContext())
         known = (each for owner, each in sorted(self._bad_weights) if owner == tap.origin)
@@ -226,7 +220,7 @@ class NonFiniteRules:
             origin, advice = "unknown", _UNMEASURED
             message += " The layers inside this module were not measured in this pass."
         elif weight and had_skipped:
-            origin, advice, name, location = "unknown", _UNMEASURED, pass_info.entry, None
+            origin, advice, name, location = "unknown", _UNMEASURED, now.entry, None
             message = "The model's weights have NaN or Inf, which began in a step that was not"
             message += " measured."
         elif weight:
@@ -248,20 +242,20 @@ class NonFiniteRules:
             advice = _FLOAT16 if stats.dtypes[first] == "float16" else advice
         figures = _figures(origin, "forward", row, location)
         figures |= {"inputs_finite": inputs_finite, "weights_finite": not weight}
-        about = (message, self._after_explosion(pass_info, advice, figures), figures)
-        found = Diagnosis(NONFINITE, name, pass_info, pass_info, *about, batch=stats.batch)
+        advice = self._after_explosion(now, advice, figures)
+        found = Diagnosis(NONFINITE, name, now, now, message, advice, figures, batch=stats.batch)
         return found.showing(OUTPUT, location.element if location else None)
 
-    def _after_explosion(self, pass_info: PassInfo, advice: str, figures: dict[str, Any]) -> str:
+    def _after_explosion(self, now: PassInfo, advice: str, figures: dict[str, Any]) -> str:
         """Return `advice`, or that of an explosion that led here, which `figures` then names."""
-        if (explosion := self._log.ongoing(EXPLODING, pass_info)) is None:
+        if (explosion := self._log.ongoing(EXPLODING, now)) is None:
             return advice
         figures["exploded_at"] = explosion.tap
         return f"Values were exploding before this, at {explosion.tap}. {explosion.advice}"
 
     def _diagnose_backward(self, stats: OutputGradients, first: int) -> Diagnosis:
         """Diagnose the first bad gradient, which is of some layers' output and others' input."""
-        pass_info, row, location = stats.pass_info, stats.rows[first], stats.locations.get(first)
+        now, row, location = stats.pass_info, stats.rows[first], stats.locations.get(first)
         makers = [each.tap for each in stats.users[first] if each.kind == GRAD]
         users = {e.call: self._position_of(e.call) for e in stats.users[first] if e.kind != GRAD}
         may_overflow = not row[rows.NAN] and stats.dtypes[first] == "float16"
@@ -276,13 +270,12 @@ class NonFiniteRules:
         else:
             tap, kind, figures["inputs_finite"] = makers[0], GRAD, False
             outermost = self._position_of(makers[-1]).parent
-            where = "the loss" if pass_info.entry in makers or outermost is None else outermost
+            where = "the loss" if now.entry in makers or outermost is None else outermost
             tap = makers[-1] if where == "the loss" else tap
             message = "In backward, the gradient of this layer's output has"
             message += f" {_amount(row, location)}. It began after this layer, in {where}."
         advice = "Use a GradScaler, or bfloat16." if may_overflow else _DERIVATIVE
-        about = (message, advice, figures)
-        found = Diagnosis(NONFINITE, tap, pass_info, pass_info, *about, batch=stats.batch)
+        found = Diagnosis(NONFINITE, tap, now, now, message, advice, figures, batch=stats.batch)
         return found.showing(kind, location.element if location else None)
 
     def _diagnose_gradients(
@@ -293,7 +286,7 @@ class NonFiniteRules:
         bad = [each for each in order.positions.tolist() if is_bad[each]]
         ran = [each for each in bad if order.has_run(stats.parameters[each][0])]
         last = (ran or bad)[-1]
-        (tap, name), pass_info = stats.parameters[last], stats.pass_info
+        (tap, name), now = stats.parameters[last], stats.pass_info
         figures = _figures("backward", "backward", stats.rows[last])
         figures["inputs_finite"] = bool(order.taps) or None
         message = f"The gradient of this layer's {name} has {_amount(stats.rows[last])}."
@@ -312,13 +305,13 @@ class NonFiniteRules:
             after = _next_layer(tap, [each for each in later if order.has_run(each)])
             figures["between"] = (tap, after)
             message += f" It began in backward, between here and {after or 'the loss'}"
-            inside = [each for each in order.between(tap, after) if each != pass_info.entry]
+            inside = [each for each in order.between(tap, after) if each != now.entry]
             message += f", where {_listed(inside)} ran." if 0 < len(inside) <= _MOST_NAMED else "."
             advice = f"{_DERIVATIVE} {_GUARD}"
         else:
             message += " The outputs and all other gradients were finite."
-        about = (message, self._after_explosion(pass_info, advice, figures), figures)
-        found = Diagnosis(NONFINITE, tap, pass_info, pass_info, *about, batch=stats.batch)
+        advice = self._after_explosion(now, advice, figures)
+        found = Diagnosis(NONFINITE, tap, now, now, message, advice, figures, batch=stats.batch)
         return found.showing(gradient_of(name))
 
 
@@ -348,8 +341,9 @@ def _figures(
     """Return a finding's `figures`. `found` is a tensor's row, or a scalar's value as text."""
     value, counts = (found, (1, 1)) if isinstance(found, str) else (_worst(found), _counts(found))
     count, size = counts or (None, None)
-    about = {"origin": origin, "direction": direction, "value": value, "count": count, "size": size}
-    return about | {"sample": location.sample if location else None}
+    sample = location.sample if location else None
+    figures = {"origin": origin, "direction": direction, "value": value}
+    return figures | {"count": count, "size": size, "sample": sample}
 
 
 def _amount(row: Floats, location: Location | None = None) -> str:

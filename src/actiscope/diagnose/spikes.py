@@ -104,11 +104,8 @@ class RecentPasses:
                 if (row := stats.input_row) is not None and (
                     abs(row[column] - centre[column]) > limits[column]
                 ):
-                    text = f"The input of step {stats.pass_info.step:,} was unusual: its {name}"
-                    return (
-                        f"{text} was {row[column]:.3g}, compared with the usual "
-                        f"{centre[column]:.3g}."
-                    )
+                    text = f"The input of step {stats.pass_info.step:,} was unusual: its {name} was"
+                    return f"{text} {row[column]:.3g}, and is usually {centre[column]:.3g}."
         return ""
 
     def _moves(self, entry: str, step: int) -> Iterator[_Move]:
@@ -203,23 +200,18 @@ class SpikeRules:
             (e.pass_info.entry for e in self._recent.passes if e.pass_info.entry in entries), ""
         )
         unusual = self._recent.unusual_input(first_entry, began.step, now.step)
-        sentences = [f"The loss jumped from about {usual:.3g} to {loss:.3g}."]
+        message = f"The loss jumped from about {usual:.3g} to {loss:.3g}."
         jumps = itertools.combinations(self._rates, 2)
         jump = max((e for e in jumps if e[1] >= _RATE_JUMP * e[0] > 0), key=sum, default=None)
         if jump is not None:
-            sentences.append(
-                f"The learning rate had just gone from {jump[0]:.3g} to {jump[1]:.3g}."
-            )
+            message += f" The learning rate had just gone from {jump[0]:.3g} to {jump[1]:.3g}."
         if move is not None:
-            what = "output" if move.kind == OUTPUT else move.kind
-            sentences.append(
-                f"This layer's {what} changed first, in step {began.step:,}: its RMS was"
-            )
-            sentences.append(f"{move.size:.3g}, compared with the usual {move.usual:.3g}.")
+            message += f" This layer's {move.kind} changed first, in step {began.step:,}: its RMS"
+            message += f" was {move.size:.3g}, compared with the usual {move.usual:.3g}."
         elif unusual is not None:
-            sentences.append("No layer's output or gradient stood out.")
+            message += " No layer's output or gradient stood out."
         if unusual is not None:
-            sentences.append(unusual or "The input's size, mean, std and range were as usual.")
+            message += " " + (unusual or "The input's size, mean, std and range were as usual.")
         advice = "Lower the learning rate, or clip the gradients."
         if unusual:
             advice = "Look at that batch, and at how it was loaded."
@@ -227,13 +219,13 @@ class SpikeRules:
             advice = "Look at the scheduler, or whatever else sets the learning rate."
         elif move is None or (move.kind != OUTPUT and began.step == now.step):
             advice = "No output had changed in size, so look at that batch's contents and targets."
-        figures = {"loss": loss, "usual": usual, "first_moved_at": move and began.step}
-        figures |= {"is_input_unusual": None if unusual is None else bool(unusual)}
-        figures |= {
+        figures = {
+            "loss": loss,
+            "usual": usual,
+            "first_moved_at": move and began.step,
+            "is_input_unusual": None if unusual is None else bool(unusual),
             "first_pass": max(now.pass_index - reach, 0),
             "last_pass": now.pass_index + reach,
         }
-        about = (" ".join(sentences), advice, figures, NOTE)
-        if move is None:
-            return Diagnosis.of_model(LOSS_SPIKE, now, now, *about)
-        return Diagnosis(LOSS_SPIKE, move.tap, now, began, *about).showing(move.kind)
+        tap, tensor = (move.tap, move.kind) if move else (now.model, OUTPUT)
+        return Diagnosis(LOSS_SPIKE, tap, now, began, message, advice, figures, NOTE, tensor)

@@ -32,6 +32,9 @@ _STARVED = 0.1  # of an even share
 _LEAST_CHOICES = 20  # for each expert, before a share means anything
 _GRACE = 40  # steps that a balancing loss may take to work, or a new model to tell tokens apart
 _LASTING, _RECENT = 3, 8  # measurements in a row
+_ATTENTION_ADVICE = (
+    "Lower the learning rate, scale the scores by 1/√d, or normalise queries and keys."
+)
 
 
 class _Reading(NamedTuple):
@@ -41,7 +44,7 @@ class _Reading(NamedTuple):
     signal: Signal
 
 
-class _Course:
+class _SignalHistory:
     """Follows one signal of one layer: its first reading, its latest, and some between."""
 
     def __init__(self, first: _Reading) -> None:
@@ -75,26 +78,28 @@ class TransformerRules:
 
     def __init__(self, log: FindingLog) -> None:
         self._log = log
-        self._courses: dict[tuple[str, str], _Course] = {}  # by signal and tap
+        self._histories: dict[tuple[str, str], _SignalHistory] = {}  # by signal and tap
 
     def judge(self, pass_info: PassInfo, found: Sequence[Signal], *, has_fallen: bool) -> None:
         """Judge one training pass. `has_fallen` says that the loss is well below its start."""
-        courses: dict[str, list[_Course]] = {}
+        histories: dict[str, list[_SignalHistory]] = {}
         for signal in (each for each in found if math.isfinite(each.value)):
             reading, key = _Reading(pass_info, signal), (signal.name, signal.tap)
-            course = self._courses.get(key) or self._courses.setdefault(key, _Course(reading))
-            course.add(reading)
-            courses.setdefault(signal.name, []).append(course)
-        if own := courses.get(signals.ATTENTION_LOGIT):
+            history = self._histories.get(key) or self._histories.setdefault(
+                key, _SignalHistory(reading)
+            )
+            history.add(reading)
+            histories.setdefault(signal.name, []).append(history)
+        if own := histories.get(signals.ATTENTION_LOGIT):
             entropies = {e.tap: e.parts for e in found if e.name == signals.ATTENTION_ENTROPY}
             judged = (_growing_logits(each, entropies[each.tap]) for each in own)
             self._set(kinds.ATTENTION_LOGITS, pass_info, judged)
-        if own := courses.get(signals.ATTENTION_ENTROPY):
+        if own := histories.get(signals.ATTENTION_ENTROPY):
             self._set(kinds.ENTROPY_COLLAPSE, pass_info, map(_collapsed_entropy, own))
-        if own := courses.get(signals.TOKEN_SIMILARITY):
+        if own := histories.get(signals.TOKEN_SIMILARITY):
             self._log.set(kinds.TOKEN_COLLAPSE, pass_info, _alike_tokens(own, has_fallen))
-        if own := courses.get(signals.EXPERT_SHARE):
-            self._set(kinds.ROUTER_COLLAPSE, pass_info, map(_starving_router, own))
+        if own := histories.get(signals.EXPERT_SHARE):
+            self._set(kinds.ROUTER_COLLAPSE, pass_info, map(_unused_experts, own))
 
     def _set(self, kind: str, pass_info: PassInfo, found: Iterator[Diagnosis | None]) -> None:
         """Report the first layer with a warning, or else the first with a note."""
@@ -102,18 +107,18 @@ class TransformerRules:
         self._log.set(kind, pass_info, min(listed, key=lambda e: e.level != WARNING, default=None))
 
 
-def _growing_logits(course: _Course, entropies: Sequence[float]) -> Diagnosis | None:
-    now, signal = course.latest
-    logit, first, age = signal.value, course.first.signal.value, course.age_of(course.latest)
+def _growing_logits(history: _SignalHistory, entropies: Sequence[float]) -> Diagnosis | None:
+    now, signal = history.latest
+    logit, first, age = signal.value, history.first.signal.value, history.age_of(history.latest)
     if logit < max(_LARGE_LOGIT, _GROWN * first):
         return None
-    since, before = next(e for e in reversed(course.milestones) if course.age_of(e) <= age / 2)
+    since, before = next(e for e in reversed(history.milestones) if history.age_of(e) <= age / 2)
     if logit >= _FATAL_LOGIT:
         level, outlook = WARNING, f"Runs with logits above {_FATAL_LOGIT:,.0f} seldom recover."
     elif logit * logit >= _FATAL_LOGIT * max(before.value, 1):
         level, outlook = (
             NOTE,
-            f"If it grows by that factor again, it will pass {_FATAL_LOGIT:,.0f}.",
+            f"Growing by that factor again would take it past {_FATAL_LOGIT:,.0f}.",
         )
     else:
         return None
@@ -121,36 +126,38 @@ def _growing_logits(course: _Course, entropies: Sequence[float]) -> Diagnosis | 
     message = f"The largest attention logit of head {head} is {logit:,.0f}, and that head's"
     message += f" entropy is {entropies[head]:.2f} nats. At step {since.time:,} the layer's largest"
     message += f" was {before.value:,.0f}. {outlook}"
-    advice = "Lower the learning rate, scale the scores by 1/√d, or normalise queries and keys."
     figures = {"logit": logit, "at_first": first, "head": head}
-    return Diagnosis(kinds.ATTENTION_LOGITS, course.tap, now, now, message, advice, figures, level)
+    return Diagnosis(
+        kinds.ATTENTION_LOGITS, history.tap, now, now, message, _ATTENTION_ADVICE, figures, level
+    )
 
 
-def _collapsed_entropy(course: _Course) -> Diagnosis | None:
-    first = statistics.fmean(course.first.signal.parts)
-    entropies = [statistics.fmean(each.signal.parts) for each in course.lasting]
+def _collapsed_entropy(history: _SignalHistory) -> Diagnosis | None:
+    first = statistics.fmean(history.first.signal.parts)
+    entropies = [statistics.fmean(each.signal.parts) for each in history.lasting]
     if not (entropies and max(entropies) < _LOW_ENTROPY < first / _ENTROPY_FALL):
         return None
     message = f"The mean entropy of this layer's attention has fallen from {first:.2f} to"
     message += f" {entropies[-1]:.2f} nats. Each query attends to one key, and gets almost no"
     message += " gradient with which to choose another."
-    advice = "Lower the learning rate, scale the scores by 1/√d, or normalise queries and keys."
-    passes = course.lasting[0].pass_info, course.latest.pass_info
+    since, now = history.lasting[0].pass_info, history.latest.pass_info
     figures = {"entropy": entropies[-1], "at_first": first}
-    return Diagnosis(kinds.ENTROPY_COLLAPSE, course.tap, *passes, message, advice, figures, NOTE)
+    return Diagnosis(
+        kinds.ENTROPY_COLLAPSE, history.tap, since, now, message, _ATTENTION_ADVICE, figures, NOTE
+    )
 
 
-def _alike_tokens(blocks: Sequence[_Course], has_fallen: bool) -> Diagnosis | None:
+def _alike_tokens(blocks: Sequence[_SignalHistory], has_fallen: bool) -> Diagnosis | None:
     """Find the block from which, up to the last, all tokens of a sample are nearly the same."""
     collapsed = []
-    for course in reversed(blocks):
-        limit = min(max(1 - (1 - course.first.signal.value) / _CLOSER, _ALIKE), _IDENTICAL)
-        if not (course.lasting and all(each.signal.value >= limit for each in course.lasting)):
+    for history in reversed(blocks):
+        limit = min(max(1 - (1 - history.first.signal.value) / _CLOSER, _ALIKE), _IDENTICAL)
+        if not (history.lasting and all(each.signal.value >= limit for each in history.lasting)):
             break
-        collapsed.append(course)
-    if not collapsed or (course := collapsed[-1]).age_of(course.latest) < _GRACE:
+        collapsed.append(history)
+    if not collapsed or (history := collapsed[-1]).age_of(history.latest) < _GRACE:
         return None
-    similarity = course.latest.signal.value
+    similarity = history.latest.signal.value
     message = "From this block on, the tokens of a sample have a mean cosine similarity of"
     message += f" {similarity:.4f} with each other, so the model cannot tell them apart."
     advice = (
@@ -161,18 +168,18 @@ def _alike_tokens(blocks: Sequence[_Course], has_fallen: bool) -> Diagnosis | No
     # It began when the last block's tokens became alike, which may be before it was sure.
     readings = [*blocks[-1].milestones, blocks[-1].latest][::-1]
     *_, began = itertools.takewhile(lambda each: each.signal.value >= _ALIKE, readings)
-    passes = began.pass_info, course.latest.pass_info
+    since, now = began.pass_info, history.latest.pass_info
     figures = {"similarity": similarity, "blocks": len(collapsed)}
-    return Diagnosis(kinds.TOKEN_COLLAPSE, course.tap, *passes, message, advice, figures, level)
+    return Diagnosis(kinds.TOKEN_COLLAPSE, history.tap, since, now, message, advice, figures, level)
 
 
-def _starving_router(course: _Course) -> Diagnosis | None:
-    experts = len(course.latest.signal.parts)
-    readings = course.lasting
+def _unused_experts(history: _SignalHistory) -> Diagnosis | None:
+    experts = len(history.latest.signal.parts)
+    readings = history.lasting
     if sum(each.signal.choices for each in readings) < _LEAST_CHOICES * experts:
-        readings = list(course.recent)
+        readings = list(history.recent)
     choices = [each.signal.choices for each in readings]
-    if sum(choices) < _LEAST_CHOICES * experts or course.age_of(course.latest) < _GRACE:
+    if sum(choices) < _LEAST_CHOICES * experts or history.age_of(history.latest) < _GRACE:
         return None
     shares = np.average([each.signal.parts for each in readings], axis=0, weights=choices)
     starved = np.flatnonzero(shares < _STARVED / experts).tolist()
@@ -182,7 +189,9 @@ def _starving_router(course: _Course) -> Diagnosis | None:
     message = f"The router sends almost nothing to {len(starved)} of its {experts} experts, and"
     message += f" {shares[busiest]:.0%} of its choices go to expert {busiest}."
     advice = "Add a load-balancing loss, or noise to the router's scores."
-    passes = readings[0].pass_info, course.latest.pass_info
+    since, now = readings[0].pass_info, history.latest.pass_info
     figures = {"starved": starved, "experts": experts, "largest_share": float(shares[busiest])}
     level = WARNING if len(starved) >= experts / 2 else NOTE
-    return Diagnosis(kinds.ROUTER_COLLAPSE, course.tap, *passes, message, advice, figures, level)
+    return Diagnosis(
+        kinds.ROUTER_COLLAPSE, history.tap, since, now, message, advice, figures, level
+    )

@@ -31,13 +31,6 @@ _SILENT_INPUTS = {Activation.RELU: 0.0, Activation.GELU: -3.5, Activation.SILU: 
 # Outside these, a sigmoid or tanh is within 0.01 of its limits.
 _LINEAR_OUTPUTS = {Activation.SIGMOID: (0.01, 0.99), Activation.TANH: (-0.99, 0.99)}
 _LINEAR_INPUTS = {Activation.SIGMOID: (-4.595, 4.595), Activation.TANH: (-2.647, 2.647)}
-_NAMES = {
-    Activation.RELU: "ReLU",
-    Activation.GELU: "GELU",
-    Activation.SILU: "SiLU",
-    Activation.SIGMOID: "sigmoid",
-    Activation.TANH: "tanh",
-}
 
 
 @dataclass(slots=True)
@@ -107,12 +100,12 @@ class UnitRules:
         stats: ForwardStats,
         layers: Mapping[int, LayerStats],
         *,
-        is_fading: bool,
+        is_vanishing: bool,
         only_collapse: bool,
     ) -> None:
         """Judge one pass, of which `layers` were sampled.
 
-        `is_fading` says that the gradient vanishes with depth, and the signal with it.
+        `is_vanishing` says that the gradient vanishes with depth, and the signal with it.
         """
         entry, limits = stats.pass_info.entry, self._limits
         was_quiet, quiet = self._quiet.get(entry), self._wholly_silent(stats, layers)
@@ -141,7 +134,7 @@ class UnitRules:
             # A collapse makes later layers dead or saturated, and the reverse. Blame the first.
             silent = [n for n in silent if n <= start]
             flat = {n: share for n, share in flat.items() if n <= start}
-            if silent or flat or (is_fading and not _is_abrupt(layers, start)):
+            if silent or flat or (is_vanishing and not _is_abrupt(layers, start)):
                 start = None
                 self._collapsed.discard(entry)
         if can_tell:
@@ -181,7 +174,7 @@ class UnitRules:
         return quiet
 
     def _judge_deadness(self, stats: ForwardStats, silent: set[int]) -> None:
-        pass_info, known = stats.pass_info, self._log.ongoing(DEAD_UNITS, stats.pass_info)
+        now, known = stats.pass_info, self._log.ongoing(DEAD_UNITS, stats.pass_info)
         dead = []
         for position, _, _ in self._rectifiers(stats):
             name = stats.taps[position].name
@@ -190,19 +183,19 @@ class UnitRules:
                 self._streaks.ends(key)
                 silence.all_since = None
                 if known is not None and known.tap == name:
-                    self._log.end(DEAD_UNITS, pass_info)
+                    self._log.end(DEAD_UNITS, now)
                     known = None
                 continue
-            streak = self._streaks.holds(key, pass_info)
+            streak = self._streaks.holds(key, now)
             if silence.all_run:
-                silence.all_since = silence.all_since or pass_info
+                silence.all_since = silence.all_since or now
             is_dead = silence.sampled >= silence.needed and silence.dead >= self._limits.dead_units
             if is_dead or silence.all_run >= silence.needed:
                 dead.append((name, silence, streak))
         # Nothing could replace a warning about a layer that has fallen wholly silent.
         if not dead or (known and known.level == WARNING and "all_silent_at_pass" in known.figures):
             return
-        found = [self._dead_layer(*each, pass_info) for each in dead]
+        found = [self._dead_layer(*each, now) for each in dead]
         found = [each for each in found if not self._log.is_muted(*each.key)] or found
         # The first to die altogether, or else the first in the model.
         new = min(found, key=lambda each: each.figures.get("all_silent_at_pass", math.inf))
@@ -221,10 +214,9 @@ class UnitRules:
         message += f" {silence.needed}{'' if is_all else ' sampled'} batches, compared with"
         message += f" {start:.0%} in the first batch."
         if function := self._followed_by.get(name):
-            below = (
-                "positive" if function is Activation.RELU else f"above {_SILENT_INPUTS[function]}"
-            )
-            message += f" They are never {below}, so the {_NAMES[function]} that follows gives"
+            limit = _SILENT_INPUTS[function]
+            below = f"above {limit}" if limit else "positive"
+            message += f" They are never {below}, so the {function.value} that follows gives"
             message += " about zero."
         if silence.all_since is not None:
             figures["all_silent_at_pass"] = silence.all_since.pass_index
@@ -248,53 +240,54 @@ class UnitRules:
     def _judge_saturation(
         self, stats: ForwardStats, shares: Mapping[int, float], flat: Mapping[int, float]
     ) -> None:
-        pass_info, found = stats.pass_info, []
-        known = self._log.ongoing(SATURATED, pass_info)
+        now, found = stats.pass_info, []
+        known = self._log.ongoing(SATURATED, now)
         for position in shares:
             tap = stats.taps[position]
             if position not in flat:
                 self._streaks.ends((SATURATED, tap.name))
                 if known is not None and known.tap == tap.name:
-                    self._log.end(SATURATED, pass_info)
+                    self._log.end(SATURATED, now)
                     known = None
                 continue
-            streak = self._streaks.holds((SATURATED, tap.name), pass_info)
+            streak = self._streaks.holds((SATURATED, tap.name), now)
             if streak.passes >= self._limits.patience:
                 # A confident classifier ends in a saturated sigmoid.
                 later = stats.taps[position + 1 :]
-                is_inner = any(each.parameters and each.name != pass_info.entry for each in later)
+                is_inner = any(each.parameters and each.name != now.entry for each in later)
                 message = f"About {flat[position]:.0%} of this layer's outputs"
                 if tap.activation in _LINEAR_OUTPUTS:
                     message += " are within 0.01 of the function's limits,"
                 else:
-                    function = _NAMES[self._followed_by[tap.name]]
+                    function = self._followed_by[tap.name].value
                     message += f" push the {function} that follows to within 0.01 of its limits,"
                 message += " where it passes almost no gradient."
                 advice = "Scale down its input: normalise the data, or use smaller"
                 advice += " initial weights."
                 level = WARNING if is_inner and self._persists(streak) else NOTE
-                about = (message, advice, {"saturated": flat[position]}, level)
-                found.append(Diagnosis(SATURATED, tap.name, streak.since, pass_info, *about))
+                since, figures = streak.since, {"saturated": flat[position]}
+                new = Diagnosis(SATURATED, tap.name, since, now, message, advice, figures, level)
+                found.append(new)
         if found and (known is None or known.level == NOTE):
             self._log.report(min(found, key=lambda each: each.level != WARNING))
 
-    def _judge_collapse(self, pass_info: PassInfo, layer: LayerStats | None) -> None:
-        key = (COLLAPSED, pass_info.entry)
+    def _judge_collapse(self, now: PassInfo, layer: LayerStats | None) -> None:
+        key = (COLLAPSED, now.entry)
         if layer is None:
             self._streaks.ends(key)
-            self._log.end(COLLAPSED, pass_info)
+            self._log.end(COLLAPSED, now)
             return
         spread = _variety(layer) or 0.0
-        streak = self._streaks.holds(key, pass_info, spread)
-        if self._persists(streak) and self._log.ongoing(COLLAPSED, pass_info) is None:
+        streak = self._streaks.holds(key, now, spread)
+        if self._persists(streak) and self._log.ongoing(COLLAPSED, now) is None:
             is_zero = layer.figures.zeros == math.prod(layer.shape)
             what = "all zeros" if is_zero else "the same for every sample"
             message = f"After {streak.updates} updates, this layer's output is still {what}. From"
             message += " here to the model's output, no sample differs from another."
             advice = "Initialise the layer's weights at random. Weights that start all zero or"
             advice += " all equal get the same gradient, and stay equal."
-            about = (message, advice, {"variety": spread, "updates": streak.updates})
-            self._log.report(Diagnosis(COLLAPSED, layer.name, streak.since, pass_info, *about))
+            since, figures = streak.since, {"variety": spread, "updates": streak.updates}
+            self._log.report(Diagnosis(COLLAPSED, layer.name, since, now, message, advice, figures))
 
     def _persists(self, streak: Streak) -> bool:
         return streak.updates >= max(self._limits.patience - 1, 1)

@@ -5,14 +5,14 @@ the optimizer found them, and so is what the update did to each parameter.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from actiscope.core import findings as kinds
 from actiscope.core import rows
 from actiscope.core.findings import NOTE, WARNING
-from actiscope.core.names import WEIGHT, PassInfo, gradient_of
-from actiscope.diagnose.measurements import Parameter, ParameterStats, SampledUpdate
+from actiscope.core.names import OUTPUT, WEIGHT, PassInfo, gradient_of
+from actiscope.diagnose.measurements import Parameter, ParameterStats, SampledUpdate, WeightChanges
 from actiscope.diagnose.thresholds import Streaks, Thresholds
 from actiscope.run.findings import Diagnosis, FindingLog
 
@@ -50,23 +50,19 @@ class _Problem(NamedTuple):
 class UpdateRules:
     """Judges what the optimizers do to the parameters, in one phase."""
 
-    def __init__(self, log: FindingLog, streaks: Streaks, thresholds: Thresholds) -> None:
+    def __init__(
+        self, log: FindingLog, streaks: Streaks, thresholds: Thresholds, weights: WeightChanges
+    ) -> None:
         self._log, self._streaks, self._limits = log, streaks, thresholds
+        self._weights = weights
         self.held: set[Parameter] = set()  # by any optimizer
         # By entry: the latest sampled gradients at the end of backward, and at the update.
         self._after_backward: dict[str, _Gradients] = {}
         self._at_update: dict[str, _Gradients] = {}
-        self._first_sizes: dict[Parameter, float] = {}
-        self._moved: set[Parameter] = set()
         # By entry and optimizer.
         self._peak_rates: dict[object, float] = {}
         self._clipped_norms: dict[object, float] = {}
         self._has_moved: set[object] = set()
-
-    def note_weights(self, sizes: Mapping[Parameter, float]) -> None:
-        for parameter, size in sizes.items():
-            if self._first_sizes.setdefault(parameter, size) != size:
-                self._moved.add(parameter)
 
     def note_gradients(self, stats: ParameterStats, *, is_at_update: bool) -> None:
         """Take in a sampled step's gradients, which must be finite."""
@@ -101,7 +97,7 @@ class UpdateRules:
             kinds.EPSILON: _epsilon(update),
             kinds.BAD_STATE: None if after is empty else _bad_state(update),
             kinds.DISCARDED: None if after is empty else _discarded(update, before, after),
-            kinds.NOT_IN_OPTIMIZER: self._unheld(update, before, last_layer),
+            kinds.NOT_IN_OPTIMIZER: self._not_in_optimizer(update, before, last_layer),
             kinds.WEIGHT_DECAY: None if has_fallen else self._decay(update, after),
         }
         if is_steady:
@@ -124,25 +120,18 @@ class UpdateRules:
         streak = self._streaks.holds((kind, key), now)
         needed = self._limits.patience - 1 if problem.updates is None else problem.updates
         if streak.updates >= needed and streak.passes > min(needed, 1):
-            about = (
-                streak.since,
-                now,
-                problem.message,
-                problem.advice,
-                problem.figures,
-                problem.level,
-            )
-            found = Diagnosis.of_model(kind, *about)
-            if problem.parameter is not None:
-                tap, name = problem.parameter
-                found = Diagnosis(kind, tap, *about).showing(problem.tensor or name)
-            self._log.set(kind, now, found)
+            parameter, message, advice, figures, level, _, tensor = problem
+            tap, name = parameter or (streak.since.model, OUTPUT)
+            found = Diagnosis(kind, tap, streak.since, now, message, advice, figures, level)
+            self._log.set(kind, now, found.showing(tensor or name))
 
-    def _unheld(
+    def _not_in_optimizer(
         self, update: SampledUpdate, before: _Gradients, last: str | None
     ) -> _Problem | None:
-        still = (each for each in before.rms if each not in self.held and each not in self._moved)
-        if not (left_out := [e for e in still if before.rms[e] and e in self._first_sizes]):
+        unchanged = self._weights.first_sizes.keys() - self._weights.changed - self.held
+        if not (
+            left_out := [each for each, rms in before.rms.items() if rms and each in unchanged]
+        ):
             return None
         name, layers = left_out[0][1], list(dict.fromkeys(tap for tap, _ in left_out))
         message = f"This layer's {name} gets gradients but never changes: no optimizer has it."
@@ -156,19 +145,14 @@ class UpdateRules:
             advice += " If the layer is meant to be frozen, call requires_grad_(False) on it."
         figures = {"parameters": [".".join(each) for each in left_out]}
         level = WARNING if is_head or update.foreign else NOTE
-        about = (
-            figures,
-            level,
-            _LASTING if update.foreign else _OTHER_OPTIMIZERS,
-            gradient_of(name),
-        )
-        return _Problem(left_out[0], message, advice, *about)
+        updates = _LASTING if update.foreign else _OTHER_OPTIMIZERS
+        return _Problem(left_out[0], message, advice, figures, level, updates, gradient_of(name))
 
     def _decay(self, update: SampledUpdate, gradients: _Gradients) -> _Problem | None:
         weights = {p: e for p, e in update.parameters.items() if e.is_matrix or p[1] == WEIGHT}
         wiped = []
         for parameter, each in weights.items():
-            first = self._first_sizes.get(parameter, 0)
+            first = self._weights.first_sizes.get(parameter, 0)
             # Decay wins where it is stronger than the gradient, which Adam scales to about 1.
             is_normalised = each.is_decay_decoupled and each.eps is not None
             push = 0.1 if is_normalised else 3 * gradients.rms.get(parameter, math.inf)
@@ -176,7 +160,7 @@ class UpdateRules:
                 wiped.append(parameter)
         if not wiped or len(wiped) < _WIPED_SHARE * len(weights):
             return None
-        first, each = self._first_sizes[wiped[0]], weights[wiped[0]]
+        first, each = self._weights.first_sizes[wiped[0]], weights[wiped[0]]
         message = f"With weight_decay={each.weight_decay:g}, this layer's {wiped[0][1]} has shrunk"
         message += f" from an RMS of {first:.2g} to {each.size:.2g}. This affects {len(wiped)} of"
         message += f" {len(weights)} weights."

@@ -26,13 +26,13 @@ class Preset(NamedTuple):
 
 
 class Activation(enum.Enum):
-    """An activation function that can stop passing gradients."""
+    """An activation function that can stop passing gradients. Its value is its name in findings."""
 
-    RELU = enum.auto()
-    GELU = enum.auto()
-    SILU = enum.auto()  # and Mish, whose tail is the same
-    SIGMOID = enum.auto()
-    TANH = enum.auto()
+    RELU = "ReLU"
+    GELU = "GELU"
+    SILU = "SiLU"  # and Mish, whose tail is the same
+    SIGMOID = "sigmoid"
+    TANH = "tanh"
 
 
 class Tap(NamedTuple):
