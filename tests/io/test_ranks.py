@@ -47,7 +47,7 @@ class Ranked:
                 meanwhile.setenv("ACTISCOPE_RUNS", str(discovery.folder() / "elsewhere"))
             scope = self._watch(model, **options)
         (new,) = server._open
-        eventually(lambda: new.ranks == 4 and (new.member or not self._is_spread))
+        eventually(lambda: new.ranks == 4 and (new.agent or not self._is_spread))
         patch.setattr(new, "_join_job", lambda: None)  # the next rank's job is not its own
         self._doors.append(new)
         patch.setattr(server, "_open", self._doors)

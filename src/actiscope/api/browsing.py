@@ -1,7 +1,6 @@
 """This module has `RunBrowser`, the methods for reading a run, whether live, recorded or attached.
 
-The functions before it do the work of `history`, `stats`, `log`, `mask` and `mute`, and check their
-arguments.
+The functions before it do the work of `history` and `stats`.
 """
 
 import contextlib
@@ -14,15 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from actiscope.api import arguments
 from actiscope.api.arguments import Dims, apply_checked, pane_fields
 from actiscope.api.display import Display
 from actiscope.api.training_report import TrainingReport
-from actiscope.capture.live_source import LiveSource
-from actiscope.capture.tensors import as_scalar
-from actiscope.capture.torch_internals import never_compiled
 from actiscope.core.files import PathLike
 from actiscope.core.findings import KINDS, Finding
 from actiscope.core.names import OUTPUT, USUAL_KINDS, is_weight_gradient, nearest
@@ -34,8 +29,6 @@ from actiscope.core.view import KEPT, LAYER, Pane
 from actiscope.run.history import stats_in_row
 from actiscope.run.series import Series
 from actiscope.ui.export import export
-
-_MOST_SCALARS = 64
 
 
 def series_of(
@@ -101,37 +94,6 @@ def newer_than(kept: Stats, measured: Stats, source: arguments.RunSource) -> Sta
         measured,
         note="; ".join(filter(None, (measured.note, f"tensor() gives the values from {when}"))),
     )
-
-
-@never_compiled
-def log(source: LiveSource, given: Mapping[str, object]) -> None:
-    if len(source.logged_names | given.keys()) > _MOST_SCALARS:
-        raise ValueError(f"log() takes at most {_MOST_SCALARS} names in one run.")
-    scalars = {name: as_scalar(name, value, "log()") for name, value in given.items()}
-    source.logged_names.update(given)
-    source.capture.boundary.run(source.capture.log, scalars)
-
-
-def checked_mask(mask: object) -> Tensor | None:
-    if mask is None or (isinstance(mask, Tensor) and mask.dim() == 2):
-        return mask
-    what = (
-        f"of shape {list(mask.shape)}" if isinstance(mask, Tensor) else f"a {type(mask).__name__}"
-    )
-    raise ValueError(
-        f"A mask must be a tensor of batch × tokens, with 0 for padding. This is {what}."
-    )
-
-
-def mute(source: arguments.RunSource, kind: str | Finding | None, tap: str | None) -> None:
-    if isinstance(kind, Finding):
-        tap, kind = kind.tap, kind.kind
-    elif kind is not None and kind not in KINDS:
-        raise ValueError(f"There is no kind of finding named {kind!r}. {nearest(str(kind), KINDS)}")
-    elif tap is not None:
-        arguments.check_address(source, tap := source.plain(tap), OUTPUT, None)
-    source.data.finding_log.mute(kind, tap)
-    source.changed()
 
 
 class RunBrowser(Display):
@@ -340,7 +302,16 @@ class RunBrowser(Display):
 
         Give one `Finding`, a kind such as `"outlier_channels"`, a tap, or a kind and a tap.
         """
-        mute(self._source, kind, tap)
+        source = self._source
+        if isinstance(kind, Finding):
+            tap, kind = kind.tap, kind.kind
+        elif kind is not None and kind not in KINDS:
+            hint = nearest(str(kind), KINDS)
+            raise ValueError(f"There is no kind of finding named {kind!r}. {hint}")
+        elif tap is not None:
+            arguments.check_address(source, tap := source.plain(tap), OUTPUT, None)
+        source.data.finding_log.mute(kind, tap)
+        source.changed()
 
     def export(self, path: PathLike) -> None:
         """Write a file that can be opened without actiscope. The suffix chooses the format.

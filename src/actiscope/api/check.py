@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import html
 from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
+from actiscope.api.markup import element, finding_html
 from actiscope.api.trace import Trace, trace
 from actiscope.capture.modules import ModuleIndex, unwrapped
 from actiscope.core.findings import NO_GRADIENT, WARNING, Finding, headline
@@ -83,21 +83,15 @@ class Checklist:
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
-        def text(tag: str, content: str, style: str = "") -> str:
-            return f'<{tag} style="{style}">{html.escape(printable(content))}</{tag}>'
-
-        rows = [text("h4", self._heading(), "margin:4px 0")]
+        rows = [element("h4", self._heading(), "margin:4px 0")]
         for name, answer in self._answers.items():
             mark, colour = _MARKS[result := self.results[name]]
             style = f"display:inline-block;width:1.5em;font-weight:bold;color:{colour}"
             sign = f'<span role="img" aria-label="{result}" style="{style}">{mark}</span>'
             faded = "opacity:0.7" if result == NOT_CHECKED else ""
-            rows.append(f"<div>{sign}{text('span', _statement(name, answer), faded)}</div>")
+            rows.append(f"<div>{sign}{element('span', _statement(name, answer), faded)}</div>")
             for each in answer.findings:
-                parts = text("b", headline(each.kind, each.tap)) + text("div", each.message)
-                parts += text("div", each.advice, "font-style:italic")
-                style = f"border-left:3px solid {colour};padding-left:8px;margin:4px 0 6px 1.5em"
-                rows.append(f'<div style="{style}">{parts}</div>')
+                rows.append(finding_html(each, headline(each.kind, each.tap), colour, "1.5em"))
         return "".join(rows)
 
     def _ipython_display_(self) -> None:

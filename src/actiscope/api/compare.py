@@ -6,10 +6,9 @@ under their tap names, and `difference_of` measures each pair.
 
 import contextlib
 import copy
-import html
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from actiscope.api.arguments import parse_memory
+from actiscope.api.markup import element, table_html
 from actiscope.capture.hooks import ErrorBoundary
 from actiscope.capture.isolation import isolated
 from actiscope.capture.modules import ModuleIndex
@@ -48,10 +48,6 @@ class Difference(NamedTuple):
     note: str
 
 
-def tolerance_for(dtypes: Iterable[torch.dtype]) -> float:
-    return max((_TOLERANCES.get(each.to_real(), 0) for each in dtypes), default=0)
-
-
 def difference_of(name: str, a: Tensor, b: Tensor) -> Difference:
     if a.shape != b.shape:
         shapes = f"shapes {shape_text(a.shape)} and {shape_text(b.shape)}"
@@ -74,10 +70,6 @@ def difference_of(name: str, a: Tensor, b: Tensor) -> Difference:
             name, math.inf, math.inf, f"NaN or Inf differs in {nonfinite_mismatches:,} places"
         )
     return Difference(name, error / size if size else math.inf if error else 0.0, largest, "")
-
-
-def differ_in_dtype(a: nn.Module, b: nn.Module) -> bool:
-    return getattr(_weight_of(a), "dtype", None) != getattr(_weight_of(b), "dtype", None)
 
 
 def copy_for(model: nn.Module, inputs: T, *, cast: bool) -> T:
@@ -182,13 +174,8 @@ class Comparison:
         return "\n".join([self._verdict(), *lines, *self._remarks()])
 
     def _repr_html_(self) -> str:
-        def row(cells: tuple[str, ...], tag: str) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-        head, *body = self._table()
-        table = f"<table>{row(head, 'th')}{''.join(row(cells, 'td') for cells in body)}</table>"
-        remarks = "".join(f"<p>{html.escape(each)}</p>" for each in self._remarks())
-        return f"<p><b>{html.escape(self._verdict())}</b></p>{table}{remarks}"
+        remarks = "".join(element("p", each) for each in self._remarks())
+        return f"<p>{element('b', self._verdict())}</p>{table_html(self._table())}{remarks}"
 
     def _verdict(self) -> str:
         if not self.ranked:
@@ -267,7 +254,7 @@ def compare(
         else:
             only_in_b.append(name)
 
-    is_mixed = differ_in_dtype(a, b)
+    is_mixed = getattr(_weight_of(a), "dtype", None) != getattr(_weight_of(b), "dtype", None)
     for model, take in ((a, keep), (b, check)):
         with isolated([model], "compare"), contextlib.ExitStack() as phases:
             # In a phase of their own, these passes do not replace those that a scope has kept.
@@ -276,7 +263,7 @@ def compare(
             args, kwargs = copy_for(model, (inputs, keywords), cast=is_mixed)
             read_outputs(model, lambda: model(*args, **kwargs), take)  # noqa: B023
     if tolerance is None:
-        tolerance = tolerance_for(dtypes)
+        tolerance = max((_TOLERANCES.get(each.to_real(), 0) for each in dtypes), default=0)
     in_order = [found[name] for name in kept if name in found]
     return Comparison(
         next((each for each in in_order if each.relative > tolerance), None),

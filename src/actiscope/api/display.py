@@ -85,7 +85,7 @@ class Display:
     """
 
     _CLOSED = "This picture is closed."
-    _IDLE_SECONDS = 60.0  # without use, after which `_start_resting_viewer`'s renderer exits
+    _IDLE_SECONDS = 60.0  # without use, after which `_start_cpu_viewer`'s renderer exits
     # Limits for each subclass: how many may be open, and how many bytes the older ones may keep.
     _MOST_OPEN, _MOST_KEPT = 8, math.inf
     _kept_bytes = 0
@@ -101,7 +101,7 @@ class Display:
         self._pop_out = PopOut(self._viewer)
         parts.callback(self._pop_out.close)
 
-    def _start_resting_viewer(
+    def _start_cpu_viewer(
         self,
         source: Source,
         rings: Rings,

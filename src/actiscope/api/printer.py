@@ -119,11 +119,8 @@ class ModelActivationPrinter:
         tensors, self._has_printed = tensors_in(output, _MOST_TENSORS + 1), True
         if not tensors:
             deep = f" up to {MAX_DEPTH} deep" if isinstance(output, Mapping | list | tuple) else ""
-            self._lines.say(
-                f"{name} output",
-                "",
-                f"a {type(output).__name__}, with no tensor{deep}",
-            )
+            what = f"a {type(output).__name__}, with no tensor{deep}"
+            self._lines.say(f"{name} output", "", what)
         for path, tensor in tensors[:_MOST_TENSORS]:
             label, found = f"{name} output{path}", readable(tensor)
             self._lines.describe(label, tensor, found)
@@ -140,7 +137,7 @@ class _StillPictures(Display):
     def __init__(self) -> None:
         self._source = TraceSource(0)
         with contextlib.ExitStack() as parts:
-            self._start_resting_viewer(self._source, rings_for_tensors(), parts)
+            self._start_cpu_viewer(self._source, rings_for_tensors(), parts)
             self._opened(parts)
 
     def show(self, label: str, tensor: Tensor) -> None:

@@ -42,7 +42,7 @@ class ReplicaBrowser(RunBrowser):
         """Start the viewer, and restore the view that came with the run."""
         source, rings = self._source, Rings(HostRing(SLOTS * _SLOT_BYTES))
         graph_provider = None if remote is None else remote.graph_provider
-        self._start_resting_viewer(source, rings, parts, graph_provider, remote)
+        self._start_cpu_viewer(source, rings, parts, graph_provider, remote)
         if (view := source.view) is not None:
             self._viewer.worker.call(lambda: self._viewer.panes.restore(view))
 

@@ -7,13 +7,13 @@ import operator
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from actiscope.api import arguments, browsing
+from actiscope.api import arguments
 from actiscope.api.browsing import RunBrowser
 from actiscope.api.cli.startup import REPORT_VARIABLE
 from actiscope.api.display import open_displays, pause_cleanup
@@ -21,6 +21,8 @@ from actiscope.api.training_report import TrainingReport
 from actiscope.capture.context import CaptureOptions
 from actiscope.capture.live_source import LiveSource
 from actiscope.capture.modules import ModuleIndex, ModuleNode, Selectors, as_list
+from actiscope.capture.tensors import as_scalar
+from actiscope.capture.torch_internals import never_compiled
 from actiscope.capture.whole_tensors import Run
 from actiscope.core.files import PathLike, resolved
 from actiscope.core.findings import WARNING
@@ -42,6 +44,7 @@ from actiscope.ui.viewer import Viewer
 _RING_SHARES, _AMPLE_RING = (3 / 8, 3 / 16), 96 * 10**6
 # A scope that is held or shown outlives its model. This limits how many a sweep leaves open.
 _MOST_ORPHANS = 4
+_MOST_SCALARS = 64
 _REPLACED = "This scope was replaced by a newer watch()."
 _RELEASE_TIMEOUT, _LAST_SAMPLES_TIMEOUT = 10.0, 1.0  # seconds; a GPU may have hung
 
@@ -184,7 +187,7 @@ class Scope(RunBrowser):
         are recorded without this call; passing `loss=` or `lr=` replaces them.
         """
         if self._is_open:
-            browsing.log(self._source, scalars)
+            _log_scalars(self._source, scalars)
 
     def mask(self, mask: "torch.Tensor | None") -> None:
         """Say which tokens are padding, until the next optimizer update.
@@ -192,7 +195,14 @@ class Scope(RunBrowser):
         The mask has the shape batch × tokens, and is 0 for padding. A model that is called with an
         `attention_mask` does not need this.
         """
-        self._source.capture.context.masks.given = browsing.checked_mask(mask)
+        if mask is not None and not (isinstance(mask, torch.Tensor) and mask.dim() == 2):
+            what = f"a {type(mask).__name__}"
+            if isinstance(mask, torch.Tensor):
+                what = f"of shape {list(mask.shape)}"
+            raise ValueError(
+                f"A mask must be a tensor of batch × tokens, with 0 for padding. This is {what}."
+            )
+        self._source.capture.context.masks.given = mask
 
     def set_step(self, step: int) -> None:
         """Give the next pass this step number, and count on from it with each update."""
@@ -310,6 +320,15 @@ class Scope(RunBrowser):
                 "This scope is closed; only its taps and stats remain. Call watch() again for a "
                 "new one."
             )
+
+
+@never_compiled
+def _log_scalars(source: LiveSource, given: Mapping[str, object]) -> None:
+    if len(source.logged_names | given.keys()) > _MOST_SCALARS:
+        raise ValueError(f"log() takes at most {_MOST_SCALARS} names in one run.")
+    scalars = {name: as_scalar(name, value, "log()") for name, value in given.items()}
+    source.logged_names.update(given)
+    source.capture.boundary.run(source.capture.log, scalars)
 
 
 def _tick() -> Callable[[], None] | None:

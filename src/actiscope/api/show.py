@@ -61,8 +61,8 @@ def as_tensor(x: Any) -> tuple[Tensor, TensorInfo]:
         raise ValueError(f"This tensor cannot be shown. {found}")
     tensor = found.tensor
     _check_size(tensor.shape, whole_bytes(tensor))
-    about = (tuple(tensor.shape), dtype_name(x.dtype), str(tensor.device))
-    return tensor, TensorInfo(*about, 0, 0, STILL, found.note)
+    shape, device = tuple(tensor.shape), str(tensor.device)
+    return tensor, TensorInfo(shape, dtype_name(x.dtype), device, 0, 0, STILL, found.note)
 
 
 def _check_size(shape: tuple[int, ...], size: int) -> None:
@@ -153,7 +153,7 @@ class Shown(Display):
             slot = min(size, _DRAWN_WHOLE) + 4 * ALIGNMENT
             rings = Rings(HostRing(HEADER_BYTES + SLOTS * slot))
             parts.callback(source.close)
-            self._start_resting_viewer(source, rings, parts)
+            self._start_cpu_viewer(source, rings, parts)
             self._opened(parts)
 
     def tensor(self) -> Tensor:
@@ -212,11 +212,8 @@ def show(
     size = whole_bytes(tensor)
     host_tensor = HostTensor(blank, tensor.to("cpu", copy=size > _DRAWN_WHOLE), _DRAWN_WHOLE)
 
-    shown = Shown(
-        TensorSource(str(name), host_tensor, guess, vocabulary, rate),
-        size,
-        f"{list(shape)}",
-    )
+    source = TensorSource(str(name), host_tensor, guess, vocabulary, rate)
+    shown = Shown(source, size, f"{list(shape)}")
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(shown.close)
         shown._viewer.worker.call(functools.partial(_choose, shown, fields))
@@ -239,8 +236,6 @@ def _choose(shown: Shown, fields: dict[str, Any]) -> None:
     first = viewer.showing()[0]
     if first.view == GRID and BOXES in first.views and not any(first.words):
         assert first.form is not None
-        if (
-            first.form.tile_axes
-            and first.form.samples * first.form.whole.tiles.length <= _MOST_BOXED
-        ):
+        tiles = first.form.samples * first.form.whole.tiles.length
+        if first.form.tile_axes and tiles <= _MOST_BOXED:
             viewer.choose(view=BOXES)

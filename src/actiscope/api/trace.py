@@ -133,11 +133,8 @@ class Trace:
             call(navigator.release)
         else:
             value = self._value(node)
-            call(
-                functools.partial(
-                    navigator.follow, value, influence.checked_index(value, index), by
-                )
-            )
+            element = influence.checked_index(value, index)
+            call(lambda: navigator.follow(value, element, by))
         call(lambda: navigator.select(item))
 
     @property
@@ -227,7 +224,7 @@ class _TraceDisplay(Display):
         with contextlib.ExitStack() as parts:
             parts.callback(vars(self).pop, "_trace")
             parts.callback(vars(self).pop, "navigator")
-            self._start_resting_viewer(source, rings_for_tensors(), parts, self.navigator)
+            self._start_cpu_viewer(source, rings_for_tensors(), parts, self.navigator)
             self._opened(parts)
         self._close_older(
             "This trace was replaced.",

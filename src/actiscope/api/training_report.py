@@ -1,16 +1,16 @@
 """This module has `TrainingReport`, which sums up a run for a bug report: `scope.report()`."""
 
 import dataclasses
-import html
 import math
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
+from actiscope.api.markup import element, finding_html, table_html
 from actiscope.core.findings import WARNING, Finding
 from actiscope.core.form import evenly
-from actiscope.core.names import EVAL, TRAIN
-from actiscope.core.text import finding_text, printable, shape_text, share_text
+from actiscope.core.names import EVAL
+from actiscope.core.text import counted, finding_text, printable, shape_text, share_text
 from actiscope.run.data import RunData, Source
 from actiscope.ui.layer_list import latest_statistics
 
@@ -34,9 +34,7 @@ class TrainingReport:
         self.findings: list[Finding] = data.finding_log.findings()
         self.problems = [each for each in (status.problem,) if each]
         self._muted = len(data.finding_log.diagnoses) - len(self.findings)
-        self._phase = (
-            TRAIN if data.history.taps.get(TRAIN) else next(iter(data.history.taps), TRAIN)
-        )
+        self._phase = data.history.main_phase
         self.layers = _layers(data, self._phase)
         self.scalars = _scalars(data)
         self.checked, self.not_checked = _checks(data, self.layers)
@@ -53,8 +51,8 @@ class TrainingReport:
             | {"cause": each.cause and max(root for root in roots if root < n)}
             for n, each in enumerate(self.findings)
         ]
-        about = ("title", "ending", "coverage", "checked", "not_checked", "problems", "scalars")
-        content = {name: getattr(self, name) for name in about}
+        fields = ("title", "ending", "coverage", "checked", "not_checked", "problems", "scalars")
+        content = {name: getattr(self, name) for name in fields}
         return {
             name: _plain(each)
             for name, each in (content | {"findings": findings, "layers": self.layers}).items()
@@ -76,20 +74,12 @@ class TrainingReport:
         return "\n".join(map(printable, lines)).rstrip()
 
     def _repr_html_(self) -> str:
-        def element(tag: str, text: str, style: str = "") -> str:
-            return f'<{tag} style="{style}">{html.escape(printable(text))}</{tag}>'
-
         def finding(each: Finding) -> str:
             colour = "#d33" if each.level == WARNING else "#38c"
-            style = f"border-left:3px solid {colour};padding-left:8px;margin:6px 0 6px"
-            title = element("b", f"{finding_text(each)} ({each.level})")
-            text = element("div", each.message) + element("div", each.advice, "font-style:italic")
-            return f'<div style="{style} {20 if each.cause else 0}px">{title}{text}</div>'
+            title = f"{finding_text(each)} ({each.level})"
+            return finding_html(each, title, colour, "20px" if each.cause else "0")
 
-        head, *body = self._table()
-        rows = ["".join(element("th", cell) for cell in head)]
-        rows += ["".join(element("td", cell) for cell in row) for row in body]
-        table = "".join(f"<tr>{row}</tr>" for row in rows) if self.layers else ""
+        table = table_html(self._table()) if self.layers else ""
         return "".join(
             [
                 element("h4", self._heading()),
@@ -97,7 +87,7 @@ class TrainingReport:
                 element("p", self._verdict(), "font-weight:bold;margin:8px 0"),
                 *map(finding, self.findings),
                 *(element("div", each) for each in self._check_lines()),
-                f'<table style="margin:8px 0">{table}</table>',
+                table,
                 *(element("div", each) for each in self._remarks()),
             ]
         )
@@ -108,7 +98,7 @@ class TrainingReport:
     def _verdict(self) -> str:
         warnings = sum(each.level == WARNING for each in self.findings)
         counts = {"warning": warnings, "note": len(self.findings) - warnings}
-        parts = [f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n]
+        parts = [counted(n, noun) for noun, n in counts.items() if n]
         muted = f" Muted: {self._muted} more." if self._muted > 0 else ""
         return f"{' and '.join(parts) or 'No findings'}.{muted}"
 

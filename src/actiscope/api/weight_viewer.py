@@ -27,7 +27,7 @@ class WeightViewer(Display):
         with contextlib.ExitStack() as parts:
             parts.callback(vars(self).pop, "_page")
             parts.callback(self._source.show, [])
-            self._start_resting_viewer(self._source, rings_for_tensors(), parts)
+            self._start_cpu_viewer(self._source, rings_for_tensors(), parts)
             self._opened(parts)
         self._close_older(
             "This report was replaced.",

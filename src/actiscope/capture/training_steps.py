@@ -297,7 +297,7 @@ class TrainingSteps:
             input_needs_gradient=any(each.input_needs_gradient for each in states),
             graph=call.graph,
         )
-        if failure := self._context.health.loss(loss, is_ours=bool(states), batch=batch):
+        if failure := self._context.health.loss(loss, is_of_model=bool(states), batch=batch):
             self._context.found_nonfinite(failure)
 
     # Updates.

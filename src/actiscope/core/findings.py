@@ -19,11 +19,7 @@ LOSS_INPUT, BROADCAST, INITIAL_LOSS = "loss_input", "loss_broadcast", "initial_l
 AT_CHANCE, DIVERGING, LOSS_TOO_LOW = "loss_at_chance", "loss_diverging", "loss_too_low"
 INPUT_SCALE, TARGETS, EVAL_INPUT = "input_scale", "targets", "eval_input"
 SAME_BATCH, INITIAL_SCALE, SYMMETRIC = "same_batch", "initial_scale", "symmetric"
-BATCH_AXIS, HIGH_DROPOUT, ALL_FROZEN = (
-    "batch_axis",
-    "high_dropout",
-    "all_frozen",
-)
+BATCH_AXIS, HIGH_DROPOUT, ALL_FROZEN = "batch_axis", "high_dropout", "all_frozen"
 ATTENTION_LOGITS, ENTROPY_COLLAPSE = "attention_logits", "entropy_collapse"
 TOKEN_COLLAPSE, ROUTER_COLLAPSE = "token_collapse", "router_collapse"
 UNSTABLE, LOSS_SPIKE = "unstable", "loss_spike"

@@ -73,12 +73,8 @@ class Snapshot:
     taken_at: float  # time.perf_counter()
     kept: SnapshotData | None
     counted: int | None = None  # how many values the statistics cover, if not all
-    token_mask: NDArray[np.bool_] | None = (
-        None  # the pass's mask, batch × tokens; False for padding
-    )
-    highlight: SnapshotData | None = (
-        None  # a mask with the cut of `kept`; zeros grey the picture out
-    )
+    token_mask: NDArray[np.bool_] | None = None  # the pass's, batch × tokens; False for padding
+    highlight: SnapshotData | None = None  # a mask with the cut of `kept`; zeros are greyed out
 
     @property
     def batched(self) -> bool:

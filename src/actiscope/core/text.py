@@ -49,6 +49,16 @@ def gaps_text(gaps: Sequence[tuple[int, int]], *, stepped: bool) -> str:
     )
 
 
+def listed(names: Sequence[str]) -> str:
+    """Join names as in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 step" or "2 passes"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun == 'pass' else 's'}"
+
+
 def pass_text(phase: str, step: int | None, pass_index: int) -> str:
     steps = [] if step is None else [f"step {step:,}"]
     return " · ".join([phase, *steps, f"pass {pass_index:,}"])

@@ -23,7 +23,7 @@ cpu_seconds = dict.fromkeys((VIEWER, OUTPUT, ANALYSIS), 0.0)
 T = TypeVar("T")
 
 _ATTEMPTS = 3  # failures in a row that end a PeriodicTask
-_PATIENCE = 30.0  # seconds; a file system that has hung must not hold up a cell or an exit for good
+_TIMEOUT = 30.0  # seconds; a file system that has hung must not hold up a cell or an exit for good
 
 
 @contextlib.contextmanager
@@ -179,7 +179,7 @@ class PeriodicTask:
 
     def _ask(self, done: threading.Event) -> bool:
         self._asked.put(done)
-        return self._is_over or done.wait(_PATIENCE)
+        return self._is_over or done.wait(_TIMEOUT)
 
     def _run(self) -> None:
         give_way_to_training()

@@ -36,6 +36,8 @@ _TITLE_HEIGHT, _NARROWEST_PANE = 20, 300  # CSS pixels
 _NARROWEST_OF_THREE = 200  # two by two would leave a hole
 # Changing one of these fields gives a different picture, so the zoom and the open tile are reset.
 _PICTURE_FIELDS = ("tap", "kind", "view", "dims", "pattern", "roles")
+# Changing one of these gives different values, so the colour limits are reset.
+_VALUE_FIELDS = ("tap", "kind", "view", "minus")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,12 +106,7 @@ class Pane:
         pane = replace(self, **changes)
         if pane.log and pane.decibels:
             pane = replace(pane, log=not self.log, decibels=self.log)
-        if (pane.tap, pane.kind, pane.view, pane.minus) != (
-            self.tap,
-            self.kind,
-            self.view,
-            self.minus,
-        ):
+        if any(getattr(pane, name) != getattr(self, name) for name in _VALUE_FIELDS):
             pane = replace(pane, limits=None)
         if pane.phase != self.phase:
             pane = replace(pane, rewound=None)

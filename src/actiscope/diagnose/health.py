@@ -48,7 +48,6 @@ from actiscope.run.history import (
     Numbers,
     Write,
     Writes,
-    new_writes,
     quantiles_of,
     signal_group,
 )
@@ -111,7 +110,7 @@ class HealthMonitor:
         self._is_in_train_mode: dict[str, bool] = {}  # by entry, as last sampled
         self._trained: set[str] = set()  # the entries that have had a training pass
         self._outputs: list[Write] = []
-        self._writes = defaultdict[str, Writes](new_writes)  # by group
+        self._writes = defaultdict[str, Writes](lambda: defaultdict(list))  # by group
 
     def forward(self, stats: ForwardStats, *, checks_nan: bool) -> Diagnosis | None:
         """Take in a forward pass, and return its first NaN or Inf if it has any."""
@@ -177,13 +176,13 @@ class HealthMonitor:
         for each in followers:
             each.instability.signals(found)
 
-    def loss(self, loss: Loss, *, is_ours: bool, batch: Batch | None) -> Diagnosis | None:
-        """Take in a backward pass's loss. `is_ours` says that it is known to be of this model."""
+    def loss(self, loss: Loss, *, is_of_model: bool, batch: Batch | None) -> Diagnosis | None:
+        """Take in a backward pass's loss. `is_of_model` says that it reached this model."""
         self.losses.backward(loss)
         self.loop.backward(loss)
         if loss.graph is not None and loss.entries:
             judge_loss_graph(self._log, loss.pass_info, loss.graph)
-        return self.nonfinite.loss(loss, batch) if is_ours else None
+        return self.nonfinite.loss(loss, batch) if is_of_model else None
 
     def output_gradients(self, stats: OutputGradients) -> Diagnosis | None:
         if stats.is_judged:
@@ -327,8 +326,8 @@ class HealthMonitor:
 
     def commit(self) -> None:
         """Write to the history all that has been taken in since the last call."""
-        outputs, writes = self._outputs, self._writes
-        self._outputs, self._writes = [], defaultdict(new_writes)
+        outputs, writes, self._outputs = self._outputs, self._writes.copy(), []
+        self._writes.clear()
         if outputs:
             table, start = _as_history(np.concatenate([each.values for each in outputs])), 0
             for numbers, pass_info, _, is_sampled in outputs:

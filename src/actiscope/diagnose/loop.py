@@ -30,11 +30,11 @@ class _PendingBackward:
     latest: Loss
     passes: int = 0
     cleared: int = 0  # how many of them found the earlier gradients gone
+    lost: int = 0  # how many of those cleared gradients were of another batch, meant for an update
     weights: dict[Parameter, float] = field(default_factory=dict)  # the RMS of each
-    lost: int = 0  # how many of those were of other batches, and meant for an update
-    is_untouched: bool = False  # the update finds the gradients just as the last one left them
-    was_cleared: bool = False  # by the first of them or since
-    kept: Parameter | None = None  # the first found this one's gradient still there
+    is_untouched: bool = False  # the update finds the gradients just as backward left them
+    was_cleared: bool = False  # the gradients were cleared before the first pass, or since
+    kept: Parameter | None = None  # a parameter whose old gradient the first pass found
 
 
 @dataclass(slots=True)

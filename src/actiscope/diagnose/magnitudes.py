@@ -110,7 +110,7 @@ class MagnitudeRules:
         if share < _RECOVERED:
             self._log.end(found.kind, stats.pass_info)
 
-    def _is_real(self, stats: ForwardStats, layer: LayerStats, *, is_large: bool) -> bool:
+    def _is_large_unpadded(self, stats: ForwardStats, layer: LayerStats, *, is_large: bool) -> bool:
         """Whether a layer is large outside its padding. Only a sampled pass can tell."""
         if layer.details is None:
             return is_large and not (stats.is_padded and layer.name in self._padded)
@@ -135,7 +135,9 @@ class MagnitudeRules:
             if size >= 1:
                 layer = stats.layer(position)
                 size = min(rms, layer.peak)  # which leaves out padding and a mask's fill value
-                is_large = rms >= limit and self._is_real(stats, layer, is_large=size >= limit)
+                is_large = rms >= limit and self._is_large_unpadded(
+                    stats, layer, is_large=size >= limit
+                )
             if start is None and not (is_large and (tap.parameters or found)):
                 self._starts[tap.name] = size  # if it is large, so was the layer's input
                 continue
@@ -162,7 +164,7 @@ class MagnitudeRules:
             if stats.dtypes[position] != "float16":
                 continue
             layer = stats.layer(position)
-            if self._is_real(stats, layer, is_large=layer.peak >= limit):
+            if self._is_large_unpadded(stats, layer, is_large=layer.peak >= limit):
                 message = f"This layer's output reaches {layer.peak:,.0f}, and the largest float16"
                 message += f" value is {_FLOAT16_MAX:,.0f}."
                 advice = "Use bfloat16, or run this layer in float32, or scale down its input."

@@ -286,7 +286,7 @@ class LossGraph(NamedTuple):
     kind: str | None = None  # if the loss is one recognised function, times a number
     classes: int = 0
     predictions: int = 0  # how many it is the mean or the sum of
-    is_mean: bool = False  # and it has not been multiplied since, though it may have been divided
+    is_mean: bool = False  # a mean that was not multiplied afterwards, though perhaps divided
     is_negated: bool = False
     inputs: Sequence[LossInput] = ()
     broadcast: Broadcast | None = None

@@ -34,9 +34,9 @@ class _Modes:
     eval_pass: PassInfo | None = None
     in_eval: list[PassInfo] = field(default_factory=list)  # updates in a row, up to a few
     in_train: list[PassInfo] = field(default_factory=list)  # evaluation passes, likewise
+    inputs: set[bytes] = field(default_factory=set)  # the statistics of those passes' batches
+    in_train_at: int = 0  # the update after which the last of those passes came
     has_bad_norm: bool = False
-    inputs: set[bytes] = field(default_factory=set)  # the statistics of those
-    in_train_at: int = 0  # the update after which the last of those came
     was_evaluated: bool = False  # in eval mode
     norms: dict[str, tuple[Moments, Moments]] = field(default_factory=dict)  # input and output
 

@@ -10,6 +10,7 @@ from actiscope.core import rows
 from actiscope.core.findings import EXPLODING, NONFINITE, Batch
 from actiscope.core.names import GRAD, INPUT_GRAD, OUTPUT, UNSEEN_PASS, PassInfo, gradient_of
 from actiscope.core.rows import Floats
+from actiscope.core.text import listed
 from actiscope.diagnose.measurements import (
     FailureContext,
     ForwardStats,
@@ -306,7 +307,7 @@ class NonFiniteRules:
             figures["between"] = (tap, after)
             message += f" It began in backward, between here and {after or 'the loss'}"
             inside = [each for each in order.between(tap, after) if each != now.entry]
-            message += f", where {_listed(inside)} ran." if 0 < len(inside) <= _MOST_NAMED else "."
+            message += f", where {listed(inside)} ran." if 0 < len(inside) <= _MOST_NAMED else "."
             advice = f"{_DERIVATIVE} {_GUARD}"
         else:
             message += " The outputs and all other gradients were finite."
@@ -317,10 +318,6 @@ class NonFiniteRules:
 
 def _next_layer(tap: str, layers: Sequence[str]) -> str | None:
     return next((each for each in layers[layers.index(tap) :] if each != tap), None)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def _worst(row: Floats) -> str:

@@ -166,7 +166,7 @@ class SpikeRules:
         self._losses: deque[float] = deque(maxlen=_LOSSES)
         self._rates: deque[float] = deque(maxlen=_AROUND + 1)
         self._start, self._count, self._last_pass = math.nan, 0, 0
-        self._ongoing: tuple[PassInfo, float] | None = None  # and the loss at which it is over
+        self._ongoing: tuple[PassInfo, float] | None = None  # its pass, and the loss that ends it
 
     def step(self, update: OptimizerUpdate, loss: float) -> Diagnosis | None:
         """Take in a step's loss, and return the finding to report if that is a spike."""

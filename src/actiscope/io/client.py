@@ -131,7 +131,7 @@ class LocalRanks:
                     if kind != protocol.REPORT:
                         return
                     self._take_report(self.run, rank, data)
-                self._closed.wait(protocol.look_interval(self.run.info.ranks))
+                self._closed.wait(protocol.poll_interval(self.run.info.ranks))
 
 
 class ReplyHandler(Protocol):
@@ -172,9 +172,7 @@ class Client:
         self.local = LocalRanks(self.run, self._quiet_for, self._take_report)
         self._answered_at = self._listed_at = perf_counter()
         self._sockets: list[Path] = []
-        self._thread = threading.Thread(
-            target=self._keep_asking, name="actiscope client", daemon=True
-        )
+        self._thread = threading.Thread(target=self._keep_asking, name=_NAME, daemon=True)
 
     def start(self) -> None:
         self.local.start()
@@ -191,12 +189,9 @@ class Client:
         return self.ended.is_set()
 
     @property
-    def patience(self) -> float:
-        return _SILENCE + 2 * protocol.look_interval(self.run.info.ranks)
-
-    @property
     def is_silent(self) -> bool:
-        return not self.is_over and perf_counter() > self._answered_at + self.patience
+        timeout = _SILENCE + 2 * protocol.poll_interval(self.run.info.ranks)
+        return not self.is_over and perf_counter() > self._answered_at + timeout
 
     def select(self, panes: Sequence[Pane], is_live: bool) -> None:
         wanted = [WantedPane.of(each) for each in panes if each.tap is not None and each.phase]
@@ -282,7 +277,7 @@ class Client:
         is_fresh = self._channel is None
         try:
             message = self._exchange(path, request)
-            if any(each.kind == protocol.FAREWELL for each in message):
+            if any(each.kind == protocol.CLOSING for each in message):
                 self.local.await_last_reports(_LAST_REPORTS)  # one may hold the NaN that ended it
             with self.lock:
                 if run == self.run and not self.is_over:
@@ -349,9 +344,9 @@ class RemoteBreaks(Breaks):
     `requested` and `halt` are copies of the run's, from its last reply.
     """
 
-    def __init__(self, client: Client, news: Callable[[], list[str]]) -> None:
+    def __init__(self, client: Client, notices: Callable[[], list[str]]) -> None:
         super().__init__(lambda: None)
-        self._client, self._news = client, news
+        self._client, self._notices = client, notices
 
     @property
     def state(self) -> str:
@@ -359,7 +354,7 @@ class RemoteBreaks(Breaks):
 
     @property
     def why(self) -> str:
-        return " ".join(filter(None, [super().why, *self._news()]))
+        return " ".join(filter(None, [super().why, *self._notices()]))
 
     def apply_request(self, command: str) -> None:
         self._client.send(cast(CommandName, command))

@@ -11,6 +11,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,12 +40,12 @@ class _Database:
     Any thread may use it, but only one at a time.
     """
 
-    def __init__(self, path: Path, patience: float) -> None:
+    def __init__(self, path: Path, timeout: float) -> None:
         self.path, self._identity = path, path.stat()
         # Even a reader opens it for writing if it may, to roll back an interrupted write.
         self._connection = sqlite3.connect(
             f"{path.as_uri()}?mode=rw",
-            timeout=patience,
+            timeout=timeout,
             isolation_level=None,
             check_same_thread=False,
             uri=True,
@@ -62,18 +63,18 @@ class _Database:
             return False
 
     def ids(self, kind: str) -> list[int]:
-        return [n for (n,) in self._ask("SELECT id FROM parts WHERE kind = ? ORDER BY id", kind)]
+        return [n for (n,) in self._query("SELECT id FROM parts WHERE kind = ? ORDER BY id", kind)]
 
     def arrays(self, number: int) -> bytes | None:
         """Return the encoded arrays of a part, or None if the part has been deleted."""
-        found = self._ask("SELECT CAST(arrays AS BLOB) FROM parts WHERE id = ?", number)
+        found = self._query("SELECT CAST(arrays AS BLOB) FROM parts WHERE id = ?", number)
         return found[0][0] if found else None
 
-    def _ask(self, statement: str, *values: object) -> list[Any]:
+    def _query(self, statement: str, *values: object) -> list[Any]:
         return self._connection.execute(statement, values).fetchall()
 
-    def _setting(self, name: str) -> int:
-        return int(self._ask(f"PRAGMA {name}")[0][0])
+    def _pragma(self, name: str) -> int:
+        return int(self._query(f"PRAGMA {name}")[0][0])
 
 
 class FileWriter(_Database):
@@ -97,27 +98,27 @@ class FileWriter(_Database):
             )
         self._has_table = True
         if self._limit is not None:
-            self._ask(f"PRAGMA max_page_count = {self._limit // PAGE}")
+            self._query(f"PRAGMA max_page_count = {self._limit // PAGE}")
 
     @property
     def used(self) -> int:
         """The bytes in use. Pages that were freed do not count, since SQLite reuses them."""
-        return PAGE * (self._setting("page_count") - self._setting("freelist_count"))
+        return PAGE * (self._pragma("page_count") - self._pragma("freelist_count"))
 
     def extend_timeout(self) -> None:
         """Wait longer for the file's lock. This is for the last write, which cannot be retried."""
-        self._ask(f"PRAGMA busy_timeout = {1000 * _READ_TIMEOUT:.0f}")
+        self._query(f"PRAGMA busy_timeout = {1000 * _READ_TIMEOUT:.0f}")
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         self.create_table()
-        self._ask("BEGIN EXCLUSIVE")
+        self._query("BEGIN EXCLUSIVE")
         with self._connection:
             yield
 
     def add(self, part: Part) -> int:
         if part.kind in parts.REPLACED:
-            self._ask("DELETE FROM parts WHERE kind = ?", part.kind)
+            self._query("DELETE FROM parts WHERE kind = ?", part.kind)
         adding = "INSERT INTO parts (kind, json, arrays) VALUES (?, ?, ?)"
         return self._connection.execute(adding, part).lastrowid or 0
 
@@ -150,26 +151,26 @@ class FileReader(_Database):
     def after(self, number: int, most: int) -> Sequence[tuple[int, str, str]]:
         """Return the id, kind and JSON of up to `most` parts that follow the id `number`."""
         columns = "id, CAST(kind AS TEXT), CAST(json AS TEXT)"
-        return self._ask(
+        return self._query(
             f"SELECT {columns} FROM parts WHERE id > ? ORDER BY id LIMIT ?", number, most
         )
 
     def count(self, kind: str, last: int) -> int:
         counting = "SELECT count(*) FROM parts WHERE kind = ? AND id <= ?"
-        return int(self._ask(counting, kind, last)[0][0])
+        return int(self._query(counting, kind, last)[0][0])
 
     def _check(self) -> None:
         no_recording = f"{self.path} is not an actiscope recording"
         try:
             self._connection.executescript("PRAGMA query_only = ON; PRAGMA trusted_schema = OFF;")
-            application, version = map(self._setting, ("application_id", "user_version"))
+            application, version = map(self._pragma, ("application_id", "user_version"))
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
                 hint = "If it is a checkpoint, use actiscope.inspect()."
                 raise ValueError(f"{no_recording}. {hint}") from None
             raise
         if application != APPLICATION_ID:
-            what = "another program's database" if self._setting("page_count") else "empty"
+            what = "another program's database" if self._pragma("page_count") else "empty"
             raise ValueError(f"{no_recording}: it is {what}.")
         if version > parts.VERSION:
             raise ValueError(
@@ -177,11 +178,11 @@ class FileReader(_Database):
                 f"This one reads up to version {parts.VERSION}; upgrade it to open the file."
             )
         with self._connection:  # so that no write comes between reading the two sizes
-            self._ask("BEGIN")
-            size = self._setting("page_count") * self._setting("page_size")
+            self._query("BEGIN")
+            size = self._pragma("page_count") * self._pragma("page_size")
             if (missing := size - self.path.stat().st_size) > 0:  # SQLite would read zeros
                 raise DamageError(f"its last {missing:,} bytes are missing")
-        if self._ask("SELECT sql FROM sqlite_master WHERE name = 'parts'") != [(_TABLE,)]:
+        if self._query("SELECT sql FROM sqlite_master WHERE name = 'parts'") != [(_TABLE,)]:
             raise DamageError("its table of parts does not follow the format")
 
 
@@ -220,17 +221,22 @@ def journal_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-journal")
 
 
-def trouble_with(path: Path, error: Exception) -> Exception:
-    """Convert an error in reading to an exception that names the file and the cause."""
-    code = getattr(error, "sqlite_errorcode", 0)
-    if code & 0xFF == sqlite3.SQLITE_BUSY:
-        return TimeoutError(f"{path} is locked by another program.")
-    if code & 0xFF in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
-        return PermissionError(
-            f"A write to {path} was cut off, and undoing it needs write access. Copy the file and "
-            f"{journal_of(path).name} to a folder of your own."
-        )
-    return ValueError(f"{path} is damaged, or was not copied whole: {error}.")
+@contextlib.contextmanager
+def explaining_errors(path: Path) -> Iterator[None]:
+    """Turn an error in reading a recording into one that names the file and the cause."""
+    try:
+        yield
+    # UnicodeDecodeError, because SQLite's own message may quote the damaged bytes.
+    except (sqlite3.Error, DamageError, UnicodeDecodeError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            raise TimeoutError(f"{path} is locked by another program.") from None
+        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+            raise PermissionError(
+                f"A write to {path} was cut off, and undoing it needs write access. Copy the file "
+                f"and {journal_of(path).name} to a folder of your own."
+            ) from None
+        raise ValueError(f"{path} is damaged, or was not copied whole: {error}.") from None
 
 
 class FilePart(NamedTuple):
@@ -250,21 +256,16 @@ class _FileFrame(NamedTuple):
     size: int
 
 
+@dataclass
 class _FileContents:
     """An index of the pictures and statistics in the file, for choosing which to delete."""
 
-    def __init__(self) -> None:
-        self.frames: dict[Hashable, tuple[_FileFrame, ...]] = {}
-        self.strides: dict[Hashable, int] = {}  # one picture is kept per this many passes
-        self.evidence: tuple[_FileFrame, ...] = ()
-        # The id and size of each statistics part: those made by merging, and those not yet merged.
-        self.joined: tuple[tuple[int, int], ...] = ()
-        self.loose: tuple[tuple[int, int], ...] = ()
-
-    def copy(self) -> "_FileContents":
-        other = _FileContents()
-        other.__dict__ = vars(self) | {"frames": dict(self.frames), "strides": dict(self.strides)}
-        return other
+    frames: dict[Hashable, tuple[_FileFrame, ...]]
+    strides: dict[Hashable, int]  # one picture is kept per this many passes
+    evidence: tuple[_FileFrame, ...] = ()
+    # The id and size of each statistics part: those made by merging, and those not yet merged.
+    joined: tuple[tuple[int, int], ...] = ()
+    loose: tuple[tuple[int, int], ...] = ()
 
 
 class LimitedWriter:
@@ -278,11 +279,12 @@ class LimitedWriter:
     ) -> None:
         """`summary(size)` returns parts that summarise the statistics in about `size` bytes."""
         self._file, self._limit, self._summary = file, limit, summary
-        self._contents = _FileContents()
+        self._contents = _FileContents({}, {})
 
     def write(self, news: Sequence[FilePart]) -> None:
         """Write the parts in one transaction: either all of them or none."""
-        before, self._contents = self._contents, self._contents.copy()
+        before = self._contents
+        self._contents = replace(before, frames=dict(before.frames), strides=dict(before.strides))
         try:
             with self._file.transaction():
                 for each in news:
@@ -291,26 +293,23 @@ class LimitedWriter:
             self._contents = before
             raise
 
-    def _add(self, filed: FilePart) -> None:
-        contents, part = self._contents, filed.part
+    def _add(self, file_part: FilePart) -> None:
+        contents, part = self._contents, file_part.part
         size = len(part.json) + len(part.arrays)
         if part.kind == parts.STATISTICS:
             self._tidy_statistics(size)
         if not self._make_room(size) and part.kind == parts.PICTURE:
             return
         number = self._file.add(part)
+        frame = _FileFrame(number, file_part.pass_index, size)
         if part.kind == parts.STATISTICS:
             contents.loose += ((number, size),)
-        elif filed.is_evidence:
-            contents.evidence += (_FileFrame(number, filed.pass_index, size),)
+        elif file_part.is_evidence:
+            contents.evidence += (frame,)
         elif part.kind == parts.PICTURE:
-            frames = (
-                *contents.frames.get(filed.subject, ()),
-                _FileFrame(number, filed.pass_index, size),
-            )
-            self._keep(filed.subject, frames)
-            if len(contents.frames[filed.subject]) > _MOST_FRAMES:
-                self._thin(filed.subject)
+            self._keep(file_part.subject, (*contents.frames.get(file_part.subject, ()), frame))
+            if len(contents.frames[file_part.subject]) > _MOST_FRAMES:
+                self._thin(file_part.subject)
             if number % 256 == 0 and sum(map(len, contents.frames.values())) > _MOST_PICTURES:
                 self._thin_largest(_MOST_PICTURES // 8, lambda _frame: 1)
 
@@ -335,16 +334,14 @@ class LimitedWriter:
             contents.strides[subject] = 2 * contents.strides.get(subject, 1)
             self._keep(subject, contents.frames[subject])
 
-    def _thin_largest(self, wanted: int, measure_gpu_memory: Callable[[_FileFrame], int]) -> bool:
+    def _thin_largest(self, wanted: int, size_of: Callable[[_FileFrame], int]) -> bool:
         """Thin the largest tensors once each until `wanted` is freed; return whether any was."""
         frames, freed = self._contents.frames, 0
-        weights = {
-            key: sum(map(measure_gpu_memory, own[:-1])) for key, own in frames.items() if own[1:]
-        }
+        weights = {key: sum(map(size_of, own[:-1])) for key, own in frames.items() if own[1:]}
         for subject in sorted(weights, key=weights.__getitem__, reverse=True):
             if freed < wanted:
                 self._thin(subject)
-                freed += weights[subject] - sum(map(measure_gpu_memory, frames[subject][:-1]))
+                freed += weights[subject] - sum(map(size_of, frames[subject][:-1]))
         return bool(weights)
 
     def _make_room(self, size: int) -> bool:

@@ -25,10 +25,10 @@ if sys.platform == "win32":
 else:
     from actiscope.io import unix_sockets as transport
 
-_GREETING_PATIENCE, _PATIENCE = 3.0, 30.0  # socket timeouts, in seconds
+_GREETING_TIMEOUT, _TIMEOUT = 3.0, 30.0  # seconds
 _SUFFIX = ".socket"
-_START = 60.0  # seconds that a script may take to get to watch()
-NONE = "No run is watched on this machine."
+_START_TIMEOUT = 60.0  # seconds that a script may take to get to watch()
+NO_RUNS = "No run is watched on this machine."
 _HINT = "The script must call actiscope.watch(model), or be started by `actiscope run`."
 
 
@@ -78,16 +78,16 @@ def clear_leftovers() -> None:
 
 def connect(path: Path) -> tuple[Channel, RunInfo]:
     with contextlib.ExitStack() as on_failure:
-        connection = _reach(path, _GREETING_PATIENCE)
+        connection = _reach(path, _GREETING_TIMEOUT)
         on_failure.callback(connection.close)
-        channel = Channel(connection, _GREETING_PATIENCE)
+        channel = Channel(connection, _GREETING_TIMEOUT)
         channel.greet()
         match channel.receive(protocol.LARGEST_REQUEST):
             case [(protocol.RUN_INFO, text, _)]:
                 info = content_of(text, RunInfo)
             case _:
                 raise DamageError("it did not identify itself")
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_TIMEOUT)
         on_failure.pop_all()
     return channel, info
 
@@ -131,13 +131,13 @@ def ranks_of(job: str, known: Iterable[Path]) -> dict[int, Path]:
 
 def await_runs(pid: int | None, seconds: float | None) -> list[RunHandle]:
     """Wait until at least one run matches `pid` and return the matches, or raise LookupError."""
-    usual = 0 if pid is None else _START
+    usual = 0 if pid is None else _START_TIMEOUT
     deadline = time.monotonic() + (usual if seconds is None else seconds)
     while not (found := find(pid))[0]:
         if pid is not None and not processes.is_own(pid):
             raise LookupError(f"There is no process {pid} of yours.")
         if found[1] or time.monotonic() >= deadline:
-            what = NONE if pid is None else f"Process {pid} is not watching a model."
+            what = NO_RUNS if pid is None else f"Process {pid} is not watching a model."
             raise LookupError(" ".join(found[1] or [what, _HINT]))
         time.sleep(0.2)
     return found[0]
@@ -150,10 +150,10 @@ def only(runs: list[RunHandle]) -> RunHandle:
     return runs[0]
 
 
-def _reach(path: Path, patience: float) -> Socket:
+def _reach(path: Path, timeout: float) -> Socket:
     """Connect to a socket. If nothing listens on it, remove its file and raise."""
     try:
-        return transport.connect(path, patience)
+        return transport.connect(path, timeout)
     except ConnectionRefusedError:  # its run was killed
         path.unlink(missing_ok=True)
         raise

@@ -30,6 +30,7 @@ from actiscope.run.history import SIGNAL, columns_of
 from actiscope.run.series import Rows, SeriesKey
 
 _FINDING_FIELDS = ("kind", "tap", "message", "advice", "level", "tensor", "index")
+_HINT_FIELDS = ("dims", "image", "tokens", "keys", "is_masked", "has_features")
 
 # The columns that the format stores for each group of series, in order.
 _COLUMNS = {
@@ -87,13 +88,11 @@ def view_of(stored: parts.StoredView) -> View:
 
 
 def stored_address(tap: str, kind: str, hints: TensorHints) -> StoredAddress:
-    beside = (hints.image, hints.tokens, hints.keys)
-    return StoredAddress(tap, kind, hints.dims, *beside, hints.is_masked, hints.has_features)
+    return StoredAddress(tap, kind, **{name: getattr(hints, name) for name in _HINT_FIELDS})
 
 
 def hints_of(place: StoredAddress) -> TensorHints:
-    beside = (place.image, place.tokens, place.keys)
-    return TensorHints(place.dims, *beside, place.is_masked, has_features=place.has_features)
+    return TensorHints(**{name: getattr(place, name) for name in _HINT_FIELDS})
 
 
 def picture_part(snapshot: Snapshot, places: Sequence[StoredAddress]) -> Part:

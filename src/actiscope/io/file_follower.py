@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from actiscope.io import encoding, parts
-from actiscope.io.database import FileReader, trouble_with
+from actiscope.io.database import FileReader, explaining_errors
 from actiscope.io.parts import Arrays, DamageError
 from actiscope.io.replica import Replica
 from actiscope.run.breaks import NoBreaks
@@ -15,8 +15,6 @@ from actiscope.run.history import columns_of, in_order
 from actiscope.run.series import Rows, SeriesKey
 
 _AT_ONCE = 256  # parts
-# UnicodeDecodeError, because SQLite's own message may quote the damaged bytes.
-_READ_ERRORS = (sqlite3.Error, DamageError, UnicodeDecodeError)
 _KINDS_WITH_ROWS = (parts.STATISTICS, parts.SUMMARY)
 
 
@@ -29,10 +27,8 @@ class FileFollower:
     def __init__(self, path: Path) -> None:
         self.path, self._last, self._lock = path, 0, threading.RLock()
         self._file_lock = threading.Lock()
-        try:
+        with explaining_errors(path):
             self._file: FileReader | None = FileReader(path)
-        except _READ_ERRORS as error:
-            raise trouble_with(path, error) from None
         self.replica = Replica(self._arrays, NoBreaks())
 
     def close(self) -> None:
@@ -50,9 +46,8 @@ class FileFollower:
                 raise FileNotFoundError(f"{self.path} has been moved, deleted or replaced.")
             before = self._last
             try:
-                self._read(file)
-            except _READ_ERRORS as error:
-                raise trouble_with(self.path, error) from None
+                with explaining_errors(self.path):
+                    self._read(file)
             finally:
                 if self._last != before:
                     self.replica.changed()
@@ -65,15 +60,13 @@ class FileFollower:
             keys, seen = self.replica.keys, set[int]()
             only = [number for number, each in keys.items() if each == key]
             pieces: list[Rows] = [np.zeros(0, columns_of(key.group).dtype)]
-            try:
+            with explaining_errors(self.path):
                 # Repeat, since the writer may meanwhile have merged parts into new ones.
                 while unseen := sorted(self._ids_of_rows(file) - seen):
                     for number in unseen:
                         arrays = parts.arrays_of(self._arrays(number) or b"")
                         pieces += [rows for _, rows in encoding.rows_of(arrays, keys, only)]
                     seen.update(unseen)
-            except _READ_ERRORS as error:
-                raise trouble_with(self.path, error) from None
             return in_order(key, np.concatenate(pieces))
 
     def _ids_of_rows(self, file: FileReader) -> set[int]:
@@ -102,10 +95,10 @@ class FileFollower:
                         batches, size = [], 0
         finally:
             replica.take_statistics(encoding.joined(batches))
+        if self._last == before:
+            return
         with self._file_lock:
-            if self._last != before and file.count(parts.PICTURE, self._last) != len(
-                replica.pictures
-            ):
+            if file.count(parts.PICTURE, self._last) != len(replica.pictures):
                 replica.pictures.keep_only(set(file.ids(parts.PICTURE)))
 
     def _arrays(self, number: int) -> bytes | None:

@@ -40,12 +40,12 @@ _NONCE_BYTES = 12
 _log = logging.getLogger("actiscope")
 
 CHUNK, MOST_VIEWERS = 900_000, 8
-PATIENCE, _CONNECT_TIMEOUT = 30.0, 3.0
+STORE_TIMEOUT, _CONNECT_TIMEOUT = 30.0, 3.0
 _HEARTBEAT_EXPIRY = 300.0  # seconds; the machines' clocks need only agree to within this
 
-# The header of each chunk of a message: its Request.talk, whether it is first, whether it is last.
-CHUNK_HEAD = struct.Struct("!Q??")
-HURRIED_INTERVAL = 0.005
+# The header of each chunk of a message: its Request.conversation, and whether it is first and last.
+_CHUNK_HEAD = struct.Struct("!Q??")
+_CHUNK_INTERVAL = 0.005
 _LIVE_INTERVAL, _IDLE_INTERVAL = 1 / 40, 0.1
 _VIEWER_TIMEOUT = 10.0  # seconds without a new heartbeat, after which a viewer has gone
 _JOINS = 25  # per second: torch asks DNS at each connection, and hundreds at once time out
@@ -141,7 +141,7 @@ class JobStore:
             self._liveness_socket = socket.create_connection(job.address, _CONNECT_TIMEOUT)
             weakref.finalize(self, self._liveness_socket.close)
         connection = distributed.TCPStore(
-            *job.address, is_master=False, timeout=timedelta(seconds=PATIENCE)
+            *job.address, is_master=False, timeout=timedelta(seconds=STORE_TIMEOUT)
         )
         self._cipher = Cipher(secret, f"{VERSION}/{job.size}/{slot}")
         self._store = distributed.PrefixStore(f"actiscope/{self._cipher.name}", connection)
@@ -253,7 +253,7 @@ class RankAgent:
         self._reporter: Reporter | None = None  # while there is a viewer
         # These two never forget a viewer, so that a replayed message has no effect.
         self._seen: dict[str, tuple[ViewerHeartbeat, float]] = {}  # the newest, and when it came
-        self._obeyed: dict[str, int] = {}  # the number of the last command
+        self._last_commands: dict[str, int] = {}  # the number of the last command
         self._calls: dict[str, _StoreCall] = {}
         self._leaving, self._deadline = threading.Event(), math.inf
         self._thread = threading.Thread(target=self._run, name="actiscope rank", daemon=True)
@@ -269,7 +269,7 @@ class RankAgent:
 
     def join(self) -> None:
         # A thread that came back from the Store while Python exits would abort the process.
-        self._thread.join(3 * PATIENCE)
+        self._thread.join(3 * STORE_TIMEOUT)
 
     def _run(self) -> None:
         give_way_to_training()
@@ -283,12 +283,10 @@ class RankAgent:
                 delay = self._poll(job_store, is_last)
                 if not is_last:
                     self._leaving.wait(delay)
-                elif (
-                    all(e.is_over for e in self._calls.values()) or perf_counter() > self._deadline
-                ):
+                    continue
+                if all(e.is_over for e in self._calls.values()) or perf_counter() > self._deadline:
                     break
-                else:
-                    sleep(HURRIED_INTERVAL)
+                sleep(_CHUNK_INTERVAL)
         except (OSError, RuntimeError):
             pass  # the Store has gone; a viewer says that this rank is silent
         except Exception as error:
@@ -306,9 +304,7 @@ class RankAgent:
             self._reporter = self._reporter or Reporter(self._source)
             if report := self._reporter.report_if_due(self.job.size, is_over=is_last):
                 job_store.report(self.job.rank, report)
-        elif (
-            is_last or self._reporter
-        ):  # clear the report, or the next viewer would get a stale one
+        elif is_last or self._reporter:  # or the next viewer would get a stale report
             job_store.report(self.job.rank, protocol.UNWATCHED if is_last else protocol.WATCHED)
             self._reporter = None
         mine = {name for name, each in present.items() if each.rank == self.job.rank}
@@ -316,12 +312,12 @@ class RankAgent:
             self._calls.pop(name).close()
             job_store.withdraw(name, self.job.rank)
         for name in mine - self._calls.keys():
-            self._calls[name] = _StoreCall(self._source, self._view, self._obeyed)
+            self._calls[name] = _StoreCall(self._source, self._view, self._last_commands)
         delays = [
             call.serve(job_store, name, self.job.rank, is_last)
             for name, call in self._calls.items()
         ]
-        return min([protocol.look_interval(self.job.size), *delays])
+        return min([protocol.poll_interval(self.job.size), *delays])
 
     def _present(self, job_store: JobStore) -> dict[str, ViewerHeartbeat]:
         now, listed = perf_counter(), job_store.viewers()
@@ -349,20 +345,20 @@ class _StoreCall:
     """
 
     def __init__(
-        self, source: LiveSource, view: Callable[[], View], obeyed: dict[str, int]
+        self, source: LiveSource, view: Callable[[], View], last_commands: dict[str, int]
     ) -> None:
-        self._source, self._view, self._obeyed = source, view, obeyed
-        self._request_handler: RequestHandler | None = None
+        self._source, self._view, self._last_commands = source, view, last_commands
+        self._handler: RequestHandler | None = None
         self._unsent, self._is_last_message = memoryview(b""), False
 
     @property
     def is_over(self) -> bool:
-        return self._request_handler is None or (self._is_last_message and not self._unsent)
+        return self._handler is None or (self._is_last_message and not self._unsent)
 
     def close(self) -> None:
-        if self._request_handler is not None:
-            self._request_handler.close()
-        self._request_handler, self._unsent, self._is_last_message = None, memoryview(b""), False
+        if self._handler is not None:
+            self._handler.close()
+        self._handler, self._unsent, self._is_last_message = None, memoryview(b""), False
 
     def serve(self, job_store: JobStore, viewer: str, rank: int, is_last: bool) -> float:
         """Send the next chunk if one is due, and return the seconds until the next call."""
@@ -373,27 +369,19 @@ class _StoreCall:
         if request is None or request.rank != rank:
             self.close()
             return math.inf
-        if (
-            self._request_handler is None
-            or self._request_handler.conversation != request.conversation
-        ):
+        if self._handler is None or self._handler.conversation != request.conversation:
             self.close()
-            self._request_handler = RequestHandler(
-                self._source, self._view, BY_STORE, request.conversation
-            )
+            self._handler = RequestHandler(self._source, self._view, BY_STORE, request.conversation)
         if job_store.is_taken(viewer, rank) and not self.is_over:
             if is_first := not self._unsent:
                 self._drop_repeated_commands(viewer, request)
-                message = self._request_handler.answer(request, is_last=is_last)
+                message = self._handler.answer(request, is_last=is_last)
                 self._unsent, self._is_last_message = memoryview(protocol.encoded(message)), is_last
             chunk, self._unsent = self._unsent[: CHUNK - 16], self._unsent[CHUNK - 16 :]
-            job_store.put(
-                viewer,
-                rank,
-                CHUNK_HEAD.pack(request.conversation, is_first, not self._unsent) + chunk,
-            )
+            head = _CHUNK_HEAD.pack(request.conversation, is_first, not self._unsent)
+            job_store.put(viewer, rank, head + chunk)
         if self._unsent:
-            return HURRIED_INTERVAL
+            return _CHUNK_INTERVAL
         return _LIVE_INTERVAL if request.is_live or request.commands else _IDLE_INTERVAL
 
     def _drop_repeated_commands(self, viewer: str, request: Request) -> None:
@@ -402,10 +390,10 @@ class _StoreCall:
         Anyone could copy an encrypted request, and put it in the Store again later.
         """
         for command in (each for each in request.commands if each.action in COMMANDS):
-            if command.number <= self._obeyed.get(viewer, 0):
+            if command.number <= self._last_commands.get(viewer, 0):
                 command.action = "catch up"
             else:
-                self._obeyed[viewer] = command.number
+                self._last_commands[viewer] = command.number
 
 
 class Relay:
@@ -477,13 +465,13 @@ class Relay:
             if not (chunk := self._job_store.take(self._name, request.rank)):
                 if not self._chunks:
                     return
-                time.sleep(HURRIED_INTERVAL)
+                sleep(_CHUNK_INTERVAL)
                 continue
-            conversation, is_first, is_last = CHUNK_HEAD.unpack_from(chunk)
+            conversation, is_first, is_last = _CHUNK_HEAD.unpack_from(chunk)
             if is_first or conversation != request.conversation:
                 self._chunks = []
             if conversation == request.conversation and (is_first or self._chunks):
-                self._chunks.append(chunk[CHUNK_HEAD.size :])
+                self._chunks.append(chunk[_CHUNK_HEAD.size :])
                 if is_last:
                     data, self._chunks = b"".join(self._chunks), []
                     yield Part(protocol.RELAYED, "", data)

@@ -32,7 +32,7 @@ from actiscope.io.database import FilePart
 from actiscope.io.encoding import SeriesEncoder, picture_part, stored_address
 from actiscope.io.parts import LARGEST_ARRAYS, WORDS, Part, StoredAddress, part_of
 from actiscope.run.series import SeriesKey, thinned
-from actiscope.run.snapshots import Address, water_level
+from actiscope.run.snapshots import Address, largest_cap
 
 _MOST_WORDS = 1_000_000
 
@@ -154,7 +154,7 @@ class SnapshotEncoder:
             for at, snapshot in self._source.data.store.all_latest()
             if snapshot.pass_index > self._last_passes.get(("snapshots", at), -1)
         )
-        limit = water_level([each.kept.nbytes for each in by_snapshot if each.kept], size)
+        limit = largest_cap([each.kept.nbytes for each in by_snapshot if each.kept], size)
         while by_snapshot:
             snapshot, addresses = by_snapshot.popitem()
             part = self.part(snapshot, addresses, Pane(), limit)
@@ -173,9 +173,8 @@ class SnapshotEncoder:
         for snapshot, addresses in _by_snapshot([*ready, *store.all_latest()]).items():
             yield self.part(snapshot, addresses, Pane(), LARGEST_ARRAYS)
         for at, each in saved:  # whole tensors are copied, so they go one at a time
-            if callable(each.content) and isinstance(
-                found := each.load(Pane(), LARGEST_ARRAYS), Snapshot
-            ):
+            found = each.load(Pane(), LARGEST_ARRAYS) if callable(each.content) else None
+            if isinstance(found, Snapshot):
                 yield self.part(found, [at], Pane(), LARGEST_ARRAYS)
 
     def part(
@@ -189,12 +188,8 @@ class SnapshotEncoder:
         return picture_part(shrunk(snapshot, pane, limit), places)
 
     def _place(self, at: Address, snapshot: Snapshot) -> StoredAddress:
-        key = (
-            at,
-            snapshot.info[:2],
-            snapshot.token_mask is None,
-            len(self._source.data.taps.listing),
-        )
+        taps = self._source.data.taps.listing
+        key = at, snapshot.shape, snapshot.info.dtype, snapshot.token_mask is None, len(taps)
         if key not in self._places:
             hints = self._source.hints(Pane(at.tap, at.kind, at.phase), snapshot)
             self._places[key] = stored_address(at.tap, at.kind, hints)

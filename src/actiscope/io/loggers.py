@@ -173,13 +173,8 @@ class ActivationsLogger:
         if unseen:
             reason = self._unreadable.get(unseen[0], _UNCALLED)
             more = f" The same goes for {len(unseen) - 1:,} more." if unseen[1:] else ""
-            _log.warning(
-                "actiscope: there is no histogram of %r yet in %r: %s%s",
-                unseen[0],
-                phase,
-                reason,
-                more,
-            )
+            text = f"there is no histogram of {unseen[0]!r} yet in {phase!r}: {reason}{more}"
+            _log.warning("actiscope: %s", text)
 
     def _take(self, layer: str, output: object) -> None:
         tensors, histograms = tensors_in(output, 1), self._histograms

@@ -94,11 +94,11 @@ class PipeSocket:
         return int(count)
 
 
-def connect(path: Path, patience: float) -> PipeSocket:
+def connect(path: Path, timeout: float) -> PipeSocket:
     """Connect to a listener. Raise ConnectionRefusedError if its process has ended."""
     access, flags = _winapi.GENERIC_READ | _winapi.GENERIC_WRITE, _winapi.FILE_FLAG_OVERLAPPED
     how = (access, 0, _winapi.NULL, _winapi.OPEN_EXISTING, flags | _NO_IMPERSONATION, _winapi.NULL)
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         try:
             pipe = PipeSocket(_winapi.CreateFile(_pipe_name(path), *how))

@@ -33,7 +33,7 @@ SECRET_VARIABLE = "ACTISCOPE_SECRET"
 LARGEST_REQUEST, LARGEST_ANSWER = 1 << 19, 1 << 29  # bytes
 MOST_PANES, MOST_COMMANDS = 32, 16  # in one request
 
-RUN_INFO, REFUSAL, REQUEST, FAREWELL = "run info", "refusal", "request", "farewell"
+RUN_INFO, REFUSAL, REQUEST, CLOSING = "run info", "refusal", "request", "farewell"
 REPLY, DETAILS, READ, GRAPH = "reply", "details", "read", "graph"
 # For distributed jobs. A relayed part's `arrays` field holds a whole message from another rank.
 REPORT, RELAYED = "report", "relayed"
@@ -153,7 +153,7 @@ class Reply(Struct):
     found: list[tuple[Subject, list[Count] | str]]
     # For each command to read a tensor, why it failed; None if the next READ part is its result.
     reads: list[tuple[Count, str | None]]
-    requested: str | None  # the pause that is pending, as in Breaks.want
+    requested: str | None  # the pause that is pending, as in Breaks.requested
     stop: RemoteHalt | None
     stops: Count  # how often training has paused
     cost: float | None
@@ -215,7 +215,7 @@ class RankReport(Struct):
     findings: Annotated[list[parts.StoredFinding], Meta(max_length=MOST_FINDINGS)] = []
 
 
-def look_interval(ranks: int) -> float:
+def poll_interval(ranks: int) -> float:
     """Return the seconds between a rank's checks for a viewer, in a job of that many ranks."""
     return max(0.25, ranks / _POLLS_PER_SECOND)
 
@@ -227,7 +227,7 @@ def report_interval(ranks: int) -> float:
 def packed(report: RankReport, statistics: NDArray[np.float32]) -> bytes:
     """Encode and compress a report with its statistics.
 
-    `statistics` is taps × RANK_FIGURES: Inf where a tensor was not finite, and NaN if unknown.
+    `statistics` is taps × RANK_STATISTICS: Inf where a tensor was not finite, and NaN if unknown.
     """
     part = parts.part_of(REPORT, report, {"statistics": statistics})
     return (_LAST if report.is_over else _USUAL) + zlib.compress(encoded([part]), 1)
@@ -275,10 +275,10 @@ class Channel:
     Its methods raise OSError or DamageError, after which it is unusable. One thread uses it.
     """
 
-    def __init__(self, connection: Socket, patience: float) -> None:
-        """`patience` is the timeout in seconds for a message that has begun."""
+    def __init__(self, connection: Socket, timeout: float) -> None:
+        """`timeout` is in seconds, and applies to a message that has begun."""
         self.socket = connection
-        connection.settimeout(patience)
+        connection.settimeout(timeout)
 
     def close(self) -> None:
         self.socket.close()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from actiscope.core.names import in_phase
-from actiscope.core.text import time_text
+from actiscope.core.text import listed, time_text
 from actiscope.io import protocol
 from actiscope.io.parts import DamageError, StoredFinding
 from actiscope.io.protocol import RANK_STATISTICS, RankReport
@@ -45,7 +45,7 @@ class Ranks:
     def __init__(self, count: int) -> None:
         self.count, self.version = count, 0
         self._watched: frozenset[int] = frozenset()
-        self._heard: dict[int, _RankState] = {}
+        self._states: dict[int, _RankState] = {}
 
     @property
     def watched(self) -> list[int]:
@@ -53,30 +53,30 @@ class Ranks:
 
     @property
     def latest(self) -> dict[int, RankReport]:
-        return {rank: each.report for rank, each in sorted(self._heard.items())}
+        return {rank: each.report for rank, each in sorted(self._states.items())}
 
     def take(self, rank: int, data: bytes) -> None:
-        known = self._heard.get(rank)
+        known = self._states.get(rank)
         if data in (protocol.WATCHED, protocol.UNWATCHED):
-            self._list(rank, data == protocol.WATCHED)
+            self._set_watched(rank, data == protocol.WATCHED)
             return
         report, statistics = protocol.unpacked(data)
-        self._list(rank, known is not None or not report.is_over)
+        self._set_watched(rank, known is not None or not report.is_over)
         # The last report of an earlier scope may still be there.
         if known.report.number == report.number if known else report.is_over:
             return
         by_step = dict(known.by_step) if known else {}
         if report.step is not None:
-            alike = (each.report.taps for each in self._heard.values())
+            alike = (each.report.taps for each in self._states.values())
             # Ranks with the same taps share one list.
             report.taps = next((each for each in alike if each == report.taps), report.taps)
             by_step = {step: each for step, each in by_step.items() if step < report.step}
             by_step[report.step] = report.taps, statistics
         kept = dict(list(by_step.items())[-_STEPS_KEPT:])
-        self._heard = self._heard | {rank: _RankState(report, perf_counter(), kept)}
+        self._states = self._states | {rank: _RankState(report, perf_counter(), kept)}
         self.version += 1
 
-    def _list(self, rank: int, is_watched: bool) -> None:
+    def _set_watched(self, rank: int, is_watched: bool) -> None:
         if not 0 <= rank < self.count:
             raise DamageError(f"it has no rank {rank}")
         if is_watched != (rank in self._watched):
@@ -98,9 +98,7 @@ class Ranks:
         if not (first := self.first_nonfinite()):
             return None
         latest = self.latest
-        reported = [
-            first_nonfinite for rank in first if (first_nonfinite := latest[rank].first_nonfinite)
-        ]
+        reported = [found for rank in first if (found := latest[rank].first_nonfinite)]
         step, taps = min(each.step for each in reported), {each.tap for each in reported}
         where = f" at {tap}" if len(taps) == 1 and (tap := taps.pop()) else ""
         time = time_text(step, stepped=latest[first[0]].stepped)
@@ -122,10 +120,8 @@ class Ranks:
 
     def findings_besides(self, rank: int, own: Sequence[StoredFinding]) -> list[StoredFinding]:
         """Return what other ranks have found and this one has not. Each finding names its ranks."""
-        known, found = (
-            {(each.kind, each.tap, each.level) for each in own},
-            dict[object, list[int]](),
-        )
+        known = {(each.kind, each.tap, each.level) for each in own}
+        found: dict[object, list[int]] = {}
         first: dict[object, StoredFinding] = {}
         for other, report in self.latest.items():
             for each in report.findings if other != rank else ():
@@ -142,23 +138,23 @@ class Ranks:
             for ranks in [sorted(set(found[key]))]
         ]
 
-    def unheard(self, rank: int) -> list[int]:
+    def unreported(self, rank: int) -> list[int]:
         """Return the ranks besides this one whose findings are not known."""
-        return [each for each in range(self.count) if each != rank and each not in self._heard]
+        return [each for each in range(self.count) if each != rank and each not in self._states]
 
     def stopped(self) -> list[int]:
         return [rank for rank, each in self.latest.items() if each.is_stopped]
 
     def silent(self) -> list[int]:
         since = perf_counter() - 5 - 3 * protocol.report_interval(self.count)
-        return sorted(n for n, e in self._heard.items() if e.at < since and not e.report.is_over)
+        return sorted(n for n, e in self._states.items() if e.at < since and not e.report.is_over)
 
     def table(self, statistic: str) -> RankTable | None:
         """Return one statistic at the newest step that the most ranks have reported.
 
         Values from different steps would differ even where the ranks agree.
         """
-        states = self._heard
+        states = self._states
         counts = Counter(step for each in states.values() for step in each.by_step)
         if not counts:
             return None
@@ -183,5 +179,4 @@ def named(ranks: Collection[int]) -> str:
     numbers: Sequence[str] = [str(each) for each in ranks]
     if len(numbers) > _NAMED:
         numbers = [*numbers[: _NAMED - 1], f"{len(numbers) - _NAMED + 1:,} others"]
-    *most, last = numbers
-    return f"Ranks {', '.join(most)} and {last}" if most else f"Rank {last}"
+    return f"{'Ranks' if len(numbers) > 1 else 'Rank'} {listed(numbers)}"

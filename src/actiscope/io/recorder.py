@@ -98,7 +98,7 @@ class Recorder:
         try:
             # What could not be written before goes first, so that it does not pile up.
             self._commit()
-            for file_part in self._news():
+            for file_part in self._due_parts():
                 self._unwritten.append(file_part)
             self._commit()
         except sqlite3.Error as error:
@@ -126,7 +126,7 @@ class Recorder:
         """Begin or continue a gap, and limit what waits in memory while the disk is full."""
         if self._gap_start is None:
             self._gap_start = self._written_step
-            self._say(f"the recording is interrupted, and will go on when it can: {why}")
+            self._warn_of_gap(f"the recording is interrupted, and will go on when it can: {why}")
         self._unwritten = [e for e in self._unwritten if e.part.kind != PICTURE or e.is_evidence]
         self._snapshots = iter(())
         self._snapshot_encoder.repeat_snapshots()
@@ -137,7 +137,7 @@ class Recorder:
     def _end_gap(self, step: int) -> None:
         gaps = self._gaps_until(step)
         stepped = self._source.data.history.stepped
-        self._say(f"the recording has resumed, and {gaps_text(gaps, stepped=stepped)}")
+        self._warn_of_gap(f"the recording has resumed, and {gaps_text(gaps, stepped=stepped)}")
         self._gaps, self._gap_start = gaps, None
 
     def _gaps_until(self, step: int) -> list[tuple[int, int]]:
@@ -148,43 +148,37 @@ class Recorder:
             return [*self._gaps, (self._gap_start, step)]
         return [*self._gaps[:-1], (self._gaps[-1][0], step)]
 
-    def _say(self, what: str) -> None:
+    def _warn_of_gap(self, what: str) -> None:
         """Warn of a gap. Only the first few are logged, as a nearly full disk can cause many."""
         self._source.capture.warn(what, is_logged=len(self._gaps) < _MOST_LOGGED_GAPS)
 
-    def _news(self) -> Iterator[FilePart]:
+    def _due_parts(self) -> Iterator[FilePart]:
         """Yield the parts that are due for this write."""
-        stats_encoder = self._stats_encoder
-        snapshot_encoder = self._snapshot_encoder
-        source = self._source
-        limit = self._limit
+        stats, snapshots = self._stats_encoder, self._snapshot_encoder
+        source, limit = self._source, self._limit
         is_closing, is_flushing, self._is_flushing = self._is_closing, self._is_flushing, False
         spare = math.inf if is_flushing or is_closing else _SPARE_TIME
         if self._snapshots_at == math.inf and source.data.phases:
             self._snapshots_at = perf_counter() + _FIRST_SNAPSHOTS
         if is_flushing or is_closing or perf_counter() > self._snapshots_at:
-            self._snapshots = snapshot_encoder.of_snapshots(
-                min(int(_SNAPSHOTS * limit), LARGEST_ARRAYS)
-            )
+            self._snapshots = snapshots.of_snapshots(min(int(_SNAPSHOTS * limit), LARGEST_ARRAYS))
             self._snapshots_at = (
                 perf_counter() + _SNAPSHOTS_INTERVAL if source.data.phases else math.inf
             )
-            stats_encoder.review()
-        self._needs_summary |= stats_encoder.drop_rows_past(limit // 8)
-        yield from map(FilePart, itertools.chain(stats_encoder.state(), stats_encoder.new_rows()))
+            stats.review()
+        self._needs_summary |= stats.drop_rows_past(limit // 8)
+        yield from map(FilePart, itertools.chain(stats.state(), stats.new_rows()))
         if self._needs_summary:
-            yield from map(FilePart, stats_encoder.summary(min(limit // 16, LARGEST_ARRAYS)))
+            yield from map(FilePart, stats.summary(min(limit // 16, LARGEST_ARRAYS)))
             self._needs_summary = False
-        yield from snapshot_encoder.of_findings(min(int(_EVIDENCE * limit), LARGEST_ARRAYS))
+        yield from snapshots.of_findings(min(int(_EVIDENCE * limit), LARGEST_ARRAYS))
         panes = [*source.panes, *self._view().panes]
-        yield from snapshot_encoder.of_panes(panes, min(int(_PICTURE * limit), _LARGEST_PICTURE))
+        yield from snapshots.of_panes(panes, min(int(_PICTURE * limit), _LARGEST_PICTURE))
         deadline = perf_counter() + spare
         while perf_counter() < deadline and (file_part := next(self._snapshots, None)):
             yield file_part
-        yield from map(FilePart, snapshot_encoder.token_decoder.words(spare))
-        yield from map(
-            FilePart, stats_encoder.run(is_over=is_closing, gaps=self._gaps_until(self._step))
-        )
+        yield from map(FilePart, snapshots.token_decoder.words(spare))
+        yield from map(FilePart, stats.run(is_over=is_closing, gaps=self._gaps_until(self._step)))
 
     def _stopped(self, error: Exception) -> None:
         self._stats_encoder.close()
@@ -222,17 +216,17 @@ def save(source: LiveSource, view: View, path: Path, *, overwrite: bool) -> None
 def _write_all(source: LiveSource, view: View, path: Path) -> None:
     with (
         contextlib.closing(FileWriter(path)) as file,
-        contextlib.closing(StatsEncoder(source, lambda: view)) as stats_encoder,
+        contextlib.closing(StatsEncoder(source, lambda: view)) as stats,
         file.transaction(),
     ):
-        snapshot_encoder = SnapshotEncoder(source)
+        snapshots = SnapshotEncoder(source)
         pieces = (
-            stats_encoder.state(),
-            stats_encoder.all_rows(),
-            snapshot_encoder.everything(),
-            snapshot_encoder.token_decoder.words(),
+            stats.state(),
+            stats.all_rows(),
+            snapshots.everything(),
+            snapshots.token_decoder.words(),
         )
-        for part in itertools.chain(*pieces, stats_encoder.run(is_over=True)):
+        for part in itertools.chain(*pieces, stats.run(is_over=True)):
             file.add(part)
 
 

@@ -83,7 +83,7 @@ class PictureCache:
             del self._pictures[gone]
 
 
-class _LeftRank(NamedTuple):
+class _VisitedRank(NamedTuple):
     """What was known of a rank when the viewer left it, to be shown after the job has ended."""
 
     reply: Reply
@@ -104,14 +104,14 @@ class RemoteSource(Replica):
     def __init__(self, choices: Sequence[RunHandle], pid: int | None) -> None:
         self.client = client = Client(self, choices, pid)
         self.graph_provider, self.ranks = RemoteGraph(client), Ranks(client.run.info.ranks)
-        self._breaks = RemoteBreaks(client, self._news)
+        self._breaks = RemoteBreaks(client, self._notices)
         self._picture_cache, self._picture_numbers = PictureCache(), itertools.count()
         super().__init__(self._picture_cache.arrays.get, self._breaks)
         self._offered = SnapshotGroups(self.data.store)  # a group for each of `_details`
         self._stops_seen: dict[int, int] = {}
         self._ending: str | None = None
         self._reply: Reply | None = None
-        self._left: dict[int, _LeftRank] = {}  # oldest first
+        self._left: dict[int, _VisitedRank] = {}  # oldest first
         self._start_again()
 
     @property
@@ -146,12 +146,8 @@ class RemoteSource(Replica):
         client, before = self.client, self.client.rank
         if (rank := operator.index(rank)) == before:
             return
-        if client.run.info.job is None or not 0 <= rank < self.ranks.count:
-            has = (
-                f"ranks 0 to {self.ranks.count - 1}"
-                if client.run.info.job
-                else f"only rank {before}"
-            )
+        if not (is_job := client.run.info.job is not None) or not 0 <= rank < self.ranks.count:
+            has = f"ranks 0 to {self.ranks.count - 1}" if is_job else f"only rank {before}"
             raise ValueError(f"There is no rank {rank}: this run has {has}.")
         if client.is_over:
             if rank not in (viewed := self.ranks_to_show):
@@ -190,12 +186,12 @@ class RemoteSource(Replica):
     def _leave_rank(self, reply: Reply) -> None:
         series = [(each.key, each.rows()) for each in self.data.history.all_series() if each.data]
         pictures = self._picture_cache.latest(_MOST_BYTES_LEFT)
-        self._left[self.client.rank] = _LeftRank(
+        self._left[self.client.rank] = _VisitedRank(
             reply, self._texts, self.data.history.shapes, self._words, series, pictures
         )
         self._left = dict(list(self._left.items())[-_MOST_LEFT:])
 
-    def _return_to(self, left: _LeftRank, ending: str) -> None:
+    def _return_to(self, left: _VisitedRank, ending: str) -> None:
         self._reply, self.data.history.shapes, self._words = left.reply, left.shapes, left.words
         for kind, text in left.texts.items():
             self._take_text(kind, text)
@@ -243,7 +239,7 @@ class RemoteSource(Replica):
             match kind:
                 case protocol.RELAYED:
                     has_news |= self._receive_answer(protocol.decoded(arrays))
-                case protocol.REFUSAL | protocol.FAREWELL:
+                case protocol.REFUSAL | protocol.CLOSING:
                     self.lost(content_of(text, str))
         if version != self.ranks.version:
             self._take_findings(self._own_findings)
@@ -340,10 +336,10 @@ class RemoteSource(Replica):
             super()._take_findings(merged)
 
     def _coverage(self) -> str | None:
-        unheard = self.ranks.unheard(self.client.rank) if self.client.run.info.job else ()
-        if not (unheard and self.run.coverage):
+        unreported = self.ranks.unreported(self.client.rank) if self.client.run.info.job else ()
+        if not (unreported and self.run.coverage):
             return self.run.coverage
-        return f"{self.run.coverage}; no report yet from {named(unheard).lower()}"
+        return f"{self.run.coverage}; no report yet from {named(unreported).lower()}"
 
     def _take_picture(self, picture: StoredPicture, arrays: bytes) -> None:
         self._picture_cache.add(number := next(self._picture_numbers), picture, arrays)
@@ -358,10 +354,8 @@ class RemoteSource(Replica):
                 continue
             self._details[detail.subject] = detail
             group = [
-                SavedSnapshot(
-                    each.pass_index, each.step, each.stepped, each.turn, None, each.has_values
-                )
-                for each in detail.snapshots
+                SavedSnapshot(e.pass_index, e.step, e.stepped, e.turn, None, e.has_values)
+                for e in detail.snapshots
             ]
             subject = self.data.subject(Pane(*detail.subject))
             number = list(self._details).index(detail.subject)
@@ -372,11 +366,8 @@ class RemoteSource(Replica):
 
         An answer from an earlier conversation (`Request.conversation`) is ignored.
         """
-        last = next((each for each in message if each.kind == protocol.REPLY), None)
-        if (
-            last is None
-            or (reply := content_of(last.json, Reply)).conversation != self.client.conversation
-        ):
+        replies = (content_of(each.json, Reply) for each in message if each.kind == protocol.REPLY)
+        if (reply := next(replies, None)) is None or reply.conversation != self.client.conversation:
             return False
         if self.client.run.info.job:
             self.ranks.take(self.client.rank, protocol.WATCHED)  # its report may be yet to come
@@ -430,7 +421,7 @@ class RemoteSource(Replica):
             return f"it has not called watch(), or has another {protocol.SECRET_VARIABLE}."
         return "it has not called watch()."
 
-    def _news(self) -> list[str]:
+    def _notices(self) -> list[str]:
         """Return sentences for the viewer on NaN or Inf, the connection and the other ranks."""
         ranks, client = self.ranks, self.client
         news = [ranks.describe_nonfinite() or ""]

@@ -157,9 +157,7 @@ class Replica(Source):
             place.is_masked |= bool(known and known.is_masked)  # some passes may have had no mask
             self._hints[subject, picture.shape] = place
         self.pictures.add(number, [(subject, saved) for subject in places])
-        history.last_pass = max(
-            history.last_pass, picture.pass_index
-        )  # it may be ahead of the rows
+        history.last_pass = max(history.last_pass, picture.pass_index)  # it may precede its rows
 
     def plain(self, name: str) -> str:
         return name

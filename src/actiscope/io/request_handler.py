@@ -18,7 +18,7 @@ from actiscope.capture.live_source import LiveSource
 from actiscope.core.actions import OpenGraph, RecordGraph
 from actiscope.core.findings import NONFINITE, WARNING, Finding
 from actiscope.core.form import evenly
-from actiscope.core.names import TRAIN, is_weight_gradient
+from actiscope.core.names import is_weight_gradient
 from actiscope.core.view import Pane, View
 from actiscope.io import encoding, parts, protocol
 from actiscope.io.live_encoding import SnapshotEncoder, StatsEncoder, ending
@@ -67,15 +67,22 @@ class Reporter:
 
     def report(self, *, is_over: bool) -> bytes:
         history, breaks = self._source.data.history, self._source.data.breaks
-        phases = dict(history.taps)
-        phase = TRAIN if phases.get(TRAIN) else next(iter(phases), TRAIN)
-        taps = dict(phases.get(phase, {}))
+        phase = history.main_phase
+        taps = dict(history.taps.get(phase, {}))
         names = list(evenly([name for name, each in taps.items() if each.data], protocol.MOST_TAPS))
         step, table = self._statistics([taps[name] for name in names])
-        now = self._source.capture.steps.last.time
-        about = (next(self._numbers), now, history.stepped, step, names, self._first_nonfinite())
         report = RankReport(
-            *about, breaks.stops, breaks.halt is not None, is_over, phase, self._findings()
+            number=next(self._numbers),
+            time=self._source.capture.steps.last.time,
+            stepped=history.stepped,
+            step=step,
+            taps=names,
+            first_nonfinite=self._first_nonfinite(),
+            stops=breaks.stops,
+            is_stopped=breaks.halt is not None,
+            is_over=is_over,
+            phase=phase,
+            findings=self._findings(),
         )
         return protocol.packed(report, table)
 
@@ -148,7 +155,7 @@ class ReplyLimits(NamedTuple):
     snapshots: int  # the latest snapshots of all tensors together
 
 
-NEARBY = ReplyLimits(2 * 10**6, 8 * 10**6, LARGEST_ARRAYS, LARGEST_ARRAYS)
+BY_SOCKET = ReplyLimits(2 * 10**6, 8 * 10**6, LARGEST_ARRAYS, LARGEST_ARRAYS)
 BY_STORE = ReplyLimits(800_000, 800_000, 2 * 10**6, 4 * 10**6)
 
 _STATE_INTERVAL, _REVIEW_INTERVAL = 0.25, 5.0
@@ -186,10 +193,11 @@ class RequestHandler:
         source.select(panes, live=request.is_live and not is_last, remote_viewer=self)
         breaks.note_remote_viewer(self, request.quiet_for)
         status = source.status()
-        about = (status.cost, status.problem, status.hidden)
-        reply, message = Reply(self.conversation, 0, [], [], None, None, 0, *about), list[Part]()
+        cost, problem, hidden = status.cost, status.problem, status.hidden
+        reply = Reply(self.conversation, 0, [], [], None, None, 0, cost, problem, hidden)
+        message: list[Part] = []
         try:
-            for part in self._news(request, panes, reply, is_last):
+            for part in self._answer_parts(request, panes, reply, is_last):
                 message.append(part)
         except Exception as error:  # the model may be changing; the next request tries again
             reply.problem = (
@@ -200,7 +208,7 @@ class RequestHandler:
             reply.stop = RemoteHalt(*(getattr(halt, name) for name in RemoteHalt.__struct_fields__))
         return [*message, part_of(protocol.REPLY, reply)]
 
-    def _news(
+    def _answer_parts(
         self, request: Request, panes: list[Pane], reply: Reply, is_last: bool
     ) -> Iterator[Part]:
         """Run the request's new commands, and yield the parts of the answer. Fills in `reply`."""
@@ -303,11 +311,9 @@ class RequestHandler:
             reply.reads.append((command.number, found if isinstance(found, str) else None))
 
     def _snapshots(self) -> Iterator[Part]:
-        size = self._sizes.snapshots
-        for file_part in self._snapshot_encoder.of_findings(size // 16):
-            yield file_part.part
-        for file_part in self._snapshot_encoder.of_snapshots(size):
-            yield file_part.part
+        encoder, size = self._snapshot_encoder, self._sizes.snapshots
+        for each in itertools.chain(encoder.of_findings(size // 16), encoder.of_snapshots(size)):
+            yield each.part
 
     def _changed_graph(self) -> Iterator[Part]:
         latest = self._source.live_graph.parts()

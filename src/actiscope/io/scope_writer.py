@@ -91,9 +91,8 @@ class ScopeWriter:
             for row in np.frombuffer(entry.news, columns_of(entry.key.group).dtype).tolist():
                 self._write_row(entry.key, row)
         for finding in self._log.findings():
-            if (
-                key := (finding.kind, finding.tap, finding.level, finding.step)
-            ) not in self._written_findings:
+            key = finding.kind, finding.tap, finding.level, finding.step
+            if key not in self._written_findings:
                 self._write_finding(finding)
                 self._written_findings.add(key)
                 has_news = True

@@ -23,11 +23,11 @@ from actiscope.core import processes
 from actiscope.core.threads import give_way_to_training
 from actiscope.core.view import View
 from actiscope.io import discovery, protocol
-from actiscope.io.job_store import MOST_VIEWERS, PATIENCE, RankAgent, Relay, job_secret
+from actiscope.io.job_store import MOST_VIEWERS, STORE_TIMEOUT, RankAgent, Relay, job_secret
 from actiscope.io.live_encoding import ending
 from actiscope.io.parts import DamageError, Part, content_of, part_of
 from actiscope.io.protocol import Channel, Request, RunInfo, Seconds, Socket
-from actiscope.io.request_handler import NEARBY, Reporter, RequestHandler
+from actiscope.io.request_handler import BY_SOCKET, Reporter, RequestHandler
 
 _MOST_CONNECTIONS = 4 * MOST_VIEWERS
 _JOB_INTERVAL = 1.0  # seconds between checks for a process group, which may come after watch()
@@ -40,9 +40,9 @@ _open: list["Server"] = []
 # different time, so reusing its slot would pair different scopes.
 _retired_slots: set[str] = set()
 
-_PATIENCE = 10.0  # seconds that sending or receiving may block
+_SOCKET_TIMEOUT = 10.0  # seconds that sending or receiving may block
 _IDLE = 5.0  # seconds without a request, after which nothing is captured or kept for the viewer
-_FAREWELL_MARGIN = 0.8  # seconds before the close deadline, when waiting for other ranks ends
+_CLOSING_MARGIN = 0.8  # seconds before the close deadline, when waiting for other ranks ends
 _QUIET_FOR: Any = Seconds | None
 
 
@@ -59,7 +59,7 @@ class Server:
         self._slot: str = _slot_for(source.module_index)
         self._rejoin_at, self._rejoin_interval = 0.0, _JOB_INTERVAL
         self.connections: set[ViewerConnection] = set()
-        self.member: RankAgent | None = None
+        self.agent: RankAgent | None = None
         self._job = DistributedJob(0, 1, None)
         self.deadline: float | None = None  # set by close()
         self._admitting = threading.Lock()
@@ -81,15 +81,15 @@ class Server:
             self._listener.path.unlink()
         self._listener.interrupt()
         self._thread.join()
-        if self.member is not None:
-            self.member.leave_by(deadline)
-        for viewer_connection in list(self.connections):
-            if viewer_connection.awaits_last_message:
-                viewer_connection.thread.join(max(deadline - perf_counter(), 0))
-            viewer_connection.channel.interrupt()
-            viewer_connection.thread.join(3 * PATIENCE)
-        if self.member is not None:
-            self.member.join()
+        if self.agent is not None:
+            self.agent.leave_by(deadline)
+        for connection in list(self.connections):
+            if connection.awaits_last_message:
+                connection.thread.join(max(deadline - perf_counter(), 0))
+            connection.channel.interrupt()
+            connection.thread.join(3 * STORE_TIMEOUT)
+        if self.agent is not None:
+            self.agent.join()
         self._close_sockets()
         if all(root() is None for root in self.source.module_index.roots):
             _retired_slots.add(self._slot)
@@ -102,15 +102,24 @@ class Server:
         (host, port), local_ranks = self._job.address or ("", 0), local_size()
         # Only torchrun is sure to give the same host name to all of a machine's ranks.
         store = self._job.file or (port and f"{host if local_ranks else ''}:{port}")
-        job = f"{store}/{self.ranks}/{self._slot}" if store else None
         if local_ranks is None and host in _LOOPBACK:
             local_ranks = self.ranks
-        size = sum(node.module() is not None for node in self.source.module_index)
-        about = (os.getpid(), os.getppid(), self.source.data.title[:_LONGEST_COMMAND], command)
-        reach = (local_ranks, self.member is not None, self._is_notebook and self.ranks == 1)
-        return RunInfo(*about, self._began, self.rank, self.ranks, job, size, *reach)
+        return RunInfo(
+            pid=os.getpid(),
+            parent=os.getppid(),
+            title=self.source.data.title[:_LONGEST_COMMAND],
+            command=command,
+            began=self._began,
+            rank=self.rank,
+            ranks=self.ranks,
+            job=f"{store}/{self.ranks}/{self._slot}" if store else None,
+            size=sum(node.module() is not None for node in self.source.module_index),
+            local_ranks=local_ranks,
+            uses_store=self.agent is not None,
+            is_notebook=self._is_notebook and self.ranks == 1,
+        )
 
-    def admit(self, viewer_connection: "ViewerConnection") -> str | None:
+    def admit(self, connection: "ViewerConnection") -> str | None:
         """Count the connection as a viewer and return None, or return why it is refused."""
         with self._admitting:
             if sum(each.is_viewer for each in list(self.connections)) >= MOST_VIEWERS:
@@ -118,34 +127,36 @@ class Server:
                     f"This run has {MOST_VIEWERS} viewers already, which is the limit. Close one "
                     "first."
                 )
-            viewer_connection.is_viewer = True
+            connection.is_viewer = True
             return None
 
     def _run(self) -> None:
+        timeout = 0.0  # at first, so that a job which has already begun is joined at once
         while self.deadline is None:
             try:
-                self._join_job()
-                if (connection := self._listener.accept(_JOB_INTERVAL)) is not None:
-                    self._serve(connection)
+                self._accept(timeout)
             except (OSError, RuntimeError):  # such as running out of descriptors or threads
                 time.sleep(0.1)
+            timeout = _JOB_INTERVAL
 
-    def _serve(self, connection: Socket) -> None:
-        with contextlib.ExitStack() as unless_taken:
-            unless_taken.callback(connection.close)
-            self._join_job()  # a process group may have begun during the wait
-            if len(self.connections) < _MOST_CONNECTIONS:
-                self.connections.add(viewer_connection := ViewerConnection(self, connection))
-                unless_taken.callback(self.connections.discard, viewer_connection)
-                viewer_connection.thread.start()
-                unless_taken.pop_all()
+    def _accept(self, timeout: float) -> None:
+        """Wait for a connection, and serve it. A process group may begin during the wait."""
+        with contextlib.ExitStack() as unless_served:
+            if (socket := self._listener.accept(timeout)) is not None:
+                unless_served.callback(socket.close)
+            self._join_job()
+            if socket is not None and len(self.connections) < _MOST_CONNECTIONS:
+                self.connections.add(connection := ViewerConnection(self, socket))
+                unless_served.callback(self.connections.discard, connection)
+                connection.thread.start()
+                unless_served.pop_all()
 
     def _join_job(self) -> None:
         """Note the process group, and start a RankAgent if other machines can be reached.
 
         This is called repeatedly, since a script may end its process group and begin another.
         """
-        if (member := self.member) and not member.has_left:
+        if self.deadline is not None or ((agent := self.agent) and not agent.has_left):
             return
         if (job := current_job()) is None:
             return
@@ -153,15 +164,15 @@ class Server:
         # Anyone who can reach the Store's port can read and write it, so it needs a secret.
         if job.address is None or local_size() == job.size or (secret := job_secret()) is None:
             return
-        if member is None or job != member.job or perf_counter() > self._rejoin_at:
+        if agent is None or job != agent.job or perf_counter() > self._rejoin_at:
             self._rejoin_interval *= 2
             self._rejoin_at = perf_counter() + self._rejoin_interval
-            self.member = RankAgent(self.source, self.view, job, self._slot, secret)
+            self.agent = RankAgent(self.source, self.view, job, self._slot, secret)
 
     def _close_sockets(self) -> None:
         self._listener.close()
-        for viewer_connection in list(self.connections):
-            viewer_connection.channel.close()
+        for connection in list(self.connections):
+            connection.channel.close()
 
 
 def _slot_for(module_index: ModuleIndex) -> str:
@@ -192,10 +203,10 @@ class ViewerConnection:
     """
 
     def __init__(self, server: "Server", connection: Socket) -> None:
-        self._server, self.channel = server, Channel(connection, _PATIENCE)
+        self._server, self.channel = server, Channel(connection, _SOCKET_TIMEOUT)
         self.is_viewer = False  # False if it only lists the runs or asks for reports
         self._reporter: Reporter | None = None  # if it asks only for reports
-        self._request_handler: RequestHandler | None = None
+        self._handler: RequestHandler | None = None
         self._relay: Relay | None = None
         self._lost: object = None  # the RankAgent whose Store could not be reached
         self.thread = threading.Thread(target=self._run, name="actiscope connection", daemon=True)
@@ -209,16 +220,16 @@ class ViewerConnection:
         give_way_to_training()
         with contextlib.suppress(Exception), contextlib.ExitStack() as afterwards:
             afterwards.callback(self._server.connections.discard, self)
-            afterwards.callback(self._rest)
+            afterwards.callback(self._release)
             afterwards.callback(self.channel.close)
             self.channel.greet()
             self.channel.send([part_of(protocol.RUN_INFO, self._server.info())])
             while True:
                 if not self.channel.has_message(_IDLE):
-                    self._rest()
+                    self._release()
                     continue
                 self.channel.send(message := self._answer())
-                if any(each.kind in (protocol.REFUSAL, protocol.FAREWELL) for each in message):
+                if any(each.kind in (protocol.REFUSAL, protocol.CLOSING) for each in message):
                     return
 
     def _answer(self) -> list[Part]:
@@ -236,24 +247,24 @@ class ViewerConnection:
         if not self.is_viewer and (refusal := server.admit(self)):
             return [part_of(protocol.REFUSAL, refusal)]
         deadline, is_own = server.deadline, request.rank == server.rank
-        if self._request_handler is not None and not (
-            is_own and self._request_handler.conversation == request.conversation
+        if self._handler is not None and not (
+            is_own and self._handler.conversation == request.conversation
         ):
-            self._request_handler.close()
-            self._request_handler = None
+            self._handler.close()
+            self._handler = None
         message, is_last = self._from_job(request, text), False
         if deadline is not None:
             # The other ranks' last reports may hold the NaN that the job has stopped for.
             reports = (each.arrays for each in message if each.kind == protocol.REPORT)
             has_all = all(map(protocol.is_last, reports)) and (is_own or self._relay is None)
-            is_last = has_all or perf_counter() > deadline - _FAREWELL_MARGIN
+            is_last = has_all or perf_counter() > deadline - _CLOSING_MARGIN
         if is_own:
-            self._request_handler = self._request_handler or RequestHandler(
-                server.source, server.view, NEARBY, request.conversation
+            self._handler = self._handler or RequestHandler(
+                server.source, server.view, BY_SOCKET, request.conversation
             )
-            message += self._request_handler.answer(request, is_last=is_last)
+            message += self._handler.answer(request, is_last=is_last)
         if is_last:
-            message.append(part_of(protocol.FAREWELL, ending()))
+            message.append(part_of(protocol.CLOSING, ending()))
         return message
 
     def _report(self, quiet_for: float | None) -> list[Part]:
@@ -263,28 +274,27 @@ class ViewerConnection:
         self._reporter = self._reporter or Reporter(server.source)
         data = self._reporter.report_if_due(server.ranks, is_over=is_over)
         message = [] if data is None else [Part(protocol.REPORT, str(server.rank), data)]
-        return [*message, part_of(protocol.FAREWELL, ending())] if is_over else message
+        return [*message, part_of(protocol.CLOSING, ending())] if is_over else message
 
     def _from_job(self, request: Request, text: str) -> list[Part]:
         """Return what the job's Store has for this viewer: reports, and another rank's answer."""
-        member, is_closing = self._server.member, self._server.deadline is not None
-        if member is None or member is self._lost:
+        agent, is_closing = self._server.agent, self._server.deadline is not None
+        if agent is None or agent is self._lost:
             return []
         try:
-            self._relay = self._relay or Relay(member.job, member.slot, member.secret)
+            self._relay = self._relay or Relay(agent.job, agent.slot, agent.secret)
             return list(self._relay.answer(request, text, is_closing=is_closing))
         except (OSError, RuntimeError):  # the Store has gone, but this rank can still be seen
-            self._relay, self._lost = None, member
+            self._relay, self._lost = None, agent
             return []
 
-    def _rest(self) -> None:
+    def _release(self) -> None:
         """Stop capturing and relaying for this viewer, until its next request."""
-        request_handler = self._request_handler
-        relay = self._relay
-        self._request_handler, self._relay = None, None
+        handler, relay = self._handler, self._relay
+        self._handler, self._relay = None, None
         self._server.source.data.breaks.note_remote_viewer(self, None)
-        if request_handler is not None:
-            request_handler.close()
+        if handler is not None:
+            handler.close()
         if relay is not None:
             with contextlib.suppress(RuntimeError):
                 relay.close()

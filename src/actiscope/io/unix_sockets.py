@@ -33,11 +33,11 @@ def is_address(path: Path) -> bool:
     return path.is_socket()
 
 
-def connect(path: Path, patience: float) -> socket.socket:
+def connect(path: Path, timeout: float) -> socket.socket:
     """Connect to a listener. Raise ConnectionRefusedError if its process has ended."""
     with contextlib.ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-        connection.settimeout(patience)
+        connection.settimeout(timeout)
         connection.connect(str(path))
         on_failure.pop_all()
     return connection
@@ -53,7 +53,7 @@ class SocketListener:
         draft = path.with_suffix(_DRAFT)
         with contextlib.ExitStack() as sockets, contextlib.ExitStack() as afterwards:
             self._socket = sockets.enter_context(socket.socket(socket.AF_UNIX))
-            self._bell, self._ringer = map(sockets.enter_context, socket.socketpair())
+            self._wake_receiver, self._wake_sender = map(sockets.enter_context, socket.socketpair())
             self._socket.bind(str(draft))
             afterwards.callback(draft.unlink, missing_ok=True)
             self._socket.listen(64)
@@ -63,7 +63,7 @@ class SocketListener:
 
     def accept(self, seconds: float) -> socket.socket | None:
         """Return the next connection, or None after `seconds` or an `interrupt`."""
-        wait([self._socket, self._bell], seconds)
+        wait([self._socket, self._wake_receiver], seconds)
         try:
             return self._socket.accept()[0]
         except BlockingIOError:
@@ -71,7 +71,7 @@ class SocketListener:
 
     def interrupt(self) -> None:
         """End any wait in `accept`, now and from now on. Any thread may call this."""
-        self._ringer.send(b"\0")
+        self._wake_sender.send(b"\0")
 
 
 Listener = SocketListener

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from actiscope.core.signals import ATTENTION_LOGIT, EXPERT_SHARE, RESIDUAL_RMS, Signal
+from actiscope.core.text import counted
 
 
 @dataclass(slots=True)
@@ -55,40 +56,36 @@ class Coverage:
         count, unit = (self.steps, "step") if self.steps.ran else (self.passes, "pass")
         if not count.ran:
             return "no pass yet"
-        when = _counted(count.ran, unit)
+        when = counted(count.ran, unit)
         if count.measured < count.ran:
             when = f"{count.measured:,} of {when}"
         elif count.ran > 1:
             when = f"all {when}"
         layers = set(self.layers)
-        clauses = [f"{when}{f' ({stride})' if stride else ''}, {_counted(len(layers), 'layer')}"]
+        clauses = [f"{when}{f' ({stride})' if stride else ''}, {counted(len(layers), 'layer')}"]
         reasons = dict.fromkeys(set(self.unreadable), "whose output cannot be read")
         reasons |= left_out
         missing = Counter(reason for name, reason in reasons.items() if name not in layers)
-        clauses += [f"skipped {_counted(n, 'layer')} {reason}" for reason, n in missing.items()]
+        clauses += [f"skipped {counted(n, 'layer')} {reason}" for reason, n in missing.items()]
         if self.dropped:
             clauses.append(
-                f"{_counted(self.dropped, 'pass')} dropped because the analysis fell behind"
+                f"{counted(self.dropped, 'pass')} dropped because the analysis fell behind"
             )
         if not gradients:
             clauses.append("gradients were not watched")
         if count.sampled < count.measured:
             what = "channels, output gradients and update ratios" if gradients else "channels"
-            clauses.append(f"{what} were sampled in {_counted(count.sampled, unit)}")
+            clauses.append(f"{what} were sampled in {counted(count.sampled, unit)}")
         return "; ".join(clauses + self._signal_clauses())
 
     def _signal_clauses(self) -> list[str]:
         counts = {"attention layer": len(self.attention), "router": len(self.routers)}
-        measured = " and ".join(_counted(n, noun) for noun, n in counts.items() if n)
+        measured = " and ".join(counted(n, noun) for noun, n in counts.items() if n)
         clauses = (
-            [f"{measured} sampled in {_counted(self.signal_passes, 'pass')}"] if measured else []
+            [f"{measured} sampled in {counted(self.signal_passes, 'pass')}"] if measured else []
         )
         if self.attention and not self.has_blocks:
             clauses.append("skipped the residual stream, as no module is a whole transformer block")
         reasons = Counter(dict(self.unobserved).values())
         what = "skipped attention or routing in"
-        return clauses + [f"{what} {_counted(n, 'layer')} {why}" for why, n in reasons.items()]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun == 'pass' else 's'}"
+        return clauses + [f"{what} {counted(n, 'layer')} {why}" for why, n in reasons.items()]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actiscope.core.names import PassInfo
+from actiscope.core.names import TRAIN, PassInfo
 from actiscope.core.signals import part_names
 from actiscope.core.stats import TensorStats
 from actiscope.run.series import Columns, Rows, Series, SeriesKey, thinned
@@ -148,6 +148,11 @@ class History:
         self._feeds = tuple(each for each in self._feeds if each is not feed)
         feed.clear()
 
+    @property
+    def main_phase(self) -> str:
+        """The phase that sums up the run: training, or else the first that was measured."""
+        return TRAIN if self.taps.get(TRAIN) else next(iter(list(self.taps)), TRAIN)
+
     def all_series(self) -> list[Series]:
         return list(self._by_number.values())
 
@@ -198,8 +203,8 @@ class History:
         """
         every = [each for own in writes.values() for each in own]
         counts = [len(each.numbers) for each in every]
-        about = [(e.pass_info.step, e.pass_info.pass_index, e.is_sampled) for e in every]
-        steps, passes, sampled = np.repeat(np.array(about, np.int64), counts, axis=0).T
+        times = [(e.pass_info.step, e.pass_info.pass_index, e.is_sampled) for e in every]
+        steps, passes, sampled = np.repeat(np.array(times, np.int64), counts, axis=0).T
         keys = np.concatenate([each.numbers for each in every]) << _PASS_BITS | passes
         keys, places = np.unique(keys, return_inverse=True)
         rows, start = _blank_rows(group, len(keys)), 0
@@ -312,10 +317,8 @@ class History:
         # A tap's row begins with its pass's statistics. Other rows only add to such a row.
         begins = ~np.isnan(rows["nan"]) if columns is OF_TAP else np.ones(len(rows), bool)
         is_plain = np.logical_and.reduceat(begins, starts) if len(rows) else begins
-        about = (numbers[starts], starts, ends, passes[starts], passes[ends - 1], is_plain)
-        for number, start, end, first, last, plain in zip(
-            *(e.tolist() for e in about), strict=True
-        ):
+        runs = (numbers[starts], starts, ends, passes[starts], passes[ends - 1], is_plain)
+        for number, start, end, first, last, plain in zip(*(e.tolist() for e in runs), strict=True):
             if (series := by_number.get(number)) is None:
                 continue
             if plain and first > series.last_pass:
@@ -323,7 +326,7 @@ class History:
                     overfull.append(series)
                 if self._feeds:
                     own = rows[start:end]
-                    self._tell(series, own, own, is_sampled[start:end])
+                    self._publish(series, own, own, is_sampled[start:end])
             else:
                 self._add_late(series, rows[start:end], begins[start:end], is_sampled[start:end])
                 overfull += [series] * (len(series) * width > most)
@@ -346,17 +349,16 @@ class History:
         passes, width = rows["pass_index"][starts].tolist(), columns.width
         if not passes or min(passes) > self.last_pass:
             return []
-        about = zip(
-            starts.tolist(), map(self._by_number.get, numbers[starts].tolist()), passes, strict=True
-        )
-        late = {start: each for start, each, index in about if each and each.last_pass == index}
+        all_series = map(self._by_number.get, numbers[starts].tolist())
+        runs = zip(starts.tolist(), all_series, passes, strict=True)
+        late = {start: each for start, each, index in runs if each and each.last_pass == index}
         if not late:
             return []
         known = np.frombuffer(
             bytearray().join(e.data[-width:] for e in late.values()), columns.dtype
         )
         news = rows[list(late)]
-        statistics, added = columns.stats_in_row(known), columns.stats_in_row(news)
+        statistics, added = columns.statistics_of(known), columns.statistics_of(news)
         added[added == statistics] = math.nan
         np.copyto(statistics, added, where=~np.isnan(added))
         data = known.view(np.uint8).data
@@ -364,7 +366,7 @@ class History:
             series.data[-width:] = data[row * width : (row + 1) * width]
             if self._feeds:
                 own = slice(row, row + 1)
-                self._tell(series, known[own], news[own], is_sampled[start : start + 1])
+                self._publish(series, known[own], news[own], is_sampled[start : start + 1])
         return list(late)
 
     def _add_late(
@@ -375,9 +377,9 @@ class History:
         places = known["pass_index"].searchsorted(passes)
         is_known = places < len(known)
         is_known[is_known] = known["pass_index"][places[is_known]] == passes[is_known]
-        rows, statistics = news.copy(), columns.stats_in_row(known)
+        rows, statistics = news.copy(), columns.statistics_of(known)
         for row, place in zip(np.flatnonzero(is_known), places[is_known], strict=True):
-            late = columns.stats_in_row(news)[row]
+            late = columns.statistics_of(news)[row]
             late[late == statistics[place]] = math.nan
             np.copyto(statistics[place], late, where=~np.isnan(late))
             rows[row] = known[place]
@@ -387,9 +389,11 @@ class History:
             else:
                 series.replace(in_order(series.key, np.concatenate([known, new])))
         sent = begins | is_known
-        self._tell(series, rows[sent], news[sent], is_sampled[sent])
+        self._publish(series, rows[sent], news[sent], is_sampled[sent])
 
-    def _tell(self, series: Series, rows: Rows, news: Rows, is_sampled: NDArray[np.bool_]) -> None:
+    def _publish(
+        self, series: Series, rows: Rows, news: Rows, is_sampled: NDArray[np.bool_]
+    ) -> None:
         """Send rows to every feed. `news` is the same rows with only their new statistics."""
         for feed in self._feeds:
             if not feed.is_sampled:
@@ -414,11 +418,6 @@ class History:
                         some.append((series, memoryview(left)))
                     else:
                         series.replace(np.frombuffer(left, columns.dtype))
-
-
-def new_writes() -> Writes:
-    """Return an empty batch for `History.write`."""
-    return defaultdict(list)
 
 
 def has_quantiles(rows: Rows) -> NDArray[np.bool_]:
@@ -454,6 +453,6 @@ def in_order(key: SeriesKey, rows: Rows) -> Rows:
 
 def _blank_rows(group: str, count: int) -> Rows:
     rows = np.zeros(count, columns_of(group).dtype)
-    columns_of(group).stats_in_row(rows)[:] = math.nan
+    columns_of(group).statistics_of(rows)[:] = math.nan
     rows["extra"][:, :1] = 0xFFFF
     return rows

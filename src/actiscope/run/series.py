@@ -29,7 +29,7 @@ class Columns:
         )
         self.width = self.dtype.itemsize
 
-    def stats_in_row(self, rows: Rows) -> NDArray[np.float64]:
+    def statistics_of(self, rows: Rows) -> NDArray[np.float64]:
         """Return a view of the statistics in contiguous rows, as a matrix."""
         shape = (len(rows), len(self.statistics))
         return np.ndarray(shape, "<f8", rows, 16 if len(rows) else 0, (self.width, 8))
@@ -110,7 +110,7 @@ def thinned(
         stretch = owner[old] * stretches + (progress * stretches).astype(np.int64)
         return np.flatnonzero(np.diff(stretch, prepend=-1))
 
-    statistics = np.ascontiguousarray(columns.stats_in_row(rows)[old].T)
+    statistics = np.ascontiguousarray(columns.statistics_of(rows)[old].T)
     starts = starts_of(max(3 * capacity // (16 * len(statistics)), 1))
     for name, values in zip(columns.statistics, statistics, strict=True):
         if name == "value" or not np.isnan(values).all():

@@ -63,11 +63,9 @@ def _value(snapshot: Snapshot) -> float:
     # Only the value itself, which may have to come from a GPU, has an infinity's sign.
     if kept is not None and (statistics is None or statistics.inf):
         return scalar_from_array(np.asarray(kept.values.array))
-    return (
-        math.nan
-        if statistics is None
-        else scalar_from_stats(statistics.mean, statistics.nan, statistics.inf)
-    )
+    if statistics is None:
+        return math.nan
+    return scalar_from_stats(statistics.mean, statistics.nan, statistics.inf)
 
 
 def _thinned(points: list[Point]) -> list[Point]:
@@ -99,7 +97,7 @@ class MemoryQuota:
         """Work out the shares again. Call this before a pass that keeps many tensors."""
         if self._stale:
             self._stale = False
-            self._level = water_level(list(self._asked.values()), int(self._total * _PLANNED))
+            self._level = largest_cap(list(self._asked.values()), int(self._total * _PLANNED))
 
     def excess(self) -> tuple[list[Hashable], int]:
         """Return the keys that hold more than their share, if memory is short, and that share."""
@@ -141,7 +139,7 @@ class MemoryQuota:
         self._stale = True
 
 
-def water_level(sizes: Iterable[int], total: int) -> int:
+def largest_cap(sizes: Iterable[int], total: int) -> int:
     """Return the largest cap on each size under which all the sizes fit in `total`."""
     ordered, left = sorted(sizes), total
     for position, size in enumerate(ordered):
@@ -325,11 +323,8 @@ class SnapshotStore:
             return loaded([*first, *second], pane)
         found = self.latest(subject, pane.turn)
         snapshots, whole = found if isinstance(found, list) else [], list[SavedSnapshot]()
-        if (
-            (held := self.held)
-            and (address := self.best_held(subject, pane.turn))
-            and address in held
-        ):
+        held = self.held
+        if held and (address := self.best_held(subject, pane.turn)) and address in held:
             whole.append(held[address])
         if snapshots and not snapshots[0].is_whole:
             index = snapshots[0].pass_index

@@ -35,9 +35,9 @@ def repeatability(runner: Runner) -> Answer:
     if not (size := difference(runner.run(tensors, is_seeded=False))):
         return Answer()
     runner.is_random = not difference(runner.run(tensors))
-    culprit = runner.find_culprit(tensors, tensors, lambda a, b: [(a, b)], is_seeded=False)
+    origin = runner.locate(tensors, tensors, lambda a, b: [(a, b)], is_seeded=False)
     message = f"Two passes in eval mode differ by {_share(size)} of the output's size, beginning"
-    message += f" {culprit.where}."
+    message += f" {origin.where}."
     if runner.is_random:
         message += " That code draws random numbers."
         advice = "Pass training=self.training to F.dropout, and dropout_p=0 to attention in eval"
@@ -46,7 +46,7 @@ def repeatability(runner: Runner) -> Answer:
         message += " The random state was the same, so the model keeps some state from one pass to"
         message += " the next."
         advice = "Reset that state in each pass, or update it only in train mode."
-    found = fault(kinds.NOT_REPEATABLE, culprit.tap, message, advice, difference=size)
+    found = fault(kinds.NOT_REPEATABLE, origin.tap, message, advice, difference=size)
     return Answer([found])
 
 
@@ -93,12 +93,12 @@ def _mixing(runner: Runner, axis: int) -> Answer:
         pairs = list(zip(runner.outputs, runner.run(altered), strict=False))
         has_responded = has_responded or any(runner.difference([pairs[n]]) for n in judged)
         if change := max(runner.difference(parts(*pairs[n])) for n in judged):
-            culprit = runner.find_culprit(inputs.tensors, altered, parts)
+            origin = runner.locate(inputs.tensors, altered, parts)
             message = "When only other samples change, a sample's output changes by up to"
-            message += f" {_share(change)} of its size. That begins {culprit.where}."
+            message += f" {_share(change)} of its size. That begins {origin.where}."
             advice = "Look there for a view or reshape in place of a transpose, a reduction or"
             advice += " softmax along the batch axis, or a missing batch_first=True."
-            return Answer([fault(kinds.MIXES_BATCH, culprit.tap, message, advice, change=change)])
+            return Answer([fault(kinds.MIXES_BATCH, origin.tap, message, advice, change=change)])
     if all(torch.equal(altered[n], inputs.tensors[n]) for n in axes):
         return Answer(why_not="all the samples in the batch are the same")
     if not has_responded:
@@ -118,12 +118,12 @@ def _place_in_batch(runner: Runner, copies: Sequence[Tensor], output: Tensor, si
 
     if not (change := runner.difference(parts(output, output), is_reshaped=True)):
         return Answer()
-    culprit = runner.find_culprit(copies, copies, parts)
+    origin = runner.locate(copies, copies, parts)
     message = f"Two copies of one sample get outputs that differ by {_share(change)} of their size."
-    message += f" That begins {culprit.where}."
+    message += f" That begins {origin.where}."
     advice = "Look there for code that treats the batch axis as the token axis, as in"
     advice += " pe[:x.size(0)]."
-    return Answer([fault(kinds.MIXES_BATCH, culprit.tap, message, advice, change=change)])
+    return Answer([fault(kinds.MIXES_BATCH, origin.tap, message, advice, change=change)])
 
 
 def copies_of_sample(tensors: Sequence[Tensor], axes: dict[int, int], sample: int) -> list[Tensor]:
@@ -225,13 +225,13 @@ def _leak(
         changed, parts = runner.run(altered), _token_parts(length, cut)
         pairs = [(each, changed[n]) for n, each in outputs.items()]
         if change := max(runner.difference(parts(*each)) for each in pairs):
-            culprit = runner.find_culprit(tensors, altered, parts)
+            origin = runner.locate(tensors, altered, parts)
             message = f"When {runner.inputs.names[position] or 'the input'} changes only from token"
             message += f" {cut} on, the outputs before that change by {_share(change)} of their"
-            message += f" size. That begins {culprit.where}."
+            message += f" size. That begins {origin.where}."
             advice = "Pass is_causal=True or a causal mask to attention, pad a convolution on the"
             advice += " left only, and do not normalise or pool along the tokens."
-            return Answer([fault(kinds.SEES_FUTURE, culprit.tap, message, advice, change=change)])
+            return Answer([fault(kinds.SEES_FUTURE, origin.tap, message, advice, change=change)])
         if cut == length // 2 and not any(runner.difference([each]) for each in pairs):
             return Answer(why_not=_NO_RESPONSE)
     return Answer()

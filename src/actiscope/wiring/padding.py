@@ -37,10 +37,8 @@ class _RealTokens:
             start = min(self.start * longer // self.length, longer - shorter)
             padded = padded.narrow(axis, start, shorter)
         pairs = [(padded, other)]
-        real, sample = (
-            slice(self.start, self.start + self.count),
-            slice(self.sample, self.sample + 1),
-        )
+        real = slice(self.start, self.start + self.count)
+        sample = slice(self.sample, self.sample + 1)
         tokens = (parts_along(e, self.length, real) for e in (padded, other))
         pairs += zip(*tokens, strict=True)
         return [
@@ -75,22 +73,20 @@ def padding(runner: Runner, axis: int) -> Answer:
     if changed is None:
         if source.position is None:
             return Answer(why_not=failure)
-        altered, what = (
-            _with_other_padding(inputs, tensors, axes, source.padded, kept),
-            "has other values",
-        )
+        altered = _with_other_padding(inputs, tensors, axes, source.padded, kept)
+        what = "has other values"
         changed = runner.run(altered)[judged]
     if not (change := runner.difference(kept(outputs[judged], changed), is_reshaped=True)):
         return Answer()
-    culprit = runner.find_culprit(tensors, altered, kept)
+    origin = runner.locate(tensors, altered, kept)
     message = f"When the padding of sample {kept.sample} {what}, the output for its real tokens"
-    message += f" changes by {change:.2%} of its size. That begins {culprit.where}."
+    message += f" changes by {change:.2%} of its size. That begins {origin.where}."
     advice = "Give the mask to every attention layer, and use it when you pool over the tokens."
     if source.position is None:
         advice = "Pass the model a padding mask, such as attention_mask, and use it there."
     elif kept.start:
         advice += " With padding on the left, also count positions from the first real token."
-    return Answer([fault(SEES_PADDING, culprit.tap, message, advice, change=change)])
+    return Answer([fault(SEES_PADDING, origin.tap, message, advice, change=change)])
 
 
 def _token_axes(inputs: ModelInputs, position: int, axes: dict[int, int], length: int) -> list[int]:

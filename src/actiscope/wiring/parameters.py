@@ -18,7 +18,7 @@ from actiscope.core.names import gradient_of
 from actiscope.graph.flow import tensors_of
 from actiscope.graph.torch_internals import has_reentrant_checkpoint
 from actiscope.wiring.answers import ALL_NAN, Answer, fault
-from actiscope.wiring.runner import Crossing, Runner, held_in_attributes, is_all_below
+from actiscope.wiring.runner import CallEvent, Runner, error_line, held_in_attributes, is_all_below
 
 _MOST_STEPS = 6  # in which weights that start at zero are taken to leave it
 _MOST_NAMED = 3
@@ -50,11 +50,11 @@ class _UsedTensors(TorchFunctionMode):
         """`wanted` has the ids of the tensors to note besides parameters."""
         super().__init__()
         self._wanted = wanted
-        self.running: list[Crossing] = []
+        self.running: list[CallEvent] = []
         self.found: dict[int, tuple[Tensor, ModuleNode | None]] = {}  # in order, with the caller
 
-    def crossed(self, crossing: Crossing, _value: object) -> None:
-        self.running = self.running[:-1] if crossing.is_output else [*self.running, crossing]
+    def note_event(self, event: CallEvent, _value: object) -> None:
+        self.running = self.running[:-1] if event.is_output else [*self.running, event]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -84,7 +84,7 @@ def parameters(runner: Runner) -> tuple[Answer, Answer]:
             model.train(is_training)
             found = _lacking_in_first_steps(runner, trainable, used)
         except Exception as error:  # such as a batch norm that gets one value in train mode
-            problem = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+            problem = error_line(error)
             continue
         before = found if lacking is None else lacking
         lacking = {key: is_zero or before[key] for key, is_zero in found.items() if key in before}
@@ -97,9 +97,9 @@ def parameters(runner: Runner) -> tuple[Answer, Answer]:
 def _trainable(runner: Runner) -> dict[int, _Parameter]:
     found: dict[int, _Parameter] = {}
     for node in runner.index:
-        for name, each in (
-            own_parameters(module).items() if (module := node.module()) is not None else ()
-        ):
+        if (module := node.module()) is None:
+            continue
+        for name, each in own_parameters(module).items():
             if each.requires_grad and not nn.parameter.is_lazy(each) and each.numel():
                 found.setdefault(id(each), _Parameter(node, name, each))
     return found
@@ -126,7 +126,7 @@ def _lacking_gradients(
 ) -> dict[int, bool]:
     leaves = [each.tensor for each in trainable.values()]
     with torch.enable_grad():
-        with runner.crossings(used.crossed), used:
+        with runner.call_events(used.note_event), used:
             output = runner.call(runner.inputs.tensors)
         roots = [each for _, each in tensors_in(output) if each.requires_grad]
         gradients = _gradients_of(roots, leaves) if roots and leaves else [None] * len(leaves)

@@ -35,15 +35,15 @@ class PassFailedError(Exception):
     """The model raised an error on an altered batch."""
 
 
-class Crossing(NamedTuple):
-    """A crossing is the moment at which a module's call begins or returns."""
+class CallEvent(NamedTuple):
+    """A call event is the moment at which a module's call begins or returns."""
 
     call: str
     node: ModuleNode
     is_output: bool
 
 
-class Culprit(NamedTuple):
+class FirstDifference(NamedTuple):
     """Says where a pass first differs from another, though it should not."""
 
     tap: str
@@ -94,8 +94,7 @@ class Runner:
         except Exception as error:
             if may_raise:
                 raise
-            first_line = str(error).partition("\n")[0][:200]
-            raise PassFailedError(f"{type(error).__name__}: {first_line}") from error
+            raise PassFailedError(error_line(error)) from error
 
     def difference(self, pairs: Sequence[Pair], *, is_reshaped: bool = False) -> float:
         """Return the least relative difference in any pair, or 0 if that may be only rounding."""
@@ -103,45 +102,45 @@ class Runner:
         tolerance = self._rounding if is_reshaped or self._has_experts else _TOLERANCE
         return least if least > tolerance else 0.0
 
-    def find_culprit(
+    def locate(
         self,
         first: Sequence[Tensor],
         second: Sequence[Tensor],
         parts: Parts,
         *,
         is_seeded: bool = True,
-    ) -> Culprit:
+    ) -> FirstDifference:
         """Run two batches again, and find the first layer in which `parts` differ."""
-        before: dict[Crossing, list[Tensor]] = {}
-        with self.crossings(lambda crossing, value: before.update({crossing: _copies(value)})):
+        before: dict[CallEvent, list[Tensor]] = {}
+        with self.call_events(lambda event, value: before.update({event: _copies(value)})):
             self.run(first)
         is_reshaped = any(a.shape != b.shape for a, b in zip(first, second, strict=True))
-        found: list[Culprit] = []
-        order: list[Crossing] = []
+        found: list[FirstDifference] = []
+        order: list[CallEvent] = []
 
-        def compare(crossing: Crossing, value: object) -> None:
-            if not found and (crossing.is_output or crossing.node is not self.root):
-                for a, b in zip(before.get(crossing, ()), _copies(value), strict=False):
+        def compare(event: CallEvent, value: object) -> None:
+            if not found and (event.is_output or event.node is not self.root):
+                for a, b in zip(before.get(event, ()), _copies(value), strict=False):
                     # A mask that is passed from layer to layer may rightly differ.
                     is_data = a.is_floating_point() and bool(a.isfinite().any())
                     if is_data and self.difference(parts(a, b), is_reshaped=is_reshaped):
-                        found.append(self._culprit(crossing, order[-1]))
+                        found.append(self._difference_between(event, order[-1]))
                         break
-            order.append(crossing)
+            order.append(event)
 
-        with self.crossings(compare):
+        with self.call_events(compare):
             self.run(second, is_seeded=is_seeded)
-        return found[0] if found else Culprit(self.root.name, "somewhere in the model")
+        return found[0] if found else FirstDifference(self.root.name, "somewhere in the model")
 
     @contextlib.contextmanager
-    def crossings(self, note: Callable[[Crossing, object], None]) -> Iterator[None]:
+    def call_events(self, note: Callable[[CallEvent, object], None]) -> Iterator[None]:
         """Call `note` with each module's first input, and then its output, during one pass."""
-        counts, running = Counter[ModuleNode](), list[Crossing]()
+        counts, running = Counter[ModuleNode](), list[CallEvent]()
 
         def before(module: nn.Module, args: Any, kwargs: Any) -> None:
             if (node := self.index.find(module)) is not None:
                 counts[node] += 1
-                running.append(Crossing(call_name(node.name, counts[node]), node, False))
+                running.append(CallEvent(call_name(node.name, counts[node]), node, False))
                 note(running[-1], [each for _, each in tensors_in((args, kwargs), 1)])
 
         def after(_module: nn.Module, _args: Any, output: object) -> None:
@@ -154,18 +153,17 @@ class Runner:
                     hooks.enter_context(module.register_forward_hook(after, always_call=True))
             yield
 
-    def _culprit(self, at: Crossing, last: Crossing) -> Culprit:
-        """Blame the code that ran between the last crossing and this one."""
+    def _difference_between(self, at: CallEvent, last: CallEvent) -> FirstDifference:
+        """Blame the code that ran between the last event and this one."""
         if at.is_output and not last.is_output:
-            return Culprit(at.call, f"in {at.call}")
+            return FirstDifference(at.call, f"in {at.call}")
         callers = (each for each in at.node.ancestors() if _has_forward(each))
         owner = at.node if at.is_output else next(callers, self.root)
-        places = [f"after {last.call}"] * last.is_output + [f"before {at.call}"] * (
-            not at.is_output
-        )
+        places = [f"after {last.call}"] if last.is_output else []
+        places += [] if at.is_output else [f"before {at.call}"]
         where = f"in the forward() of {owner.name}, {' and '.join(places)}"
         # The whole model is no answer to "which layer", so name the first that gets wrong values.
-        return Culprit(at.call if owner is self.root else owner.name, where)
+        return FirstDifference(at.call if owner is self.root else owner.name, where)
 
 
 @contextlib.contextmanager
@@ -183,9 +181,7 @@ def running(model: nn.Module, inputs: ModelInputs, index: ModuleIndex) -> Iterat
             if isinstance(value, nn.Module):
                 value.eval()
         for encoder in (e for e in model.modules() if isinstance(e, nn.TransformerEncoder)):
-            encoder.use_nested_tensor = (
-                False  # as in training; it would hide padding from the hooks
-            )
+            encoder.use_nested_tensor = False  # as in training; it would hide the padding
         for norm in (each for each in model.modules() if isinstance(each, _BATCH_NORMS)):
             if norm.running_mean is None:  # so it would use the batch's statistics in eval mode too
                 like = next(itertools.chain(norm.parameters(), model.parameters()), torch.ones(1))
@@ -232,6 +228,11 @@ def is_all_below(tensor: Tensor, limit: float) -> bool:
     """Whether no magnitude is above the limit. A look at a few values usually settles that."""
     parts = (tensor[0] if tensor.dim() > 1 else tensor).flatten()[:_GLANCE], tensor
     return all(float(each.abs().max()) <= limit for each in parts)
+
+
+def error_line(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:200]}"
 
 
 def _has_forward(node: ModuleNode) -> bool:

@@ -13,7 +13,6 @@ from rich.text import Text
 
 from actiscope.core.findings import WARNING, Finding
 from actiscope.core.form import evenly
-from actiscope.core.names import TRAIN
 from actiscope.core.text import finding_text, printable, share_text
 from actiscope.io import discovery
 from actiscope.io.remote_source import RemoteSource
@@ -39,10 +38,9 @@ def table_of(source: RemoteSource, height: int | None) -> Group:
 
     Layers are left out evenly, so that it fits in `height` lines.
     """
-    client = source.client
-    history = source.data.history
+    client, history = source.client, source.data.history
     findings = source.data.finding_log.findings()
-    phase = TRAIN if TRAIN in history.taps else next(iter(history.taps), TRAIN)
+    phase = history.main_phase
     rank = f", showing rank {client.rank}" if client.run.info.job else ""
     above = [Text(f"{client.run}{rank}", "bold")]
     status = source.status()
@@ -112,10 +110,10 @@ def _line(text: str) -> Text:
 
 def listing(pid: int | None) -> str:
     """Return the text of `actiscope attach --list`."""
-    found, troubles = discovery.find(pid)
+    found, problems = discovery.find(pid)
     began = (time.strftime("%b %d %H:%M", time.localtime(each.info.began)) for each in found)
     lines = [f"{each}, since {when}" for each, when in zip(found, began, strict=True)]
-    return "\n".join([*lines, *troubles]) or discovery.NONE
+    return "\n".join([*lines, *problems]) or discovery.NO_RUNS
 
 
 def attach(pid: int | None, rank: int | None, *, as_table: bool) -> None:

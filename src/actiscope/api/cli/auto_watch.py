@@ -29,12 +29,12 @@ class _AutoWatch:
         self._models: weakref.WeakValueDictionary[str, nn.Module] = weakref.WeakValueDictionary()
         self._failed_searches, self._titles = 0, set[str]()
         self._backward = torch.autograd.backward
-        self._our_backward = _followed_by(self._backward, self._after_backward)
+        self._patched_backward = _followed_by(self._backward, self._after_backward)
 
     def install(self) -> None:
         optimizer: Any = torch.optim.Optimizer
         optimizer.__init__ = _followed_by(optimizer.__init__, self._after_optimizer)
-        torch.autograd.backward = self._our_backward
+        torch.autograd.backward = self._patched_backward
 
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         groups = (group["params"] for group in optimizer.param_groups)
@@ -48,7 +48,7 @@ class _AutoWatch:
         self._restore_backward()
 
     def _restore_backward(self) -> None:
-        if torch.autograd.backward is self._our_backward:
+        if torch.autograd.backward is self._patched_backward:
             torch.autograd.backward = self._backward
 
     def _search(self, is_trained: Callable[[Tensor], bool]) -> None:
@@ -84,15 +84,15 @@ def install() -> None:
     _AutoWatch().install()
 
 
-def _followed_by(original: Callable[..., Any], ours: Callable[..., None]) -> Callable[..., Any]:
-    """Wrap `original` to call `ours` after it. Errors in `ours` are only printed."""
+def _followed_by(original: Callable[..., Any], callback: Callable[..., None]) -> Callable[..., Any]:
+    """Wrap `original` to call `callback` after it. The callback's errors are only printed."""
 
     @functools.wraps(original)
     def both(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if not torch.compiler.is_compiling():
             try:
-                ours(*args)
+                callback(*args)
             except Exception as error:
                 _say(f"training goes on, but it is not watched: {error!r}")
         return result

@@ -188,27 +188,27 @@ def _find_gpus() -> tuple[list[Gpu], str | None, str]:
 
 
 def _try_interop(
-    trials: SelfTests, gpus: list[Gpu], no_gpus: str, setting: SystemSetup
+    self_tests: SelfTests, gpus: list[Gpu], no_gpus: str, setup: SystemSetup
 ) -> dict[str, Any]:
     if not gpus:
-        return _result(False, no_gpus, setting.for_interop())
+        return _result(False, no_gpus, setup.for_interop())
     try:
-        with contextlib.closing(trials.interop(gpus)) as process:
+        with contextlib.closing(self_tests.interop(gpus)) as process:
             return _result(True, process.route.reason)
     except RouteError as error:
-        return _result(False, str(error), setting.for_interop())
+        return _result(False, str(error), setup.for_interop())
 
 
-def _try_gpu(trials: SelfTests, gpus: list[Gpu], setting: SystemSetup) -> dict[str, Any]:
+def _try_gpu(self_tests: SelfTests, gpus: list[Gpu], setup: SystemSetup) -> dict[str, Any]:
     try:
-        return _result(True, trials.gpu(gpus, any_adapter=False).route.reason)
+        return _result(True, self_tests.gpu(gpus, any_adapter=False).route.reason)
     except RouteError as error:
         objection = str(error)
     try:
-        name = trials.gpu(gpus, any_adapter=True).route.reason
+        name = self_tests.gpu(gpus, any_adapter=True).route.reason
     except RouteError as error:
-        return _result(False, str(error), setting.for_gpu())
-    return _result(True, f'{name}, but "auto" does not choose it: {objection}', setting.for_gpu())
+        return _result(False, str(error), setup.for_gpu())
+    return _result(True, f'{name}, but "auto" does not choose it: {objection}', setup.for_gpu())
 
 
 def _try_cpu(ring: HostRing) -> dict[str, Any]:
