@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 def assert_finds_the_nan(scope, launchers):
     assert scope.first_nonfinite_ranks == []
     launchers[0].tell("plant")
-    eventually(lambda: "followed" in banner(scope))
+    eventually(lambda: "more had it later" in banner(scope))
     step = re.search(r"planted in step (\d+)", "".join(each.output for each in launchers))[1]
     assert scope.first_nonfinite_ranks == [1]
     assert banner(scope).startswith(f"Rank 1 had NaN or Inf first, in step {int(step):,}")
