@@ -17,6 +17,7 @@ from actiscope.run.gpu_ring import GpuArray
 
 # What torch means by stream 0. An environment variable can make cuda-python mean another.
 _LEGACY_STREAM = 1
+_DEFAULT_STREAM_ID = 0  # of the one stream that can never capture a CUDA graph
 _HAS_CUDA: bool = torch.backends.cuda.is_built()
 
 # A sampled pass may cover only part of a model, so a GPU is not forgotten at once.
@@ -44,7 +45,22 @@ def stream_of(tensor: Tensor) -> Any:
 
 def start_copy(tensor: Tensor) -> Tensor:
     """Start a copy to pinned host memory. It is valid once the stream has reached this point."""
-    return tensor.to("cpu", non_blocking=True, copy=True)
+    if not tensor.is_cuda or (stream := stream_of(tensor)).stream_id == _DEFAULT_STREAM_ID:
+        return tensor.to("cpu", non_blocking=True, copy=True)
+    # When the copy is freed, torch records an event on the stream that filled it. If that stream
+    # were capturing a CUDA graph by then, the user's next use of pinned memory would raise.
+    copying = _copy_stream(tensor.device)
+    copying.wait_stream(stream)
+    with copying:
+        copy = tensor.to("cpu", non_blocking=True, copy=True)
+    stream.wait_stream(copying)
+    return copy
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.Stream:
+    # torch hands out the same few streams in turn, and those of high priority are seldom used.
+    return torch.Stream(device, priority=-1)
 
 
 def allow_queries_during_capture() -> None:
