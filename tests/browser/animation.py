@@ -17,7 +17,7 @@ from actiscope.api.cli.quickstart import NOTEBOOK
 from tests.browser.gallery import opener, run_cell
 
 # This makes the widget about as wide as a README, so that its text is not shrunk there.
-VIEWPORT = {"width": 1300, "height": 730}
+VIEWPORT = {"width": 1350, "height": 750}
 CAPTION_HEIGHT = 66
 FRAMES_PER_RUN, FRAME_MS = 18, 200
 
@@ -28,7 +28,7 @@ FIXED = "3. The same run, with optimizer.zero_grad() added"
 
 
 def record_the_quick_start(open_notebook, path):
-    """Write the animation as a WebP file, and return the last run's widget."""
+    """Run the demo, and write the animation as a WebP file."""
     notebook = open_notebook(NOTEBOOK)
     notebook.page.set_viewport_size(VIEWPORT)
     run_cell(notebook, 0)
@@ -42,7 +42,6 @@ def record_the_quick_start(open_notebook, path):
     first.save(
         path, save_all=True, append_images=rest, duration=durations, loop=0, quality=85, method=6
     )
-    return notebook.scope(2)
 
 
 def record_run(notebook, cell, title, hold_ms):
