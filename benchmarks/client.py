@@ -74,7 +74,7 @@ class Client:
             self._tell(type="seen", index=update["index"], delay=0)
 
     def _tell(self, **request):
-        data = {"method": "custom", "content": {"view": "benchmark", **request}}
+        data = {"method": "custom", "content": {"viewport": "benchmark", **request}}
         self._send("comm_msg", comm_id=self._comm, data=data)
 
     def _send(self, kind, **content):

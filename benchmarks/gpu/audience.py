@@ -46,7 +46,9 @@ class Audience:
             self._tell(type="seen", index=update["index"], delay=0)
 
     def _tell(self, **request):
-        message = {"view": "benchmark", **request}
+        message = {"viewport": "benchmark", **request}
         self._viewer.worker.post(
-            functools.partial(self._broadcaster.receive, message["view"], decode_request(message))
+            functools.partial(
+                self._broadcaster.receive, message["viewport"], decode_request(message)
+            )
         )

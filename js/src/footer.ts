@@ -1,4 +1,4 @@
-/** The text at the bottom of a view. */
+/** The text at the bottom of a viewport. */
 
 import { add, show, whenChanged, write } from "./dom";
 import { bytes, count, numberText, percent } from "./format";

@@ -1,4 +1,4 @@
-/** An adapter that runs a separate instance of jupyter_rfb's front end for each view. */
+/** An adapter that runs a separate instance of jupyter_rfb's front end for each viewport. */
 
 import type { Frame, Model } from "./protocol";
 

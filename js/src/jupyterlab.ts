@@ -48,7 +48,7 @@ export function watchKernel(model: Model): () => boolean {
  * longer applies the kernel's updates to those.
  */
 export function restoreOutputs(model: Model): void {
-  // It is set once a view has been shown, so a page that first meets the widget sees it empty.
+  // It is set once a viewport has been shown, so a page that first meets the widget sees it empty.
   const id = model.get("cell");
   const manager = (model.get("layout") as Layout | undefined)?.widget_manager;
   if (!(id && manager?.context)) return;
@@ -60,7 +60,7 @@ export function restoreOutputs(model: Model): void {
     if (cell?.outputs) putBack(cell, message, isFirst ? isLive : null);
     isFirst = false;
   });
-  model.send({ type: "reloaded", view: "" });
+  model.send({ type: "reloaded", viewport: "" });
 }
 
 /** Updates the preview. Given `isLive`, it also adds the widget's output if the cell lacks that. */

@@ -1,9 +1,9 @@
-/** The empty frame of a view, which the widget, its pop-out and an exported page all fill. */
+/** The empty frame of a viewport, which the widget, its pop-out and an exported page all fill. */
 
 import { add } from "./dom";
 
 /**
- * The regions of a view, from top to bottom. The body is the side panel beside the main column,
+ * The regions of a viewport, from top to bottom. The body is the side panel beside the main column,
  * which holds the picture. layout.css places them.
  */
 export class Layout {

@@ -2,7 +2,8 @@
 
 import { add, addButton, addShape, whenChanged, write } from "./dom";
 import { count, numberText } from "./format";
-import type { Legend, Request } from "./schema";
+import type { Send } from "./link";
+import type { Legend } from "./schema";
 
 const KEY_STEP = 0.05;
 const KEYS: Record<string, number> = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
@@ -26,7 +27,7 @@ export class ColourBar {
 
   constructor(
     parent: HTMLElement,
-    private readonly send: (request: Request) => void,
+    private readonly send: Send,
   ) {
     this.root = add(parent, "legend");
     const axis = add(this.root, "axis-box");

@@ -1,4 +1,4 @@
-/** The messaging between one view and the kernel, with its flow control. */
+/** The messaging between one viewport and the kernel, with its flow control. */
 
 import type { Frame, Model } from "./protocol";
 import type {
@@ -7,12 +7,13 @@ import type {
   GraphParts,
   KernelMessage,
   OverviewUpdate,
-  PaneDescription,
   RankMapDescription,
   Request,
   ToGraph,
 } from "./schema";
 
+/** A message to one viewport, or to all of them alike. */
+type Addressed = Extract<FrameUpdate | KernelMessage, { viewport: string }>;
 export type Send = (request: Request) => void;
 
 /** Sends a command to the graph. */
@@ -23,7 +24,7 @@ const DRIFT = 0.001;
 /** The kernel holds the GIL to handle a confirmation, so at most one is sent in this time. */
 const CONFIRM_MS = 90;
 const GESTURE_MS = 25;
-/** In Colab, a view polls after anything happens: first after this long, then ever less often. */
+/** In Colab, a viewport polls after anything happens: after this long, then less and less. */
 const [FIRST_POLL_MS, POLL_GROWTH, LAST_POLL_MS] = [120, 1.3, 10_000];
 /** These would only pile up, and be out of date when the kernel came to read them. */
 const USELESS_LATER = ["seen", "overview", "pointer"];
@@ -40,7 +41,7 @@ export interface Listener {
   ranks(map: RankMapDescription | null, buffers: DataView[]): void;
 }
 
-/** A view's connection to the kernel. It throttles requests and dispatches incoming messages. */
+/** A viewport's connection to the kernel. It throttles requests and dispatches incoming messages. */
 export class KernelLink {
   private readonly name = Math.random().toString(36).slice(2);
   /** The smallest difference so far between arrival and sending time: clock offset plus latency. */
@@ -52,7 +53,7 @@ export class KernelLink {
   private held: Request | null = null;
   private isHolding = false;
   private pollTimer?: ReturnType<typeof setTimeout>;
-  /** Whether the kernel is sending to every view alike, as it does while it can hear none. */
+  /** Whether the kernel is sending to every viewport alike, as it does while it can hear none. */
   private isUnheard = false;
 
   constructor(
@@ -67,7 +68,7 @@ export class KernelLink {
    * makes more events than there are frames, and a message costs the kernel as much as a frame.
    */
   send(request: Request): void {
-    if (this.isClosed) return; // a late message would tell the kernel that the view is back
+    if (this.isClosed) return; // a late message would tell the kernel that the viewport is back
     const { held } = this;
     if (held?.type === "zoom" && request.type === "zoom") {
       this.held = { ...request, factor: held.factor * request.factor };
@@ -109,7 +110,7 @@ export class KernelLink {
       return;
     if (request.type !== "poll" && request.type !== "overview") this.expectReply();
     try {
-      this.model.send({ ...request, view: this.name });
+      this.model.send({ ...request, viewport: this.name });
     } catch {
       // The kernel is gone. The user sees that from the picture's growing age.
     }
@@ -137,41 +138,49 @@ export class KernelLink {
 
   private readonly receive = (message: FrameUpdate | KernelMessage, buffers: DataView[]): void => {
     this.expectReply();
-    if (message.type === "roll call") {
-      this.listener.rollCall(message.index);
-    } else if (message.type === "outputs") {
-      // jupyterlab.ts reads these, once for all the views.
-    } else if (message.type === "audio") {
-      if (message.view === this.name && buffers[0]) this.listener.audio(message, buffers[0]);
-    } else if (message.type === "file") {
-      if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
-    } else if (message.type === "overview") {
-      if ([this.name, "*"].includes(message.view)) this.listener.overview(message, buffers);
-    } else if (message.type === "ranks") {
-      if (message.view === this.name) this.listener.ranks(message.map, buffers);
-    } else if (message.type === "graph") {
-      if (message.view === this.name)
-        this.listener.graph(JSON.parse(new TextDecoder().decode(buffers[0])));
-    } else if (message.type === "notice") {
-      if (message.view === this.name) this.listener.notice(message.text);
-    } else if (message.view === this.name || message.view === "*") {
-      this.isUnheard = message.view === "*";
-      const text = new TextDecoder().decode(buffers.at(-1));
-      const panes = JSON.parse(text) as (PaneDescription | null)[];
-      const [heading, pane] = [message.panes[message.active], panes[message.active] ?? null];
-      const delay = this.delayOf(message);
-      const age = (heading?.when?.age ?? 0) + delay;
-      const frame = {
-        update: message,
-        heading,
-        pane,
-        panes,
-        delay,
-        takenAt: performance.now() - 1000 * age,
-      };
-      this.listener.frame(frame, message.type === "framebufferdata" ? buffers[0] : undefined);
-    }
+    if (message.type === "roll call") this.listener.rollCall(message.index);
+    // jupyterlab.ts reads the outputs, once for all the viewports.
+    else if (message.type !== "outputs" && [this.name, "*"].includes(message.viewport))
+      this.dispatch(message, buffers);
   };
+
+  private dispatch(message: Addressed, buffers: DataView[]): void {
+    const { listener } = this;
+    const [first] = buffers;
+    switch (message.type) {
+      case "audio":
+        if (first) listener.audio(message, first);
+        break;
+      case "file":
+        if (first) listener.file(first);
+        break;
+      case "overview":
+        listener.overview(message, buffers);
+        break;
+      case "ranks":
+        listener.ranks(message.map, buffers);
+        break;
+      case "graph":
+        listener.graph(parsed(first));
+        break;
+      case "notice":
+        listener.notice(message.text);
+        break;
+      default:
+        this.isUnheard = message.viewport === "*";
+        listener.frame(
+          this.frameOf(message, parsed(buffers.at(-1))),
+          message.type === "framebufferdata" ? first : undefined,
+        );
+    }
+  }
+
+  private frameOf(update: FrameUpdate, panes: Frame["panes"]): Frame {
+    const [heading, pane] = [update.panes[update.active], panes[update.active] ?? null];
+    const delay = this.delayOf(update);
+    const takenAt = performance.now() - 1000 * ((heading?.when?.age ?? 0) + delay);
+    return { update, heading, pane, panes, delay, takenAt };
+  }
 
   /** Returns how many seconds longer an update took to arrive than the quickest one did. */
   private delayOf(update: FrameUpdate): number {
@@ -181,4 +190,8 @@ export class KernelLink {
     this.heardAt = now;
     return transit - this.quickest;
   }
+}
+
+function parsed<T>(json: DataView | undefined): T {
+  return JSON.parse(new TextDecoder().decode(json));
 }

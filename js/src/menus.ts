@@ -7,7 +7,7 @@ import type { Choose, Menu } from "./schema";
 /** The kernel's choice is ignored for this long after the user's: frames in flight would undo it. */
 const SETTLING_MS = 600;
 
-/** The dropdowns of one view. Each shows a menu of ui/menus.py, and is hidden if that is absent. */
+/** A viewport's dropdowns. Each shows a menu of ui/menus.py, and is hidden if that is absent. */
 export class Dropdowns {
   private readonly shows: ((menus: Record<string, Menu>) => void)[] = [];
   private menus: Record<string, Menu> = {};
@@ -50,7 +50,7 @@ export class Dropdowns {
   }
 }
 
-/** A button, and the panel that it opens over the view. A click elsewhere or Escape closes that. */
+/** A button, and the panel that it opens. A click elsewhere or Escape closes the panel. */
 export class Popover {
   readonly button: HTMLElement;
   readonly panel: HTMLElement;
@@ -60,8 +60,8 @@ export class Popover {
     this.panel = addElement(parent, "div", `${name}-panel`);
     this.panel.classList.add("actiscope-popover");
     this.open(false);
-    const view = parent.closest(".actiscope-view") as HTMLElement;
-    view.addEventListener("pointerdown", ({ target }) => {
+    const viewport = parent.closest(".actiscope-view") as HTMLElement;
+    viewport.addEventListener("pointerdown", ({ target }) => {
       const isOwn = [this.button, this.panel].some((each) => each.contains(target as Node));
       if (!isOwn) this.dismiss();
     });

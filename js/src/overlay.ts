@@ -1,10 +1,11 @@
 /** The text that is drawn over the picture. */
 
 import { add, show, whenChanged, write } from "./dom";
+import type { Send } from "./link";
 import { Panes } from "./panes";
 import { addProfile } from "./profiles";
 import type { Frame } from "./protocol";
-import type { Label, LineProfile, Request } from "./schema";
+import type { Label, LineProfile } from "./schema";
 
 const GAP = 14;
 
@@ -23,7 +24,7 @@ export class Overlay {
   private pointer: [number, number] | null = null;
   private hovering = false;
 
-  constructor(parent: HTMLElement, send: (request: Request) => void) {
+  constructor(parent: HTMLElement, send: Send) {
     this.root = add(parent, "overlay");
     const labels = add(this.root, "labels");
     this.panes = new Panes(this.root, send);

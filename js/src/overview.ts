@@ -1,4 +1,4 @@
-/** The parts of a view that show the whole model: the layer list, the timeline and the charts. */
+/** The parts that show the whole model: the layer list, the timeline and the charts. */
 
 import { Charts } from "./charts";
 import { addButton, press, show } from "./dom";

@@ -2,8 +2,9 @@
 
 import { add, addButton, addElement, press, show, whenChanged, write } from "./dom";
 import { count, numberText } from "./format";
+import type { Send } from "./link";
 import type { Frame } from "./protocol";
-import type { PaneDescription, PaneHeading, Request } from "./schema";
+import type { PaneDescription, PaneHeading } from "./schema";
 
 /** How many panes can be pinned. The layer view has more. */
 export const MOST_PANES = 4;
@@ -20,7 +21,7 @@ export class Panes {
 
   constructor(
     parent: HTMLElement,
-    private readonly send: (request: Request) => void,
+    private readonly send: Send,
   ) {
     this.root = add(parent, "panes");
   }

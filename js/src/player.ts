@@ -1,8 +1,9 @@
 /** Playback of a waveform through Web Audio. */
 
 import { add } from "./dom";
+import type { Send } from "./link";
 import type { Frame } from "./protocol";
-import type { AudioClip, Request } from "./schema";
+import type { AudioClip } from "./schema";
 
 /** A player that plays the shown waveform once, and moves a cursor across its spectrogram. */
 export class AudioPlayer {
@@ -15,7 +16,7 @@ export class AudioPlayer {
 
   constructor(
     parent: HTMLElement,
-    private readonly send: (request: Request) => void,
+    private readonly send: Send,
     private readonly onChange: (problem?: string) => void,
   ) {
     this.cursor = add(parent, "cursor");

@@ -1,11 +1,11 @@
 /** Click detection that ignores drags and both halves of a double-click. */
 
-import type { Request } from "./schema";
+import type { Send } from "./link";
 
 const DOUBLE_CLICK_MS = 280;
 const SLOP = 4;
 
-export function sendClicks(image: HTMLElement, send: (request: Request) => void): void {
+export function sendClicks(image: HTMLElement, send: Send): void {
   let from: [number, number] = [0, 0];
   let waiting: number | undefined;
   image.addEventListener("pointerdown", (event) => {

@@ -1,4 +1,4 @@
-/** Opens another view of the scope in a browser window, for a kernel that has no display. */
+/** Opens another viewport of the scope in a browser window, for a kernel that has no display. */
 
 import { watchKernel } from "./jupyterlab";
 import type { Model } from "./protocol";
@@ -10,7 +10,7 @@ const THEME = [
   "colab-primary-surface-color",
 ];
 
-/** A window, with the widget that it shows and the function that closes its view. */
+/** A window, with the widget that it shows and the function that closes its viewport. */
 type Popup = Window & {
   actiscope?: {
     model: Model;

@@ -11,7 +11,8 @@ import {
 } from "./cells";
 import { add, addButton, addElement, press, write } from "./dom";
 import { brief, count } from "./format";
-import type { RankMapDescription, Request } from "./schema";
+import type { Send } from "./link";
+import type { RankMapDescription } from "./schema";
 import { STATISTICS } from "./taps";
 
 const MOST_TICKS = 16;
@@ -29,12 +30,7 @@ export class RankMapPanel {
   private cells: Uint8Array = new Uint8Array();
   private pointed: [band: number, column: number] | null = null;
 
-  constructor(
-    bar: HTMLElement,
-    parent: HTMLElement,
-    send: (request: Request) => void,
-    changed: () => void,
-  ) {
+  constructor(bar: HTMLElement, parent: HTMLElement, send: Send, changed: () => void) {
     this.button = addButton(bar, "open-ranks", "Ranks", () => {
       this.open(this.root.hidden !== false);
       changed();

@@ -23,9 +23,9 @@ export type Request =
   | ToGraph
   | Pointer
   | Play
-  | DescribeView
+  | DescribeViewport
   | ConfirmFrame
-  | ViewGone
+  | ViewportGone
   | PageReloaded
   | Poll
   | SavePicture
@@ -327,9 +327,9 @@ export interface Play {
   type: "play";
 }
 /**
- * A view says how large it is, in CSS pixels, and what it shows.
+ * A viewport says how large it is, in CSS pixels, and what it shows.
  */
-export interface DescribeView {
+export interface DescribeViewport {
   type: "screen";
   width: number;
   height: number;
@@ -343,7 +343,7 @@ export interface DescribeView {
   mostBytes?: number | null;
 }
 /**
- * A view has shown a frame, which took `delay` seconds longer than the quickest one did.
+ * A viewport has shown a frame, which took `delay` seconds longer than the quickest one did.
  */
 export interface ConfirmFrame {
   type: "seen";
@@ -351,9 +351,9 @@ export interface ConfirmFrame {
   delay: number;
 }
 /**
- * A view has left the page, or its page is closing.
+ * A viewport has left the page, or its page is closing.
  */
-export interface ViewGone {
+export interface ViewportGone {
   type: "gone";
   isPageClosing?: boolean;
 }
@@ -364,7 +364,7 @@ export interface PageReloaded {
   type: "reloaded";
 }
 /**
- * A view in Colab asks for the messages that are held for it.
+ * A viewport in Colab asks for the messages that are held for it.
  */
 export interface Poll {
   type: "poll";
@@ -412,7 +412,7 @@ export interface RankMapClick {
   column: number;
 }
 /**
- * A roll call asks every view to describe its screen, to learn which views still exist.
+ * A roll call asks every viewport to describe its screen, to learn which of them still exist.
  */
 export interface RollCall {
   type: "roll call";
@@ -437,7 +437,7 @@ export interface SavedOutputs {
  */
 export interface Notice {
   type: "notice";
-  view: string;
+  viewport: string;
   text: string;
 }
 /**
@@ -445,7 +445,7 @@ export interface Notice {
  */
 export interface AudioClip {
   type: "audio";
-  view: string;
+  viewport: string;
   rate: number;
   channels: number;
 }
@@ -454,21 +454,21 @@ export interface AudioClip {
  */
 export interface SavedPicture {
   type: "file";
-  view: string;
+  viewport: string;
 }
 /**
  * A graph update has one buffer: the JSON of the GraphParts that have changed.
  */
 export interface GraphUpdate {
   type: "graph";
-  view: string;
+  viewport: string;
 }
 /**
  * An overview update answers "overview". Its last three parts are sent only if they changed.
  */
 export interface OverviewUpdate {
   type: "overview";
-  view: string;
+  viewport: string;
   rows: {
     [k: string]: TapRow;
   };
@@ -549,7 +549,7 @@ export interface BandDescription {
  */
 export interface RankMapUpdate {
   type: "ranks";
-  view: string;
+  viewport: string;
   map: RankMapDescription | null;
 }
 /**
@@ -590,7 +590,7 @@ export interface FrameUpdate {
   run: ["ended" | "paused" | "pausing" | "recorded" | "running", string] | null;
   rewound: [number, string] | null;
   type: "caption" | "framebufferdata";
-  view: string;
+  viewport: string;
   index: number;
   timestamp: number;
   mimetype: string | null;

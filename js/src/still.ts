@@ -157,7 +157,7 @@ class ExportedPage {
     this.overview.show(
       {
         type: "overview",
-        view: "",
+        viewport: "",
         ...(afresh ? { tree: overview.tree, timeline: overview.timeline } : {}),
         chart: chart && { ...chart, selected, distribution },
         rows: Object.fromEntries(listed),

@@ -1,4 +1,4 @@
-/** The strip at the bottom of a run's view: the loss over time, which is also the time slider. */
+/** The strip at the bottom of a run's widget: the loss over time, which is also the time slider. */
 
 import { indexAt } from "./cells";
 import { add, addButton, addElement, addIconButton, addShape, show, throttled, write } from "./dom";

@@ -1,4 +1,4 @@
-/** The buttons at the top right of a view. */
+/** The buttons at the top right of a viewport. */
 
 import { add, addButton, copyText, download, press, show, write } from "./dom";
 import type { Send } from "./link";
@@ -17,11 +17,11 @@ export interface ToolbarActions {
   press(key: string): void;
   tell(notice: string): void;
   canPause: boolean;
-  /** Absent if the view already has a window of its own. */
+  /** Absent if the viewport already has a window of its own. */
   popOut?: (inBrowser: boolean) => void;
 }
 
-/** The buttons that pause and step training, pop the view out, and save what it shows. */
+/** The buttons that pause and step training, pop the viewport out, and save what it shows. */
 export class Toolbar {
   readonly root: HTMLElement;
   private readonly run: HTMLElement;

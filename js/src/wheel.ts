@@ -1,6 +1,6 @@
 /** Zooming with the mouse wheel, except while the user is scrolling the page past the picture. */
 
-import type { Request } from "./schema";
+import type { Send } from "./link";
 
 const PIXELS_PER_DOUBLING = 240;
 const PIXELS_PER_UNIT = [1, 16, 400];
@@ -10,7 +10,7 @@ const GESTURE_MS = 400;
 export function zoomOnWheel(
   image: HTMLElement,
   isZoomed: () => boolean,
-  send: (request: Request) => void,
+  send: Send,
   signal: AbortSignal,
 ): void {
   let scrolledAt = Number.NEGATIVE_INFINITY;

@@ -3,14 +3,14 @@
 import { restoreOutputs } from "./jupyterlab";
 import { takeOverPopup } from "./popup";
 import type { Model } from "./protocol";
-import { View } from "./view";
+import { Viewport } from "./viewport";
 import "./widget.css";
 import "./run.css";
 import "./layout.css";
 import "./graph/graph.css";
 
 export default () => {
-  // anywidget unhooks the model that a view is given with that view, but not this one.
+  // anywidget unhooks the model that a viewport is given with that viewport, but not this one.
   let lasting: Model | undefined;
   return {
     initialize({ model }: { model: Model }): void {
@@ -20,12 +20,12 @@ export default () => {
       takeOverPopup(model);
       restoreOutputs(model);
     },
-    /** popup.ts sets `alone` for a view that has a browser window to itself. */
+    /** popup.ts sets `alone` for a viewport that has a browser window to itself. */
     render({ model, el, alone }: { model: Model; el: HTMLElement; alone?: boolean }): () => void {
-      // Elsewhere an ipywidgets box surrounds the view.
+      // Elsewhere an ipywidgets box surrounds the viewport.
       if (!alone && model.get("front_end") === "marimo") el.classList.add("actiscope-in-marimo");
-      const view = new View(el, lasting ?? model, alone === true);
-      return () => view.close();
+      const viewport = new Viewport(el, lasting ?? model, alone === true);
+      return () => viewport.close();
     },
   };
 };

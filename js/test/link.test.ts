@@ -1,4 +1,4 @@
-/** Tests of the flow control and the dispatch of messages between a view and the kernel. */
+/** Tests of the flow control and the dispatch of messages between a viewport and the kernel. */
 
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { KernelLink, type Listener } from "../src/link";
@@ -11,7 +11,7 @@ type Receiver = (message: object, buffers: DataView[]) => void;
 /** A widget model that records what is sent, and lets a test act as the kernel. */
 class FakeModel implements Model {
   closed = "";
-  view = "";
+  viewport = "";
   readonly sent: Request[] = [];
   readonly receivers = new Set<unknown>();
 
@@ -27,14 +27,14 @@ class FakeModel implements Model {
     if (event === "msg:custom") this.receivers.delete(receiver);
   }
 
-  send({ view, ...request }: Request & { view: string }): void {
-    this.view = view;
+  send({ viewport, ...request }: Request & { viewport: string }): void {
+    this.viewport = viewport;
     this.sent.push(request);
   }
 
   deliver(message: object, ...buffers: DataView[]): void {
     for (const receive of this.receivers)
-      (receive as Receiver)({ view: this.view, ...message }, buffers);
+      (receive as Receiver)({ viewport: this.viewport, ...message }, buffers);
   }
 }
 
@@ -56,7 +56,7 @@ function setUp() {
     (...values: unknown[]) => heard.push([name, ...values]),
   ]);
   const link = new KernelLink(model, Object.fromEntries(handlers));
-  // A first request tells the model the view's random name.
+  // A first request tells the model the viewport's random name.
   link.send({ type: "fit" });
   model.sent.length = 0;
   return { link, model, sent: model.sent, heard, lastFrame: () => heard.at(-1)?.[1] as Frame };
@@ -207,17 +207,17 @@ describe("incoming messages", () => {
       { type: "overview", cursor: 4 },
       ["overview", expect.objectContaining({ cursor: 4 }), [buffer]],
     ],
-  ])("%o reaches only the view that it names", (message, call) => {
+  ])("%o reaches only the viewport that it names", (message, call) => {
     const { model, heard } = setUp();
-    model.deliver({ ...message, view: "another" }, buffer);
+    model.deliver({ ...message, viewport: "another" }, buffer);
     expect(heard).toEqual([]);
     model.deliver(message, buffer);
     expect(heard).toEqual([call]);
   });
 
-  test("a roll call reaches every view", () => {
+  test("a roll call reaches every viewport", () => {
     const { model, heard } = setUp();
-    model.deliver({ type: "roll call", index: 7, view: undefined });
+    model.deliver({ type: "roll call", index: 7, viewport: undefined });
     expect(heard).toEqual([["rollCall", 7]]);
   });
 });
@@ -248,10 +248,10 @@ describe("frames", () => {
     ]);
   });
 
-  test("a frame for every view is shown, and one for another view is not", () => {
+  test("a frame for every viewport is shown, and one for another viewport is not", () => {
     const { model, heard } = setUp();
-    for (const view of ["another", "*"]) model.deliver(update(0, { view }), json([]));
-    expect(heard.map(([, frame]) => (frame as Frame).update.view)).toEqual(["*"]);
+    for (const viewport of ["another", "*"]) model.deliver(update(0, { viewport }), json([]));
+    expect(heard.map(([, frame]) => (frame as Frame).update.viewport)).toEqual(["*"]);
   });
 
   test.each([0, 3600, -3600])(

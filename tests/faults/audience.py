@@ -34,7 +34,7 @@ class Audience:
             self.send(type="seen", index=update["index"], delay=0)
 
     def send(self, **message):
-        self._comm.to_kernel({"view": "audience", **message})
+        self._comm.to_kernel({"viewport": "audience", **message})
 
 
 class _Comm:

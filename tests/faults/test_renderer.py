@@ -76,7 +76,7 @@ def test_training_does_not_wait_for_a_viewer_that_is_stuck(watch):
 
 
 def test_with_the_browser_gone_the_tensor_on_screen_is_no_longer_copied(watch, monkeypatch):
-    monkeypatch.setattr("actiscope.ui.notebook.broadcaster._STALLED_AFTER", 0.1)
+    monkeypatch.setattr("actiscope.ui.notebook.stream._STALLED_AFTER", 0.1)
     model = mlp()
     scope = watch(model, every=10**6)
     audience = Audience(scope)

@@ -14,7 +14,6 @@ from torch import nn
 import actiscope
 from actiscope.core.actions import OpenGraph
 from actiscope.core.view import Screen
-from actiscope.ui.view_renderer import zoom_to
 from tests.io.launching import SCRIPT, stream
 from tests.support import assert_describes, eventually, mlp, renderers, train
 
@@ -72,7 +71,7 @@ def test_a_large_tensor_comes_cut_down_and_a_zoom_brings_its_exact_values(watch,
     kept = on_viewer(scope, lambda viewer: viewer.showing()[0].snapshot.kept)
     assert not kept.cut.exact
     assert np.isnan(kept.values.array).sum() == 1
-    on_viewer(scope, lambda viewer: zoom_to(viewer, (0, 1234, 567), Screen()))
+    on_viewer(scope, lambda viewer: viewer.zoom_to((0, 1234, 567), Screen()))
     scope.screenshot()
     kept = on_viewer(scope, lambda viewer: viewer.showing()[0].snapshot.kept)
     rows, columns = (slice(span.start, span.stop) for span in kept.cut[2:])

@@ -15,7 +15,7 @@ from actiscope.ui.frame_messages import FrameUpdate
 from actiscope.ui.menus import menus_for
 from actiscope.ui.notebook.broadcaster import Broadcaster
 from actiscope.ui.notebook.messages import KernelMessage
-from actiscope.ui.notebook.requests import AskForOverview, DescribeView
+from actiscope.ui.notebook.requests import AskForOverview, DescribeViewport
 from tests.internals import settle
 from tests.views.looking import Look
 
@@ -34,7 +34,9 @@ def test_frames_the_overview_and_an_export_fit_the_schema(watch, tmp_path):
 
     def serve(viewer):
         broadcaster = Broadcaster(viewer, lambda *both: sent.append(both), lambda: False, True)
-        broadcaster.receive("a", DescribeView(640, 400, 1, [0, 0, 0], True, None, lists_taps=True))
+        broadcaster.receive(
+            "a", DescribeViewport(640, 400, 1, [0, 0, 0], True, None, lists_taps=True)
+        )
         broadcaster.receive("a", AskForOverview("std", False, [ODD], afresh=True, has_chart=True))
         broadcaster.refresh(showing := viewer.showing(), menus_for(viewer, showing[0]))
 

@@ -207,7 +207,7 @@ def test_a_notebook_streams_frames_while_its_cell_runs():
         client.execute(SCRIPT.format(watch=WATCH))
 
         def tell(comm, **request):
-            data = {"method": "custom", "content": {"view": "test", **request}}
+            data = {"method": "custom", "content": {"viewport": "test", **request}}
             client.shell_channel.send(
                 client.session.msg("comm_msg", {"comm_id": comm, "data": data})
             )

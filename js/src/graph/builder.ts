@@ -72,7 +72,7 @@ export class BlockBuilder {
 
   show({ shapes, error, code, ...request }: ChainResult): void {
     if (!this.hasChain) {
-      // The page was reloaded, or this is a second view.
+      // The page was reloaded, or this is a second viewport.
       this.hasChain = true;
       this.start.value = request.start;
       for (const block of request.blocks) this.append(block, this.fieldsOf[block.kind] ?? []);

@@ -95,10 +95,8 @@ class Pen:
         `align` is the fraction of the text that lies to the left of `x`.
         """
         mask = _text_mask(text, round(size * self.ratio))
-        left, top = (
-            round(x * self.ratio - align * mask.width),
-            round(y * self.ratio - mask.height / 2),
-        )
+        left = round(x * self.ratio - align * mask.width)
+        top = round(y * self.ratio - mask.height / 2)
         self.image.paste(colour, (left, top), mask)
         return (left + mask.width) / self.ratio
 

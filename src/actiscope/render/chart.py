@@ -18,7 +18,7 @@ from actiscope.core.stats import measure_array, stats_of
 from actiscope.core.view import BARS, TOP
 from actiscope.render.pane import Hit, PaneDrawing, PaneValues, find_element
 from actiscope.render.pane_messages import Hover
-from actiscope.render.picture import Mark, Painter
+from actiscope.render.picture import Mark, Painter, blank_image
 
 # In CSS pixels.
 _TICK_SPACING, _STEP_SPACING, _STROKE, _SPACED_BAR = 34, 70, 1.5, 4
@@ -47,7 +47,7 @@ class LineChart(PaneDrawing):
 
     def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
         x, y = self.layout.x.scaled(shrink), self.layout.y.scaled(shrink)
-        pixels, xs = self._blank(shrink), self._xs * shrink
+        pixels, xs = blank_image(self.screen, shrink), self._xs * shrink
         plot = pixels[int(y.low) : int(y.high), int(x.low) : int(x.high)]
         if not plot.size:
             return pixels
@@ -112,11 +112,6 @@ class LineChart(PaneDrawing):
             Label("row", self.layout.x.low, y.high - share * (y.high - y.low), f"{value:.8g}")
             for share, value in self._ticks
         ]
-
-    def _blank(self, shrink: float) -> NDArray[np.uint8]:
-        """Returns a blank image in the background colour."""
-        size = (max(round(side * shrink), 1) for side in (self.screen.height, self.screen.width))
-        return np.full((*size, 4), self.table[Mark.BACKGROUND])
 
 
 class ScalarChart(LineChart):
@@ -194,7 +189,7 @@ class TopValues(LineChart):
         )
 
     def paint(self, painter: Painter, shrink: float = 1.0) -> NDArray[np.uint8]:
-        pixels = self._blank(shrink)
+        pixels = blank_image(self.screen, shrink)
         for rank, (index, end) in enumerate(zip(self._best, self._ends, strict=True)):
             top, bottom = (
                 round((self._top + (rank + s) * self._pitch) * shrink) for s in (0.15, 0.85)

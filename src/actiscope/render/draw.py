@@ -24,7 +24,7 @@ from actiscope.render.heat_map import HeatMap, Overlay, TokenText
 from actiscope.render.jobs import DecodeTokens, Drawing, EncodedImage, Encoding, RenderJob
 from actiscope.render.pane import PaneDrawing
 from actiscope.render.pane_messages import PaneDescription
-from actiscope.render.picture import Painter
+from actiscope.render.picture import Painter, blank_image
 from actiscope.render.spectrogram import Spectrograms
 from actiscope.run.rings import Readers
 from actiscope.run.shared_memory import SharedMemory
@@ -53,11 +53,10 @@ def encode(
     `paint` takes a size factor. A frame is repainted smaller rather than scaled, to keep its peaks.
     """
     pixels = paint(1.0)
-    if (
-        encoding == "best"
-        and len(data := to_png(PIL.Image.fromarray(pixels).convert("RGB"))) <= limit
-    ):
-        return EncodedImage(data, "image/png")
+    if encoding == "best":
+        data = _to_png(PIL.Image.fromarray(pixels).convert("RGB"))
+        if len(data) <= limit:
+            return EncodedImage(data, "image/png")
     quality = _SQUEEZED_QUALITY if encoding == "coarse" else _QUALITY
     if len(data := _to_jpeg(pixels, quality)) <= limit:
         return EncodedImage(data, "image/jpeg")
@@ -70,7 +69,7 @@ def encode(
 
 def encode_page(page: PIL.Image.Image, limit: float) -> EncodedImage:
     """Encodes an image that has text drawn in. It keeps its size, even if it exceeds `limit`."""
-    if len(data := to_png(page)) <= limit:
+    if len(data := _to_png(page)) <= limit:
         return EncodedImage(data, "image/png")
     pixels = np.asarray(page.convert("RGBA"))
     if len(data := _to_jpeg(pixels, _QUALITY)) <= limit:
@@ -78,7 +77,7 @@ def encode_page(page: PIL.Image.Image, limit: float) -> EncodedImage:
     return EncodedImage(_to_jpeg(pixels, _SQUEEZED_QUALITY), "image/jpeg", squeezed=True)
 
 
-def to_png(image: PIL.Image.Image) -> bytes:
+def _to_png(image: PIL.Image.Image) -> bytes:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=2)
     return file.getvalue()
@@ -122,7 +121,7 @@ def _draw(job: RenderJob, ring: Readers, painter: Painter, decode_tokens: Decode
     def paint(shrink: float) -> NDArray[np.uint8]:
         if len(parts) == len(drawn) == 1:
             return drawn[0][0].paint(painter, shrink)
-        pixels = _blank(job.screen, shrink)
+        pixels = blank_image(job.screen, shrink)
         for pane, part in drawn:
             own = pane.paint(painter, shrink)
             room = pixels[round(part.top * shrink) :, round(part.left * shrink) :]
@@ -165,8 +164,3 @@ def _shift_description(description: PaneDescription, part: PaneRect) -> None:
         left, top, right, bottom = sound.box
         sound.box = (left + dx, top + dy, right + dx, bottom + dy)
         sound.start, sound.end = sound.start + dx, sound.end + dx
-
-
-def _blank(screen: Screen, shrink: float) -> NDArray[np.uint8]:
-    height, width = (max(round(side * shrink), 1) for side in (screen.height, screen.width))
-    return np.full((height, width, 4), (*screen.background, 255), np.uint8)

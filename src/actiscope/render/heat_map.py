@@ -171,14 +171,10 @@ class HeatMap(PaneDrawing):
             if self.scale.decibels:
                 level = f"{to_decibels(np.array(abs(complex(hit.value)))):.1f} dB"
                 hover.note = ", ".join(filter(None, (level, hit.note)))
-            hover.profiles = profiles(
-                shown.sample(self.layout.shown.samples),
-                hit.cell,
-                (
-                    _along(plan.names, plan.column_axis, "row"),
-                    _along(plan.names, plan.row_axis, "column"),
-                ),
-            )
+            across = _along(plan.names, plan.column_axis, "row")
+            down = _along(plan.names, plan.row_axis, "column")
+            sample = shown.sample(self.layout.shown.samples)
+            hover.profiles = profiles(sample, hit.cell, (across, down))
         return hover
 
     def _masked_pixels(
@@ -189,10 +185,8 @@ class HeatMap(PaneDrawing):
         The mask is painted like any values, so a single nonzero element is never lost.
         """
         job = self.job._replace(values=highlight, subsample=None, reference=None)
-        shown, table = (
-            values_to_colour(job, self.plan, self.ring, self.stats),
-            np.full_like(self.table, 255),
-        )
+        shown = values_to_colour(job, self.plan, self.ring, self.stats)
+        table = np.full_like(self.table, 255)
         table[0] = 0
         flags = (np.asarray(shown.values) != 0).astype(np.float32)
         picture = prepare(
@@ -224,11 +218,8 @@ class HeatMap(PaneDrawing):
         layout, cut, ratio = self.layout, self.shown.cut, self.screen.ratio
         letters = int(layout.x.cell / ratio / _DIGIT_WIDTH) - 1
         is_whole = self.shown.values.dtype.kind in "biu"
-        if (
-            letters < (2 if is_whole else 6)
-            or layout.y.cell < _LINE_HEIGHT * ratio
-            or not cut.exact
-        ):
+        has_room = letters >= (2 if is_whole else 6) and layout.y.cell >= _LINE_HEIGHT * ratio
+        if not (has_room and cut.exact):
             return
         across, down = layout.x.centres_in_sight(), layout.y.centres_in_sight()
         if len(across) * len(down) > _MOST_NUMBERS:

@@ -43,9 +43,7 @@ class PaneJob(NamedTuple):
 
     pane: Pane
     info: TensorInfo
-    statistics: (
-        TensorStats | None
-    )  # None: `values` is the whole tensor, for the renderer to measure
+    statistics: TensorStats | None  # None: `values` is the whole tensor, and is yet to be measured
     form: Form
     cut: Cut
     values: RingSlotRef

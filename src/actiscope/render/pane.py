@@ -20,12 +20,7 @@ from actiscope.core.layout import Layout, lay_out
 from actiscope.core.plan import Plan, plain_plan
 from actiscope.core.scale import LOG_RANGE, Scale, choose_scale, shade
 from actiscope.core.stats import Stats, TensorStats, histogram, measure_array, stats_of
-from actiscope.core.view import (
-    LAYER_KINDS,
-    MOST_PANES,
-    PARTS,
-    Screen,
-)
+from actiscope.core.view import LAYER_KINDS, MOST_PANES, PARTS, Screen
 from actiscope.core.view_choice import picture_form
 from actiscope.render.jobs import DecodeTokens, Operand, PaneJob
 from actiscope.render.pane_messages import (
@@ -225,10 +220,8 @@ def values_to_colour(job: PaneJob, plan: Plan, ring: Readers, stats: Stats) -> P
     """Returns the array to colour: the snapshot's values, less any reference, under the plan."""
     is_changed = plan.part or plan.reductions()
     if job.arranged or (plan.is_plain and job.reference is None):
-        values, subsample = (
-            ring.view(job.values),
-            ring.view(job.subsample) if job.subsample else None,
-        )
+        values = ring.view(job.values)
+        subsample = ring.view(job.subsample) if job.subsample else None
         if is_changed:
             stats = _stats(job, values, measure_array(np.asarray(values)))
         return PaneValues(values, job.cut, subsample, stats)

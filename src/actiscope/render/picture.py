@@ -84,6 +84,12 @@ def category_table(count: int, screen: Screen) -> NDArray[np.uint8]:
     return table
 
 
+def blank_image(screen: Screen, shrink: float) -> NDArray[np.uint8]:
+    """Returns RGBA pixels in the background colour, at `shrink` times the screen's size."""
+    height, width = (max(round(side * shrink), 1) for side in (screen.height, screen.width))
+    return np.full((height, width, 4), (*screen.background, 255), np.uint8)
+
+
 def hex_of(colour: NDArray[np.uint8]) -> str:
     return f"#{colour[:3].tobytes().hex()}"
 

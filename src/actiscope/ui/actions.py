@@ -21,7 +21,6 @@ from actiscope.run.breaks import MODULE, PAUSE, RESUME, RUNNING, STEP
 from actiscope.ui.menus import choose
 from actiscope.ui.resolved_pane import ResolvedPane
 from actiscope.ui.timeline import pass_near
-from actiscope.ui.view_renderer import show_finding
 from actiscope.ui.viewer import Viewer
 
 _PANE_KEYS = ("1", "2", "3", "4", "5", "6")
@@ -97,7 +96,7 @@ def apply_action(viewer: Viewer, action: Action, screen: Screen) -> None:
 def _show_finding(viewer: Viewer, finding: Finding, screen: Screen) -> None:
     if ranks := finding.figures.get("ranks"):  # it is another rank's
         viewer.switch_to(ranks[0])
-    show_finding(viewer, finding, screen)
+    viewer.show_finding(finding, screen)
 
 
 def _set_limits(viewer: Viewer, pane: Pane, low: float, high: float) -> None:

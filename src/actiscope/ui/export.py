@@ -35,7 +35,7 @@ from actiscope.ui.notebook.html_file import data_address, page_of
 from actiscope.ui.notebook.settings import findings
 from actiscope.ui.overview import OverviewChart, OverviewRequest
 from actiscope.ui.timeline import axis_for, describe_timeline, scalars_at
-from actiscope.ui.view_renderer import ViewRenderer, show_finding
+from actiscope.ui.view_renderer import ViewRenderer
 from actiscope.ui.viewer import Viewer
 
 MOST_FRAMES = 200
@@ -122,7 +122,7 @@ def as_page(viewer: Viewer) -> bytes:
         return _picture(renderer, _LARGEST_OTHER)
 
     def of_finding(finding: Finding) -> ExportedPicture:
-        return alone(lambda renderer: show_finding(renderer, finding, _PAGE_SCREEN))
+        return alone(lambda renderer: renderer.show_finding(finding, _PAGE_SCREEN))
 
     def of_tap(tap: str) -> ExportedPicture:
         return alone(lambda renderer: renderer.choose(tap=tap, kind=OUTPUT))

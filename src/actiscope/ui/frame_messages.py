@@ -100,7 +100,7 @@ class FrameUpdate(PaneSettings):
     """
 
     type: Literal["framebufferdata", "caption"]
-    view: str  # "*" is for every view
+    viewport: str  # "*" is for every viewport
     index: int
     timestamp: float
     mimetype: str | None

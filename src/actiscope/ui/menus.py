@@ -11,7 +11,7 @@ from actiscope.core.view import BOXES, COLOURS, GRID, KEPT, ORDERS, OVERLAY, RGB
 from actiscope.io.discovery import RunHandle
 from actiscope.io.remote_source import RemoteSource
 from actiscope.ui.frame_messages import Menu
-from actiscope.ui.panes import when
+from actiscope.ui.panes import time_of
 from actiscope.ui.resolved_pane import ResolvedPane
 from actiscope.ui.viewer import Viewer
 
@@ -78,7 +78,7 @@ def _tensor_menus(viewer: Viewer, shown: ResolvedPane) -> Menus:
     kinds = list(data.kinds(pane.tap) if pane.tap else USUAL_KINDS)
     if kinds[-1] in ACTIVATION_KINDS:  # "weights" follows the user from layer to layer
         kinds += [WEIGHT, gradient_of(WEIGHT)]
-    kept = when(shown.reference) if shown.reference and pane.minus == KEPT else "this pass"
+    kept = time_of(shown.reference) if shown.reference and pane.minus == KEPT else "this pass"
     others = [(name, name) for name in viewer.source.other_models(pane)]
     return {
         "tap": _plain_menu(data.taps.listing, pane.tap),

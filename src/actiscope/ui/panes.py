@@ -1,7 +1,7 @@
 """This module changes the `View`, and works out what each of its panes shows.
 
 `Panes` is the entry point. `References` keeps the snapshots that panes subtract, `DisplaySettings`
-and `AxisNames` remember the user's choices from tap to tap, and `together` aligns panes in time.
+and `AxisNames` remember the user's choices from tap to tap.
 """
 
 import contextlib
@@ -41,9 +41,10 @@ _NAMES, _LAYOUT_FIELDS = ("dims", "pattern", "labels"), ("view", "roles", "at")
 _SPECTROGRAM_DEFAULTS = Pane(colours="inferno", decibels=True, decibel_range=(-80.0, 25.0))
 _HOOK_DEFAULTS = Pane(colours="inferno", decibels=True, decibel_range=(-115.0, 0.0), rows_up=True)
 _MAGNITUDE_SPAN = 80  # dB
+_NO_COMMON_STEP = "nothing is subtracted: the models share no step"
 
 
-# What `together` matches snapshots by, in order. Only the first has to match.
+# What `_at_one_step` matches snapshots by, in order. Only the first has to match.
 _TIME_KEYS: tuple[Callable[[Snapshot], int], ...] = (
     lambda snapshot: snapshot.info.step,
     lambda snapshot: snapshot.info.pass_index,
@@ -169,23 +170,23 @@ def _fields_of(pane: Pane, fields: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(pane, name) for name in fields}
 
 
-def together(strands: list[Sequence[Snapshot]]) -> list[Sequence[Snapshot]] | None:
+def _at_one_step(lists: list[Sequence[Snapshot]]) -> list[Sequence[Snapshot]] | None:
     """Narrow each list of snapshots to the newest step that all have; None if there is none.
 
     They are narrowed further to the same pass and turn, where they share one.
     """
     for number, time in enumerate(_TIME_KEYS):
-        common = set.intersection(*({time(each) for each in strand} for strand in strands))
+        common = set.intersection(*({time(each) for each in own} for own in lists))
         if not common and not number:
             return None
         if common:
             # The newest is not always the greatest, since a new optimizer counts from the start.
-            newest = next(time(each) for each in strands[0] if time(each) in common)
-            strands = [[each for each in strand if time(each) == newest] for strand in strands]
-    return strands
+            newest = next(time(each) for each in lists[0] if time(each) in common)
+            lists = [[each for each in own if time(each) == newest] for own in lists]
+    return lists
 
 
-def when(snapshot: Snapshot) -> str:
+def time_of(snapshot: Snapshot) -> str:
     return time_text(snapshot.time, stepped=snapshot.stepped)
 
 
@@ -204,11 +205,8 @@ class Panes:
         # The phases that inherited panes go back to once those have run, which they may never do.
         self._awaited: dict[int, str | None] = {}
         self._before_layer: tuple[View, list[DisplaySettings]] | None = None
-        self._display_settings, self._axis_names, self._composed = (
-            [DisplaySettings()],
-            AxisNames(),
-            ComposeCache(source),
-        )
+        self._display_settings = [DisplaySettings()]
+        self._axis_names, self._composed = AxisNames(), ComposeCache(source)
 
     def close(self) -> None:
         self.drawn = self._frozen = ()
@@ -230,10 +228,8 @@ class Panes:
         view, own = self.view, self.view.panes[self.view.active]
         common = {name: getattr(own, name) for name in _OF_A_LAYER}
         if on and not view.is_layer:
-            self._before_layer, self._display_settings = (
-                (view, self._display_settings),
-                [DisplaySettings() for _ in LAYER_KINDS],
-            )
+            self._before_layer = view, self._display_settings
+            self._display_settings = [DisplaySettings() for _ in LAYER_KINDS]
             panes = tuple(Pane(kind=kind, **common) for kind in LAYER_KINDS)
             active = LAYER_KINDS.index(own.kind if own.kind in LAYER_KINDS else OUTPUT)
             self.view = replace(view, panes=panes, active=active, is_layer=True)
@@ -253,21 +249,13 @@ class Panes:
             else replace(new, **colours)
             for new in scene.panes
         )
-        self.view, self._display_settings = (
-            View(panes, scene.active),
-            [DisplaySettings() for _ in panes],
-        )
-        self.drawn = self._frozen = ()
+        self._start_over(View(panes, scene.active))
 
     def restore(self, view: View) -> None:
         """Replace the view with another viewer's, or with a new one."""
-        self.drawn = self._frozen = ()
         self._before_layer = None
         panes = (view.panes[view.active],) if view.is_layer else view.panes[:MOST_PANES]
-        self.view, self._display_settings = (
-            View(panes, min(view.active, len(panes) - 1)),
-            [DisplaySettings() for _ in panes],
-        )
+        self._start_over(View(panes, min(view.active, len(panes) - 1)))
         self.show_layer(view.is_layer)
 
     def inherit(self, view: View, missing: Container[str | None]) -> None:
@@ -398,6 +386,10 @@ class Panes:
             showing.append(shown._replace(notes=shown.notes + notes) if notes else shown)
         return showing
 
+    def _start_over(self, view: View) -> None:
+        self.view, self._display_settings = view, [DisplaySettings() for _ in view.panes]
+        self.drawn = self._frozen = ()
+
     def _resolved(self, position: int) -> Pane:
         chosen = self.view.panes[position]
         if self._awaited.get(position) in self._source.data.phases:
@@ -430,7 +422,7 @@ class Panes:
         return found
 
     def _align_steps(
-        self, panes: list[Pane], strands: list[Found], other_models: list[Found | None]
+        self, panes: list[Pane], snapshots: list[Found], other_models: list[Found | None]
     ) -> tuple[str, ...]:
         """Narrow the lists in place to a common step, and return notes for the panes.
 
@@ -440,21 +432,17 @@ class Panes:
         places: list[tuple[list[Any], int]] = []
         for position, pane in enumerate(panes):
             same = [each for each in self.drawn if each.pane.subject == pane.subject]
+            own = [each.snapshot for each in same]
             others = [each.reference for each in same if each.pane.minus == pane.minus]
-            for table, held in (
-                (strands, [each.snapshot for each in same]),
-                (other_models, others),
-            ):
+            for table, held in ((snapshots, own), (other_models, others)):
                 if (found := table[position]) is not None and not isinstance(found, str):
                     every = dict.fromkeys([*found, *filter(None, held)])
                     lists.append(sorted(every, key=lambda each: -each.info.pass_index))
                     places.append((table, position))
-        agreed = together(lists) if lists else []
+        agreed = _at_one_step(lists) if lists else []
         for (table, position), found in zip(places, agreed or lists, strict=True):
             is_unmatched = agreed is None and table is other_models
-            table[position] = (
-                "nothing is subtracted: the models share no step" if is_unmatched else found
-            )
+            table[position] = _NO_COMMON_STEP if is_unmatched else found
         return ("the panes show different steps",) if agreed is None and len(panes) > 1 else ()
 
     def _compose(
@@ -472,4 +460,4 @@ class Panes:
         if shown.reference is None:
             return shown
         whose = "" if pane.minus == KEPT else f"{pane.minus} at "
-        return shown._replace(notes=(f"minus {whose}{when(shown.reference)}", *shown.notes))
+        return shown._replace(notes=(f"minus {whose}{time_of(shown.reference)}", *shown.notes))

@@ -4,8 +4,8 @@
 would mislead, so an axis whose labels are in doubt gets none.
 """
 
-import collections
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -161,9 +161,8 @@ class Composer:
             grid = plan_for(replace(self._pane, view=GRID), shape, newest.batched)
 
         sound = self._sound(newest) if not (grid.pattern or pane.roles or pane.minus) else None
-        images = (
-            self._inputs_of(self._hints.image, wanted=False) if grid.row_axis is not None else ()
-        )
+        has_rows = grid.row_axis is not None
+        images = self._inputs_of(self._hints.image, wanted=False) if has_rows else ()
         is_hook, has_features = self._preset.gamma is not None, self._hints.has_features
         facts = ViewFacts(
             newest.info.dtype,
@@ -233,9 +232,7 @@ class Composer:
             if reference is not None:
                 if reference.info.shape != plan.shape:
                     continue
-                covers = _can_be_arranged(reference, plan, pane) and _can_be_arranged(
-                    snapshot, plan, pane
-                )
+                covers = all(_can_be_arranged(each, plan, pane) for each in (reference, snapshot))
             elif snapshot.kept.plan == plan or (plan.is_plain and snapshot.kept.plan is None):
                 if view in NEED_EXACT:
                     covers = cut.exact and cut.covers(plan.form.select(pane.sample))
@@ -264,6 +261,9 @@ class Composer:
     ) -> ResolvedPane:
         sound = self._sound(snapshot) if snapshot and view == SPECTROGRAM else None
         waveform: WaveformView = "spectrogram" if sound else "values"
+        words: tuple[Words | None, ...] = (None,) * len(plan.names)
+        if snapshot is not None:
+            words = of_one_sample(self._words(plan, snapshot), plan)
         return ResolvedPane(
             self._pane,
             self._found,
@@ -271,9 +271,7 @@ class Composer:
             views=self._views,
             view=view,
             plan=plan,
-            words=of_one_sample(self._words(plan, snapshot), plan)
-            if snapshot
-            else (None,) * len(plan.names),
+            words=words,
             sound=sound,
             waveform=waveform if SPECTROGRAM in self._views else None,
             image=image,
@@ -324,9 +322,7 @@ class ComposeCache:
     def __init__(self, source: Source) -> None:
         self._source = source
         # The entries hold no snapshot, and so pin no slot.
-        self._known: collections.deque[tuple[object, int, ResolvedPane]] = collections.deque(
-            maxlen=16
-        )
+        self._known: deque[tuple[object, int, ResolvedPane]] = deque(maxlen=16)
 
     def compose(
         self, pane: Pane, found: Sequence[Snapshot], find: Find, frozen: bool

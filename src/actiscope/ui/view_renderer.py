@@ -1,28 +1,21 @@
-"""This module turns a `View` into pictures, and moves it to a given pass, finding or element.
+"""This module has `ViewRenderer`, which changes a `View` and turns it into pictures."""
 
-`ViewRenderer` resolves the panes, `PaneJobs` describes each to the renderer process, and
-`StagingArea` copies the values that the renderer could not otherwise read.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from actiscope.core.code import with_owner
 from actiscope.core.findings import CHARTS, NONFINITE, Finding
 from actiscope.core.form import SLIDER
 from actiscope.core.layout import Layout, lay_out
-from actiscope.core.snapshot import PinnedArray, RingSlotRef, Snapshot, SnapshotData
-from actiscope.core.view import GRID, KEPT, TRACE, Pane, Screen, View
-from actiscope.render.jobs import Drawing, EncodedImage, Encoding, Operand, PaneJob, RenderJob
+from actiscope.core.view import GRID, KEPT, Pane, Screen, View
+from actiscope.render.jobs import Drawing, EncodedImage, Encoding, RenderJob
 from actiscope.render.pane_messages import Box
-from actiscope.render.renderer import Renderer, RenderError
+from actiscope.render.renderer import Renderer
 from actiscope.run.data import Source
-from actiscope.run.ring import Lease, aligned
-from actiscope.run.rings import Rings
 from actiscope.ui.frame_messages import PaneHeading
+from actiscope.ui.pane_jobs import PaneJobs
 from actiscope.ui.panes import Panes
 from actiscope.ui.resolved_pane import ResolvedPane
 from actiscope.ui.timeline import pass_near
@@ -30,116 +23,6 @@ from actiscope.ui.timeline import pass_near
 _ELEMENT_ZOOM = 0.3  # of the maximum zoom: about thirty pixels to a cell
 
 Index = tuple[int, ...]
-
-
-class StagingArea:
-    """Copies values that are in no ring into the host ring, for the renderer to read.
-
-    Values that change together are copied together, so that they pin few slots.
-    """
-
-    def __init__(self, rings: Rings) -> None:
-        self._rings = rings
-        self._copies: dict[SnapshotData, SnapshotData] = {}
-
-    def set(self, needed: Iterable[SnapshotData | None]) -> None:
-        """Make `needed` readable by the renderer, and release all other copies."""
-        outside = [k for k in dict.fromkeys(needed) if k and not self._rings.hold(k.values.place)]
-        if all(kept in self._copies for kept in outside):
-            self._copies = {kept: self._copies[kept] for kept in outside}
-            return
-        self._copies, lease = {}, None
-        for kept in outside:
-            blocks = filter(None, (kept.values, kept.subsample))
-            size = sum(aligned(block.array.nbytes) for block in blocks)
-            if lease is None or lease.room < size:
-                lease = self._rings.host.claim()
-            if lease is None or lease.room < size:
-                raise RenderError(
-                    "These tensors are too large to show together. Close a pane, or pass a "
-                    "larger memory= to watch()."
-                )
-            subsample = kept.subsample and _copy(kept.subsample, lease)
-            self._copies[kept] = SnapshotData(
-                kept.cut, _copy(kept.values, lease), subsample, kept.plan
-            )
-
-    def get(self, kept: SnapshotData) -> SnapshotData:
-        return self._copies.get(kept, kept)
-
-
-def _copy(block: PinnedArray, lease: Lease) -> PinnedArray:
-    values = np.asarray(block.array)
-    copy = lease.allocate(values.shape, values.dtype)
-    np.copyto(np.asarray(copy.array), values)
-    return copy
-
-
-class PaneJobs:
-    """Builds the `PaneJob` that tells the renderer how to draw each resolved pane."""
-
-    def __init__(self, source: Source, rings: Rings) -> None:
-        self._source = source
-        # References change rarely, so they are staged apart from the current snapshots.
-        self._current, self._references = StagingArea(rings), StagingArea(rings)
-
-    def clear(self) -> None:
-        self.make(())
-
-    def make(self, showing: Sequence[ResolvedPane]) -> tuple[PaneJob | None, ...]:
-        self._references.set(each.reference.kept for each in showing if each.reference)
-        snapshots = [
-            snapshot for each in showing for snapshot in (each.snapshot, each.image) if snapshot
-        ]
-        self._current.set(
-            kept for snapshot in snapshots for kept in (snapshot.kept, snapshot.highlight)
-        )
-        return tuple(map(self._job, showing))
-
-    def _job(self, shown: ResolvedPane) -> PaneJob | None:
-        if (snapshot := shown.snapshot) is None or snapshot.kept is None:
-            return None
-        kept, trace = self._current.get(snapshot.kept), []
-        if shown.view == TRACE and shown.reference is None:
-            trace = [
-                each
-                for each in self._source.data.scalar_values(shown.pane)
-                if each[0] <= snapshot.time
-            ]
-        return PaneJob(
-            shown.pane,
-            snapshot.info,
-            snapshot.statistics,
-            snapshot.form,
-            kept.cut,
-            _place(kept.values),
-            _place(kept.subsample) if kept.subsample else None,
-            shown.sound,
-            shown.view,
-            shown.plan,
-            kept.plan is not None,
-            shown.words,
-            _operand(shown.image, self._current),
-            _operand(shown.reference, self._references),
-            trace,
-            shown.notes,
-            with_owner(self._source.code(shown.pane), self._source.number),
-            snapshot.counted,
-            snapshot.token_mask if self._source.hints(shown.pane, snapshot).is_masked else None,
-            _place(self._current.get(snapshot.highlight).values) if snapshot.highlight else None,
-            snapshot.stepped,
-        )
-
-
-def _operand(snapshot: Snapshot | None, stage: StagingArea) -> Operand | None:
-    if snapshot is None or snapshot.kept is None:
-        return None
-    return Operand(snapshot.info.shape, snapshot.kept.cut, _place(stage.get(snapshot.kept).values))
-
-
-def _place(block: PinnedArray) -> RingSlotRef:
-    assert block.place is not None
-    return block.place
 
 
 class ViewRenderer:
@@ -173,6 +56,68 @@ class ViewRenderer:
     def showing(self) -> list[ResolvedPane]:
         return self.panes.showing()
 
+    def go_to(self, to: Pane, pass_index: int | None) -> None:
+        """Select the tap, kind and phase of `to`, at that pass or, with None, the latest."""
+        self.freeze(False)
+        view, resolve = self.view, self.data.resolve
+        # A pane that has this tensor already is used, so that a comparison survives.
+        for position in (view.active, *range(len(view.panes))):
+            pane = resolve(view.panes[position])
+            if pane.kind == to.kind and (view.is_layer or pane.tap == to.tap):
+                self.panes.activate(position)
+                break
+        shown = resolve(view.panes[self.view.active])
+        if shown.phase != to.phase:
+            self.choose(phase=to.phase)
+        self.choose(tap=to.tap, kind=to.kind, turn=None, rewound=pass_index, marked=())
+
+    def show_finding(self, finding: Finding, screen: Screen) -> None:
+        """Select a finding's tensor, and zoom to its element if it has one.
+
+        It shows the finding's own pass. An ongoing finding shows the latest pass instead, unless
+        it names an element and its own pass has a picture. A finding about the course of training
+        is in no single pass, so it shows the nearest picture if its own pass has none.
+        """
+        pane = Pane(finding.tap, finding.tensor, finding.phase)
+        is_kept = finding.pass_index in self.data.timeline(pane).pictured
+        is_past = is_kept and (finding.index is not None or not finding.ongoing)
+        pass_index = finding.pass_index if is_past or not finding.ongoing else None
+        if pass_index is not None and not is_kept and finding.kind in CHARTS:
+            at_finding = replace(pane, rewound=pass_index)
+            pass_index = pass_near(self.data, at_finding, pass_index, "nearest")
+        self.go_to(pane, pass_index)
+        snapshot = self.showing()[self.view.active].snapshot
+        if finding.kind != NONFINITE and snapshot and (snapshot.stats.nan or snapshot.stats.inf):
+            self.choose(rewound=finding.pass_index)  # later NaN or Inf would hide the finding
+        if finding.index is not None:
+            self.zoom_to(finding.index, screen, mark=is_kept)
+
+    def zoom_to(self, index: Index, screen: Screen, *, mark: bool = True) -> None:
+        """Show the grid view, zoomed in on the element at `index`."""
+        self.choose(view=GRID, pattern="", roles=(), order="index")
+        shown = self.showing()[self.view.active]
+        plan, form = shown.plan, shown.form  # not plan.form, which leaves no room for labels
+        if plan is None or form is None or len(index) != len(plan.lengths):
+            return
+        sliders = [(plan.names[axis], index[axis]) for axis in plan.having(SLIDER)]
+        tiles = tuple(index[axis] for axis in plan.tile_axes)
+        sample = 0 if plan.sample_axis is None else index[plan.sample_axis]
+        self.choose(at=tuple(sliders), sample=sample)
+        self.choose(
+            channel=tiles[0] if tiles else None, within=tiles[1:], marked=index if mark else ()
+        )
+        own = screen.split(len(self.view.panes))[self.view.active].screen
+        pane = self.view.panes[self.view.active].fitted()
+        if (zoom := _ELEMENT_ZOOM * lay_out(form, pane, own).most_zoom) > 1:
+            layout = lay_out(form, replace(pane, zoom=zoom), own)
+            x, y = _centre(layout, plan.column_axis, plan.row_axis, index)
+            centre = (
+                (x - layout.x.origin) / layout.x.extent,
+                (y - layout.y.origin) / layout.y.extent,
+            )
+            region = lay_out(form, replace(pane, zoom=zoom, centre=centre), own).region()
+            self.choose(zoom=zoom, centre=centre, region=region)
+
     def draw(
         self,
         showing: Sequence[ResolvedPane],
@@ -190,7 +135,7 @@ class ViewRenderer:
         has_steps = self.data.history.stepped
         return [
             shown.heading(
-                (left, top, left + own.width, top + own.height), mark_in(shown, own), has_steps
+                (left, top, left + own.width, top + own.height), _marked_box(shown, own), has_steps
             )
             for shown, (left, top, own) in zip(showing, screen.split(len(showing)), strict=True)
         ]
@@ -209,72 +154,7 @@ class ViewRenderer:
         return image
 
 
-def go_to(view_renderer: "ViewRenderer", to: Pane, pass_index: int | None) -> None:
-    """Select the tap, kind and phase of `to`, at that pass or, with None, the latest."""
-    view_renderer.freeze(False)
-    view, resolve = view_renderer.view, view_renderer.data.resolve
-    # A pane that has this tensor already is used, so that a comparison survives.
-    for position in (view.active, *range(len(view.panes))):
-        pane = resolve(view.panes[position])
-        if pane.kind == to.kind and (view.is_layer or pane.tap == to.tap):
-            view_renderer.panes.activate(position)
-            break
-    shown = resolve(view.panes[view_renderer.view.active])
-    if shown.phase != to.phase:
-        view_renderer.choose(phase=to.phase)
-    view_renderer.choose(tap=to.tap, kind=to.kind, turn=None, rewound=pass_index, marked=())
-
-
-def show_finding(view_renderer: "ViewRenderer", finding: Finding, screen: Screen) -> None:
-    """Select a finding's tensor, and zoom to its element if it has one.
-
-    It shows the finding's own pass. An ongoing finding shows the latest pass instead, unless it
-    names an element and its own pass has a picture. A finding about the course of training is in
-    no single pass, so it shows the nearest picture if its own pass has none.
-    """
-    pane = Pane(finding.tap, finding.tensor, finding.phase)
-    is_kept = finding.pass_index in view_renderer.data.timeline(pane).pictured
-    is_past = is_kept and (finding.index is not None or not finding.ongoing)
-    pass_index = finding.pass_index if is_past or not finding.ongoing else None
-    if pass_index is not None and not is_kept and finding.kind in CHARTS:
-        at_finding = replace(pane, rewound=pass_index)
-        pass_index = pass_near(view_renderer.data, at_finding, pass_index, "nearest")
-    go_to(view_renderer, pane, pass_index)
-    snapshot = view_renderer.showing()[view_renderer.view.active].snapshot
-    if finding.kind != NONFINITE and snapshot and (snapshot.stats.nan or snapshot.stats.inf):
-        view_renderer.choose(rewound=finding.pass_index)  # later NaN or Inf would hide the finding
-    if finding.index is not None:
-        zoom_to(view_renderer, finding.index, screen, mark=is_kept)
-
-
-def zoom_to(
-    view_renderer: "ViewRenderer", index: Index, screen: Screen, *, mark: bool = True
-) -> None:
-    """Show the grid view, zoomed in on the element at `index`."""
-    view_renderer.choose(view=GRID, pattern="", roles=(), order="index")
-    shown = view_renderer.showing()[view_renderer.view.active]
-    plan, form = shown.plan, shown.form  # not plan.form, which leaves no room for labels
-    if plan is None or form is None or len(index) != len(plan.lengths):
-        return
-    sliders = [(plan.names[axis], index[axis]) for axis in plan.having(SLIDER)]
-    tiles = tuple(index[axis] for axis in plan.tile_axes)
-    view_renderer.choose(
-        at=tuple(sliders), sample=0 if plan.sample_axis is None else index[plan.sample_axis]
-    )
-    view_renderer.choose(
-        channel=tiles[0] if tiles else None, within=tiles[1:], marked=index if mark else ()
-    )
-    own = screen.split(len(view_renderer.view.panes))[view_renderer.view.active].screen
-    pane = view_renderer.view.panes[view_renderer.view.active].fitted()
-    if (zoom := _ELEMENT_ZOOM * lay_out(form, pane, own).most_zoom) > 1:
-        layout = lay_out(form, replace(pane, zoom=zoom), own)
-        x, y = _centre(layout, plan.column_axis, plan.row_axis, index)
-        centre = ((x - layout.x.origin) / layout.x.extent, (y - layout.y.origin) / layout.y.extent)
-        region = lay_out(form, replace(pane, zoom=zoom, centre=centre), own).region()
-        view_renderer.choose(zoom=zoom, centre=centre, region=region)
-
-
-def mark_in(shown: ResolvedPane, screen: Screen) -> Box | None:
+def _marked_box(shown: ResolvedPane, screen: Screen) -> Box | None:
     """Return the box around the pane's marked element, if it is visible."""
     pane, plan, index = shown.pane, shown.plan, shown.pane.marked
     if not (index and plan and shown.snapshot) or shown.view != GRID or plan.pattern:

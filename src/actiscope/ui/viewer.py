@@ -18,9 +18,10 @@ from actiscope.render.renderer import Renderer, RenderError
 from actiscope.run.breaks import PAUSE, Halt
 from actiscope.run.data import Source
 from actiscope.run.rings import Rings
+from actiscope.ui.pane_jobs import PaneJobs
 from actiscope.ui.panes import Panes
 from actiscope.ui.resolved_pane import ResolvedPane
-from actiscope.ui.view_renderer import PaneJobs, ViewRenderer, go_to, zoom_to
+from actiscope.ui.view_renderer import ViewRenderer
 
 # Seconds past a sound's end after which the picture unfreezes, if the player has not reported.
 _PLAYER_TIMEOUT = 30.0
@@ -170,11 +171,8 @@ class Viewer(ViewRenderer):
             self.freeze(False)
 
     def showing(self) -> list[ResolvedPane]:
-        if (
-            self.graph_provider
-            and (scene := self.graph_provider.scene)
-            and scene is not self._scene
-        ):
+        scene = self.graph_provider.scene if self.graph_provider else None
+        if scene and scene is not self._scene:
             self._scene = scene
             self.panes.show_scene(scene)
         return super().showing()
@@ -269,9 +267,9 @@ class Viewer(ViewRenderer):
         if halt is not self._halt:
             self._halt = halt
             if halt is not None and halt.tap is not None:
-                go_to(self, Pane(halt.tap, halt.kind, halt.phase), None)
+                self.go_to(Pane(halt.tap, halt.kind, halt.phase), None)
                 if halt.element is not None:
-                    zoom_to(self, halt.element, self._screen)
+                    self.zoom_to(halt.element, self._screen)
 
     def _failed(self, error: Exception) -> None:
         self._changes.is_polled = False  # a refresh that fails sets no time for the next

@@ -1,4 +1,4 @@
-"""This module keeps one view's charts of the whole model up to date.
+"""This module keeps one viewport's charts of the whole model up to date.
 
 `OverviewSender` sends the layer list, the timeline and the heat map, and `RankMapSender` the map of
 a job's ranks. Both run on the viewer's thread, and all times are in seconds.
@@ -15,7 +15,6 @@ from actiscope.core.signals import SIGNALS
 from actiscope.core.view import Pane, Screen
 from actiscope.io.remote_source import RemoteSource
 from actiscope.run.charts import CHARTED, TimeAxis
-from actiscope.ui import view_renderer
 from actiscope.ui.frame_messages import FrameUpdate
 from actiscope.ui.layer_list import LayerList
 from actiscope.ui.notebook import messages
@@ -35,10 +34,10 @@ _STILL_RUNNING = 2.0  # for this long after the history last grew
 
 
 class OverviewSender:
-    """Answers one view's requests for the overview. The view asks again after each answer."""
+    """Answers one viewport's requests for the overview. Each answer needs a new request."""
 
-    def __init__(self, viewer: Viewer, view: str) -> None:
-        self._viewer, self._view = viewer, view
+    def __init__(self, viewer: Viewer, viewport: str) -> None:
+        self._viewer, self._viewport = viewer, viewport
         self._request: AskForOverview | None = None
         self._chart: OverviewChart | None = None
         self._layers: LayerList | None = None
@@ -60,7 +59,7 @@ class OverviewSender:
             nearest = pass_near(self._viewer.data, pane, pass_index, "nearest")
             nearest = pass_index if nearest is None else nearest
             is_near = abs(chart.column_of(nearest) - chart.column_of(pass_index)) <= 1
-            view_renderer.go_to(self._viewer, pane, nearest if is_near else pass_index)
+            self._viewer.go_to(pane, nearest if is_near else pass_index)
 
     def refresh(self, shown: ResolvedPane, screen: Screen, send: Send) -> float | None:
         """Answer the request once there is something new. Returns when to be called again."""
@@ -100,7 +99,7 @@ class OverviewSender:
         if cursor is not None and (snapshot := shown.snapshot) is not None:
             time = snapshot.step if data.history.stepped else snapshot.pass_index
         update = messages.OverviewUpdate(
-            self._view,
+            self._viewport,
             rows=layers.rows(request.rows[:_MOST_LISTED], cursor),
             values=layers.values([e.name for e in tree], cursor) if request.is_sorted else None,
             scalars=scalars_at(data.history, cursor, time),
@@ -132,10 +131,11 @@ class OverviewSender:
 
 
 class RankMapSender:
-    """Keeps one view's map of layers by ranks up to date."""
+    """Keeps one viewport's map of layers by ranks up to date."""
 
-    def __init__(self, viewer: Viewer, view: str, remote: RemoteSource, statistic: str) -> None:
-        self._viewer, self._view, self._remote, self._statistic = viewer, view, remote, statistic
+    def __init__(self, viewer: Viewer, viewport: str, remote: RemoteSource, statistic: str) -> None:
+        self._viewer, self._viewport = viewer, viewport
+        self._remote, self._statistic = remote, statistic
         self._map: RankMap | None = None
         self._sent: tuple[object, object] = (None, None)
         self._due = -math.inf
@@ -162,7 +162,7 @@ class RankMapSender:
             if table and table.taps
             else None
         )
-        update = messages.RankMapUpdate(self._view, chart.description if chart else None)
+        update = messages.RankMapUpdate(self._viewport, chart.description if chart else None)
         send(update, chart.buffers if chart else [])
         self._due = began + max(_INTERVAL, _RANK_MAP_COST_FACTOR * (perf_counter() - began))
         return None

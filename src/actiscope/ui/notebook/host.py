@@ -25,7 +25,7 @@ from actiscope.ui.notebook.requests import (
     OpenWindow,
     PageReloaded,
     Poll,
-    ViewGone,
+    ViewportGone,
     decode_request,
 )
 from actiscope.ui.notebook.widgets import FrameBuffer, WidgetBox, family
@@ -136,12 +136,12 @@ class NotebookHost:
             self._viewer.worker.post(deliver)
 
     def _receive(self, message: dict[str, Any]) -> None:
-        viewer, view = self._viewer, message["view"]
+        viewer, viewport = self._viewer, message["viewport"]
         try:
             request = decode_request(message)
         except msgspec.ValidationError as error:
             text = f"The kernel could not read a message from this page ({error}). Reload the page."
-            self._frames.send(as_builtins(Notice(view, text)))
+            self._frames.send(as_builtins(Notice(viewport, text)))
             return
         if isinstance(request, Poll):
             self._flush()
@@ -152,27 +152,27 @@ class NotebookHost:
         elif isinstance(request, OpenWindow):
             red, green, blue = request.background
             opening = self._pop_out.open((red, green, blue))
-            opening.add_done_callback(functools.partial(self._opened, view))
+            opening.add_done_callback(functools.partial(self._opened, viewport))
         else:
-            viewer.worker.run(functools.partial(self._answer, view, request))
+            viewer.worker.run(functools.partial(self._answer, viewport, request))
 
-    def _answer(self, view: str, request: BrowserRequest) -> None:
+    def _answer(self, viewport: str, request: BrowserRequest) -> None:
         if isinstance(request, PageReloaded):
             self._preview.also_send_to(self._send_outputs)
             return
-        self._broadcaster.receive(view, request)
+        self._broadcaster.receive(viewport, request)
         # A reloaded page puts the widget back into its cell, unless the user had cleared that.
-        is_cleared = request == ViewGone(is_page_closing=False)
+        is_cleared = request == ViewportGone(is_page_closing=False)
         self._frames.cell = "" if is_cleared else self._preview.cell or ""
 
     def _send_outputs(self, preview: dict[str, str]) -> None:
         self._frames.send(as_builtins(SavedOutputs(self.box._repr_mimebundle_(), preview)))
 
-    def _opened(self, view: str, refusal: Future[str | None]) -> None:
+    def _opened(self, viewport: str, refusal: Future[str | None]) -> None:
         if reason := refusal.result():
             self._frames.has_display = False
             text = f"No desktop window can be opened: {reason}. Pop out now opens a browser window."
-            self._frames.send(as_builtins(Notice(view, text)))
+            self._frames.send(as_builtins(Notice(viewport, text)))
 
     def _refresh_menus(self, showing: Sequence[ResolvedPane]) -> float | None:
         shown = showing[self._viewer.view.active]

@@ -19,7 +19,7 @@ from actiscope.ui.overview_messages import (
 
 
 class RollCall(CompactStruct, tag="roll call"):
-    """A roll call asks every view to describe its screen, to learn which views still exist."""
+    """A roll call asks every viewport to describe its screen, to learn which still exist."""
 
     index: int
 
@@ -34,34 +34,34 @@ class SavedOutputs(CompactStruct, tag="outputs"):
     preview: dict[str, str]
 
 
-class MessageToView(CompactStruct):
-    """This base class is for a message to one view, which the other views ignore."""
+class MessageToViewport(CompactStruct):
+    """This base class is for a message to one viewport, which the other viewports ignore."""
 
-    view: str
+    viewport: str
 
 
-class Notice(MessageToView, tag="notice"):
+class Notice(MessageToViewport, tag="notice"):
     """A notice is a line of text for the user, such as why a request failed."""
 
     text: str
 
 
-class AudioClip(MessageToView, tag="audio"):
+class AudioClip(MessageToViewport, tag="audio"):
     """An audio clip answers "play". Its buffer is float32, one channel after another."""
 
     rate: int
     channels: int
 
 
-class SavedPicture(MessageToView, tag="file"):
+class SavedPicture(MessageToViewport, tag="file"):
     """A saved picture answers "save". Its buffer is a PNG."""
 
 
-class GraphUpdate(MessageToView, tag="graph"):
+class GraphUpdate(MessageToViewport, tag="graph"):
     """A graph update has one buffer: the JSON of the GraphParts that have changed."""
 
 
-class OverviewUpdate(MessageToView, tag="overview"):
+class OverviewUpdate(MessageToViewport, tag="overview"):
     """An overview update answers "overview". Its last three parts are sent only if they changed."""
 
     rows: dict[str, TapRow]  # at the time cursor, as are `values` and `scalars`
@@ -73,7 +73,7 @@ class OverviewUpdate(MessageToView, tag="overview"):
     chart: ChartDescription | UnsetType | None = UNSET  # None: no layer has the statistic
 
 
-class RankMapUpdate(MessageToView, tag="ranks"):
+class RankMapUpdate(MessageToViewport, tag="ranks"):
     """A rank map update is a new map. The buffers are the levels' colours and the cells' bytes."""
 
     map: RankMapDescription | None

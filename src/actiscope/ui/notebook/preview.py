@@ -15,7 +15,7 @@ from actiscope.core.view import Screen
 from actiscope.render.renderer import RenderError
 from actiscope.ui.notebook.cells import current_execution
 from actiscope.ui.notebook.html_file import data_address
-from actiscope.ui.panes import when
+from actiscope.ui.panes import time_of
 from actiscope.ui.resolved_pane import ResolvedPane
 from actiscope.ui.viewer import Viewer
 
@@ -52,7 +52,7 @@ def preview_bundle(name: str, body: str, text: str) -> dict[str, str]:
 class StaticPreview:
     """Keeps the last picture and findings as an ordinary output below the widget.
 
-    The output is replaced in place, so the notebook does not grow, and a view that has a kernel
+    The output is replaced in place, so the notebook does not grow, and a viewport that has a kernel
     hides it. `show` and `cell_ended` run on the cell's thread; `refresh` and `take` on the
     viewer's.
     """
@@ -155,7 +155,7 @@ def _line(shown: ResolvedPane) -> str:
     if shown.snapshot is None:
         return f"{pane.tap or 'actiscope'}: {shown.message}"
     stats = shown.snapshot.stats
-    about = f" {title_of(pane.kind)}, {stats.phase} {when(shown.snapshot)}"
+    about = f" {title_of(pane.kind)}, {stats.phase} {time_of(shown.snapshot)}"
     numbers = [f"{name} {getattr(stats, name):.4g}" for name in ("min", "max", "mean", "std")]
     parts = [f"{shape_text(stats.shape)} {stats.dtype}", *numbers]
     parts += [f"NaN {stats.nan:,}", f"Inf {stats.inf:,}", *filter(None, [stats.note])]

@@ -1,6 +1,6 @@
-"""This module declares all that the browser can send: the user's actions, and a view's own needs.
+"""This module declares what the browser can send: the user's actions, and a viewport's requests.
 
-A view is one display of the widget. `make bundle` generates the TypeScript types.
+A viewport is one copy of the widget in a browser. `make bundle` generates the TypeScript types.
 """
 
 from typing import Any
@@ -10,8 +10,8 @@ import msgspec
 from actiscope.core.actions import Action, Message, Play, Pointer
 
 
-class DescribeView(Message, tag="screen", frozen=True):
-    """A view says how large it is, in CSS pixels, and what it shows."""
+class DescribeViewport(Message, tag="screen", frozen=True):
+    """A viewport says how large it is, in CSS pixels, and what it shows."""
 
     width: float
     height: float
@@ -26,14 +26,14 @@ class DescribeView(Message, tag="screen", frozen=True):
 
 
 class ConfirmFrame(Message, tag="seen", frozen=True):
-    """A view has shown a frame, which took `delay` seconds longer than the quickest one did."""
+    """A viewport has shown a frame, which took `delay` seconds longer than the quickest one did."""
 
     index: int
     delay: float
 
 
-class ViewGone(Message, tag="gone", frozen=True):
-    """A view has left the page, or its page is closing."""
+class ViewportGone(Message, tag="gone", frozen=True):
+    """A viewport has left the page, or its page is closing."""
 
     is_page_closing: bool = False
 
@@ -43,7 +43,7 @@ class PageReloaded(Message, tag="reloaded", frozen=True):
 
 
 class Poll(Message, tag="poll", frozen=True):
-    """A view in Colab asks for the messages that are held for it."""
+    """A viewport in Colab asks for the messages that are held for it."""
 
 
 class SavePicture(Message, tag="save", frozen=True):
@@ -62,7 +62,7 @@ class AskForOverview(Message, tag="overview", frozen=True):
     statistic: str
     log_time: bool
     rows: list[str]
-    afresh: bool  # the view has none of it yet
+    afresh: bool  # the viewport has none of it yet
     is_sorted: bool = False
     has_chart: bool = False
     opened: str | None = None  # a block of the heat map
@@ -86,9 +86,9 @@ BrowserRequest = (
     Action
     | Pointer
     | Play
-    | DescribeView
+    | DescribeViewport
     | ConfirmFrame
-    | ViewGone
+    | ViewportGone
     | PageReloaded
     | Poll
     | SavePicture

@@ -112,7 +112,7 @@ class FrameBuffer(jupyter_rfb.RemoteFrameBuffer):
     """Shows frames that the renderer has already encoded, in jupyter_rfb's front end.
 
     Stock jupyter_rfb draws and encodes on the kernel's own loop, which a training cell blocks, and
-    shares one size between all its views. js/src/framebuffer.ts runs its front end once per view.
+    shares one size between all viewports. js/src/framebuffer.ts runs its front end once for each.
     """
 
     _esm = _script()
@@ -152,7 +152,7 @@ class FrameBuffer(jupyter_rfb.RemoteFrameBuffer):
         self.receive = receive
 
     def _rfb_handle_msg(self, _widget: object, content: dict[str, Any], _buffers: object) -> None:
-        if "view" in content:
+        if "viewport" in content:
             self.receive(content)
 
 

@@ -153,12 +153,9 @@ class App:
     def button(self, pressed: bool) -> None:
         page, self._dragging = self._page, pressed and self._over_picture
         if not pressed:
-            if (
-                self._at
-                and self._pressed_at
-                and math.dist(self._at, self._pressed_at) < _CLICK_TOLERANCE
-            ):
-                self._click = Click(*self._at)
+            at, start = self._at, self._pressed_at
+            if at and start and math.dist(at, start) < _CLICK_TOLERANCE:
+                self._click = Click(*at)
             else:
                 self._clicked_at = -math.inf  # a drag or a second click starts no double-click
             return
@@ -214,11 +211,8 @@ class App:
         if before is None or before.heading.tap != update.heading.tap:
             self._surface.retitle(" – ".join(filter(None, [update.heading.tap, "actiscope"])))
         # The playback cursor must only ever move over the tensor that is being played.
-        if (
-            before
-            and before.frozen
-            and (not update.frozen or _waveform_key(before) != _waveform_key(update))
-        ):
+        is_same = before and update.frozen and _waveform_key(before) == _waveform_key(update)
+        if before and before.frozen and not is_same:
             self._stop()
 
     def _stop(self) -> None:

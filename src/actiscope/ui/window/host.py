@@ -133,10 +133,8 @@ class _WindowHost:
             return None
         viewer, screen, active = self._viewer, self._screen, self._viewer.view.active
         taps, route = list(viewer.data.taps.listing), viewer.renderer.route.name
-        pane, run = (
-            showing[active].pane,
-            viewer.data.breaks.state if viewer.data.has_passes else None,
-        )
+        pane = showing[active].pane
+        run = viewer.data.breaks.state if viewer.data.has_passes else None
         is_rewound = pane.rewound is not None and bool(viewer.data.timeline(pane).passes)
         picture = (viewer.signature(showing), screen)
         state = (viewer.view.frozen, route, _banner(viewer), run, is_rewound, _levels(viewer))

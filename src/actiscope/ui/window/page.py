@@ -22,7 +22,7 @@ from actiscope.render.pane_messages import Hover, PaneDescription, SoundAxis, de
 from actiscope.ui.frame_messages import PaneHeading, PassLabel
 from actiscope.ui.window.messages import Banner, WindowUpdate
 
-HEIGHT = 84  # of the footer
+_FOOTER = 84
 _INDENT, _BAR_WIDTH, _BARS_HEIGHT, _LINE = 12, 220, 26, 20
 
 _GAP, _PADDING, _OVERLAY_LINE = 14, 8, 16
@@ -34,7 +34,7 @@ _ROWS_PER_NOTCH = 3
 
 HEADER = 36
 # What surrounds the picture, in CSS pixels.
-FRAME = (WIDTH, HEADER + HEIGHT)
+FRAME = (WIDTH, HEADER + _FOOTER)
 _RATE_WINDOW, _LIVE_SECONDS = 2.0, 2.0
 _ROUTES = {"cpu": "drawn on the CPU", "gpu": "drawn on the GPU", "interop": "drawn from GPU memory"}
 _GREEN, _GREY = (70, 170, 80), (140, 140, 140)
@@ -221,7 +221,7 @@ class Page:
 
     def draw(self, size: tuple[int, int], ratio: float, playing: float | None) -> PIL.Image.Image:
         pen = Pen(size, ratio, self.background)
-        picture = Rect(WIDTH, HEADER, pen.width, pen.height - HEIGHT)
+        picture = Rect(WIDTH, HEADER, pen.width, pen.height - _FOOTER)
         update, pane, (age, status, rate) = self.update, self.pane, self.clock()
         if update and any(self._panes) and self._frame is not None:
             pen.image.paste(self._frame, (round(picture.left * ratio), round(picture.top * ratio)))

@@ -137,8 +137,8 @@ var Popover = class {
     this.panel = addElement(parent, "div", `${name}-panel`);
     this.panel.classList.add("actiscope-popover");
     this.open(false);
-    const view = parent.closest(".actiscope-view");
-    view.addEventListener("pointerdown", ({ target }) => {
+    const viewport = parent.closest(".actiscope-view");
+    viewport.addEventListener("pointerdown", ({ target }) => {
       const isOwn = [this.button, this.panel].some((each) => each.contains(target));
       if (!isOwn) this.dismiss();
     });
@@ -2038,7 +2038,7 @@ var ExportedPage = class {
     this.overview.show(
       {
         type: "overview",
-        view: "",
+        viewport: "",
         ...afresh ? { tree: overview.tree, timeline: overview.timeline } : {},
         chart: chart && { ...chart, selected, distribution },
         rows: Object.fromEntries(listed),

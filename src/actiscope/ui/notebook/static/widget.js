@@ -19,7 +19,7 @@ function restoreOutputs(model) {
     if (cell?.outputs) putBack(cell, message, isFirst ? isLive : null);
     isFirst = false;
   });
-  model.send({ type: "reloaded", view: "" });
+  model.send({ type: "reloaded", viewport: "" });
 }
 function putBack(cell, { widget, preview }, isLive) {
   const { outputs } = cell;
@@ -428,8 +428,8 @@ var Popover = class {
     this.panel = addElement(parent, "div", `${name}-panel`);
     this.panel.classList.add("actiscope-popover");
     this.open(false);
-    const view = parent.closest(".actiscope-view");
-    view.addEventListener("pointerdown", ({ target }) => {
+    const viewport = parent.closest(".actiscope-view");
+    viewport.addEventListener("pointerdown", ({ target }) => {
       const isOwn = [this.button, this.panel].some((each) => each.contains(target));
       if (!isOwn) this.dismiss();
     });
@@ -4714,7 +4714,7 @@ var KernelLink = class {
   held = null;
   isHolding = false;
   pollTimer;
-  /** Whether the kernel is sending to every view alike, as it does while it can hear none. */
+  /** Whether the kernel is sending to every viewport alike, as it does while it can hear none. */
   isUnheard = false;
   /**
    * Sends a request. Zooms and drags that follow each other closely are merged, because a gesture
@@ -4760,7 +4760,7 @@ var KernelLink = class {
       return;
     if (request.type !== "poll" && request.type !== "overview") this.expectReply();
     try {
-      this.model.send({ ...request, view: this.name });
+      this.model.send({ ...request, viewport: this.name });
     } catch {
     }
   }
@@ -4784,40 +4784,46 @@ var KernelLink = class {
   }
   receive = (message, buffers) => {
     this.expectReply();
-    if (message.type === "roll call") {
-      this.listener.rollCall(message.index);
-    } else if (message.type === "outputs") {
-    } else if (message.type === "audio") {
-      if (message.view === this.name && buffers[0]) this.listener.audio(message, buffers[0]);
-    } else if (message.type === "file") {
-      if (message.view === this.name && buffers[0]) this.listener.file(buffers[0]);
-    } else if (message.type === "overview") {
-      if ([this.name, "*"].includes(message.view)) this.listener.overview(message, buffers);
-    } else if (message.type === "ranks") {
-      if (message.view === this.name) this.listener.ranks(message.map, buffers);
-    } else if (message.type === "graph") {
-      if (message.view === this.name)
-        this.listener.graph(JSON.parse(new TextDecoder().decode(buffers[0])));
-    } else if (message.type === "notice") {
-      if (message.view === this.name) this.listener.notice(message.text);
-    } else if (message.view === this.name || message.view === "*") {
-      this.isUnheard = message.view === "*";
-      const text = new TextDecoder().decode(buffers.at(-1));
-      const panes = JSON.parse(text);
-      const [heading, pane] = [message.panes[message.active], panes[message.active] ?? null];
-      const delay = this.delayOf(message);
-      const age2 = (heading?.when?.age ?? 0) + delay;
-      const frame = {
-        update: message,
-        heading,
-        pane,
-        panes,
-        delay,
-        takenAt: performance.now() - 1e3 * age2
-      };
-      this.listener.frame(frame, message.type === "framebufferdata" ? buffers[0] : void 0);
-    }
+    if (message.type === "roll call") this.listener.rollCall(message.index);
+    else if (message.type !== "outputs" && [this.name, "*"].includes(message.viewport))
+      this.dispatch(message, buffers);
   };
+  dispatch(message, buffers) {
+    const { listener } = this;
+    const [first] = buffers;
+    switch (message.type) {
+      case "audio":
+        if (first) listener.audio(message, first);
+        break;
+      case "file":
+        if (first) listener.file(first);
+        break;
+      case "overview":
+        listener.overview(message, buffers);
+        break;
+      case "ranks":
+        listener.ranks(message.map, buffers);
+        break;
+      case "graph":
+        listener.graph(parsed(first));
+        break;
+      case "notice":
+        listener.notice(message.text);
+        break;
+      default:
+        this.isUnheard = message.viewport === "*";
+        listener.frame(
+          this.frameOf(message, parsed(buffers.at(-1))),
+          message.type === "framebufferdata" ? first : void 0
+        );
+    }
+  }
+  frameOf(update, panes) {
+    const [heading, pane] = [update.panes[update.active], panes[update.active] ?? null];
+    const delay = this.delayOf(update);
+    const takenAt = performance.now() - 1e3 * ((heading?.when?.age ?? 0) + delay);
+    return { update, heading, pane, panes, delay, takenAt };
+  }
   /** Returns how many seconds longer an update took to arrive than the quickest one did. */
   delayOf(update) {
     const now = Date.now() / 1e3;
@@ -4827,6 +4833,9 @@ var KernelLink = class {
     return transit - this.quickest;
   }
 };
+function parsed(json) {
+  return JSON.parse(new TextDecoder().decode(json));
+}
 
 // src/axes.ts
 var ROLES2 = ["rows", "columns", "tiles", "slider", "mean", "max", "abs-max", "std"];
@@ -6494,7 +6503,7 @@ function zoomOnWheel(image, isZoomed, send, signal) {
   );
 }
 
-// src/view.ts
+// src/viewport.ts
 var TICK_MS = 250;
 var READINGS_MS = 150;
 var THIS_MACHINE = /^(localhost|127\.[\d.]+|\[::1\])$/;
@@ -6502,7 +6511,7 @@ var VS_CODE_FRAME_BYTES = 4e4;
 function isVsCode() {
   return "vscodeThemeKind" in document.body.dataset;
 }
-var View = class {
+var Viewport = class {
   constructor(parent, model, alone) {
     this.model = model;
     this.alone = alone;
@@ -6598,7 +6607,7 @@ var View = class {
   link;
   isDisconnected;
   menus;
-  /** Whether the view draws the Layer and Show dropdowns itself. */
+  /** Whether the viewport draws the Layer and Show dropdowns itself. */
   listsTaps;
   toolbar;
   header;
@@ -6616,7 +6625,7 @@ var View = class {
   keyList;
   ending = new AbortController();
   frame = null;
-  /** Whether the picture is in sight, and whether any part of the view is. */
+  /** Whether the picture is in sight, and whether any part of the viewport is. */
   inSight = false;
   isPartlyInSight = false;
   isPointing = false;
@@ -6850,11 +6859,11 @@ var widget_default = () => {
       takeOverPopup(model);
       restoreOutputs(model);
     },
-    /** popup.ts sets `alone` for a view that has a browser window to itself. */
+    /** popup.ts sets `alone` for a viewport that has a browser window to itself. */
     render({ model, el, alone }) {
       if (!alone && model.get("front_end") === "marimo") el.classList.add("actiscope-in-marimo");
-      const view = new View(el, lasting ?? model, alone === true);
-      return () => view.close();
+      const viewport = new Viewport(el, lasting ?? model, alone === true);
+      return () => viewport.close();
     }
   };
 };

@@ -38,13 +38,13 @@ function isVsCode(): boolean {
   return "vscodeThemeKind" in document.body.dataset;
 }
 
-/** One view of a scope. Each has its own size and theme, and so its own stream of frames. */
-export class View {
+/** One viewport of a scope. Each has its own size and theme, and so its own stream of frames. */
+export class Viewport {
   private readonly root: HTMLElement;
   private readonly link: KernelLink;
   private readonly isDisconnected: () => boolean;
   private readonly menus: Dropdowns;
-  /** Whether the view draws the Layer and Show dropdowns itself. */
+  /** Whether the viewport draws the Layer and Show dropdowns itself. */
   private readonly listsTaps: boolean;
   private readonly toolbar: Toolbar;
   private readonly header: Header;
@@ -63,7 +63,7 @@ export class View {
   private readonly keyList: HTMLElement;
   private readonly ending = new AbortController();
   private frame: Frame | null = null;
-  /** Whether the picture is in sight, and whether any part of the view is. */
+  /** Whether the picture is in sight, and whether any part of the viewport is. */
   private inSight = false;
   private isPartlyInSight = false;
   private isPointing = false;
@@ -76,7 +76,7 @@ export class View {
   constructor(
     parent: HTMLElement,
     private readonly model: Model,
-    /** Whether the view has a browser window to itself. */
+    /** Whether the viewport has a browser window to itself. */
     private readonly alone: boolean,
   ) {
     const isRun = model.get("is_run") as boolean;
