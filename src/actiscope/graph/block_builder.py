@@ -38,7 +38,7 @@ Built = tuple[Tensor, str]  # the result, and an expression in `x` for it
 
 
 class BlockTemplate(NamedTuple):
-    """A layer template defines one type of block: the function that applies it, and its fields."""
+    """A block template defines one type of block: the function that applies it, and its fields."""
 
     build: Callable[[Tensor, Fields, Find], Built]
     fields: tuple[BlockField, ...]
@@ -234,10 +234,10 @@ def run_chain(start: str, blocks: Sequence[tuple[str, Fields]], find: Find) -> B
     try:
         if len(blocks) > MOST_BLOCKS:
             raise ValueError(f"A chain may have up to {MOST_BLOCKS} blocks. Remove some.")
-        for kind, fields in [("", {}), *blocks]:
-            x, code = (
-                build(tensors[-1], kind, fields, find) if tensors else fetched(start, find(start))
-            )
+        x, code = fetched(start, find(start))
+        tensors, lines = [x], [code]
+        for kind, fields in blocks:
+            x, code = build(x, kind, fields, find)
             tensors.append(x)
             lines.append(code)
     except Exception as raised:  # torch and einops have no common type for shape errors

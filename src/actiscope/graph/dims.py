@@ -13,6 +13,9 @@ _HEADS = ("batch", "head", "token", "feature")
 _SWAPS = ("transpose", "swapaxes", "swapdims")
 _RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as")
 
+_KEEP_ALL_NAMES = _IMAGE_OPS | operations.POOLS | {"interpolate", operations.ATTENTION}
+_CHANGE_LENGTHS = ("getitem", "cat", "concat", "split", "chunk", "pad")
+
 Guess = tuple[str | None, ...]
 
 
@@ -68,11 +71,7 @@ def _of_operands(op: Op) -> list[Guess | None]:
 
 def _of_result(op: Op, given: list[Guess], result: Value) -> Guess | None:
     kind, first, rank = op.kind, given[0], len(result.shape)
-    if (
-        kind in _IMAGE_OPS
-        or kind in operations.POOLS
-        or kind in ("interpolate", operations.ATTENTION)
-    ):
+    if kind in _KEEP_ALL_NAMES:
         return first
     if kind in operations.RECURRENT:
         return first if result is op.results[0] else ("layer", "batch", "feature")
@@ -91,14 +90,7 @@ def _of_result(op: Op, given: list[Guess], result: Value) -> Guess | None:
     if kind in ("rearrange", "repeat", "reduce") and "->" in op.detail:
         words = op.detail.partition("->")[2].replace("(", " ( ").replace(")", " ) ").split()
         return _of_pattern(words)
-    if kind in operations.MOVES and kind not in (
-        "getitem",
-        "cat",
-        "concat",
-        "split",
-        "chunk",
-        "pad",
-    ):
+    if kind in operations.MOVES and kind not in _CHANGE_LENGTHS:
         return first if result.shape == op.operands[0].shape else None
     alike = [
         names

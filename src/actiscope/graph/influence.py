@@ -14,7 +14,7 @@ from torch import Tensor
 
 from actiscope.graph import operations, replay
 from actiscope.graph.flow import BUFFER, CONSTANT, Arguments, Flow, Op, Value
-from actiscope.graph.replay import Function, Linearised, Signals, again, attention_of, plainly
+from actiscope.graph.replay import Function, Linearised, Signals, attention_of, replay_mode, rerun
 from actiscope.graph.structure import Structure
 from actiscope.graph.torch_internals import is_torchs_own
 
@@ -70,12 +70,12 @@ def _relation(op: Op, notes: dict[str, list[str]]) -> Linearised:
         )
     if moved := replay.moved_operands(op):
         dtype = _wide(op.results[0].dtype)
-        operands = replay.stand_ins(
+        operands = replay.replay_operands(
             op, {n: torch.zeros(op.operands[n].shape, dtype=dtype) for n in moved}
         )
         if operands is None:
             raise LookupError
-        return Linearised(again(op), operands, moved)
+        return Linearised(rerun(op), operands, moved)
     followed = [
         position
         for position, value in enumerate(op.operands)
@@ -92,7 +92,7 @@ def _function(op: Op, notes: dict[str, list[str]]) -> Function:
     if op.kind == operations.ATTENTION:
         if op.argument(4, "dropout_p"):
             notes.setdefault(_WITHOUT_DROPOUT, []).append(op.kind)
-        return again(op, _attention)
+        return rerun(op, _attention)
     if op.kind in operations.RECURRENT:
         args = op.arguments.args
         position = next(n for n, each in enumerate(args) if isinstance(each, float))
@@ -103,7 +103,7 @@ def _function(op: Op, notes: dict[str, list[str]]) -> Function:
     is_ours = op.kind == "reduce"
     if operations.is_random(op.kind) or not (is_ours or is_torchs_own(op.function)):
         raise NotImplementedError
-    return again(op)
+    return rerun(op)
 
 
 def _attention(*args: Any, **kwargs: Any) -> Tensor:
@@ -173,7 +173,7 @@ def follow(flow: Flow, value: Value, index: Index, by: str) -> Influence:
             f"the limit is {_MOST_ELEMENTS:,}. Trace one sample, or a part of the model."
         )
     notes: dict[str, list[str]] = {}
-    with plainly():
+    with replay_mode():
         way = (
             Structure(flow) if by == STRUCTURE else Derivative(obeys_no_grad=flow.loss is not None)
         )

@@ -134,7 +134,7 @@ class _StepRecorder:
         self.thread, self.step, self.entries = threading.get_ident(), pass_info.step, list[str]()
         self._names, self._is_listening = UserNames(), False
         self._recorder = OpRecorder(self._names, OpObserver(), lambda _frame: False)
-        self._listener, self._has_failed = FunctionListener(self._recorder, self._carefully), False
+        self._listener, self._has_failed = FunctionListener(self._recorder, self._guarded), False
 
     def begin(self, args: tuple[object, ...], frame: FrameType) -> None:
         if self._is_listening:
@@ -153,7 +153,7 @@ class _StepRecorder:
     def end(self) -> None:
         internals.remove_mode(self._listener)
         self._is_listening = False
-        self._recorder.rest()
+        self._recorder.release_frames()
         self._names.release()
         flow = self._recorder.flow
         if not self._has_failed:
@@ -165,7 +165,7 @@ class _StepRecorder:
             internals.remove_mode(self._listener)
             self._recorder.close()
 
-    def _carefully(self, work: Callable[..., Any] | None, *args: Any) -> Any:
+    def _guarded(self, work: Callable[..., Any] | None, *args: Any) -> Any:
         """Runs recording work. An error stops the recording and is shown, but is not raised."""
         if work is None or self._has_failed:
             return None

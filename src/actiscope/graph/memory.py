@@ -165,18 +165,18 @@ class MemoryOwners:
                     yield owner[1], sum(counter.bytes_of(each) for _, each in tensors_in(state))
 
 
-def map_memory(owners: MemoryOwners, memory_counter: MemoryCounter) -> Memory:
+def map_memory(owners: MemoryOwners, counter: MemoryCounter) -> Memory:
     sizes = defaultdict(Counter, {name: each.copy() for name, each in owners.sizes.items()})
     for name, size in owners.optimizer_state():
         sizes[name]["optimizer"] += size
-    for name, size in memory_counter.saved.items():
+    for name, size in counter.saved.items():
         sizes[name]["saved"] += size
     totals = {part: sum(each[part] for each in sizes.values()) for part in PARTS}
-    unused = max(totals["parameters"] - memory_counter.parameters, 0)
-    base = memory_counter.outside + unused + totals["optimizer"]
+    unused = max(totals["parameters"] - counter.parameters, 0)
+    base = counter.outside + unused + totals["optimizer"]
     timeline = [
         (at.name if isinstance(at, Op) else f"gradient of {at.name}", base + alive)
-        for at, alive in memory_counter.readings
+        for at, alive in counter.readings
     ]
     peak_at, peak = max(timeline, key=lambda each: each[1], default=(None, base))
     modules = {n: {part: each[part] for part in PARTS} for n, each in sizes.items() if each.total()}

@@ -210,11 +210,9 @@ class Callers:
             module = module_of(frame)
             name, parent = self._names.of_module(module), stack[-1][1] if stack else None
             kind = getattr(module, "original_name", None) or type(module).__name__
-            call = (
-                parent
-                if name is None
-                else ModuleCall(name, self._names.of_call(name), kind, parent)
-            )
+            call = parent
+            if name is not None:
+                call = ModuleCall(name, self._names.of_call(name), kind, parent)
             stack.append((frame, call))
         return stack[-1][1] if stack else None
 
@@ -223,13 +221,16 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def einops_pattern(frame: FrameType) -> str | None:
+    """Returns the pattern of the einops function or layer that is running in `frame`."""
+    pattern = frame.f_locals.get("pattern") or getattr(frame.f_locals.get("self"), "pattern", None)
+    return pattern if isinstance(pattern, str) else None
+
+
 def line_of_error(error: Exception) -> SourceLine | None:
     """Returns the innermost line of a traceback that is outside torch, einops and actiscope."""
-    frames = [
-        each
-        for each in traceback.walk_tb(error.__traceback__)
-        if package_of(each[0]) not in _LIBRARIES
-    ]
+    walked = traceback.walk_tb(error.__traceback__)
+    frames = [(frame, line) for frame, line in walked if package_of(frame) not in _LIBRARIES]
     return line_at(frames[-1][0].f_code, frames[-1][1]) if frames else None
 
 

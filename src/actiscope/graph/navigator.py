@@ -1,7 +1,7 @@
 """This module decides what the trace widget shows, and handles the user's commands.
 
-`TraceNavigator` holds the state. The `of_*` functions build either the tensors to show side by
-side, or the descriptions that the front end gets of a step, a followed element or an error.
+`TraceNavigator` holds the state. The `_shown_*` functions choose the tensors to show side by
+side, and the `_describe_*` functions write what the front end says beside them.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ from actiscope.graph.influence import GRADIENT, STRUCTURE, Index, Influence, fol
 from actiscope.graph.memory import Memory
 from actiscope.graph.naming import line_of_error
 from actiscope.graph.outline import Outline, described
-from actiscope.graph.replay import plainly
+from actiscope.graph.replay import replay_mode
 from actiscope.graph.terms import Terms, terms_of
 from actiscope.graph.trace_source import ShownTensor, TraceSource
 
@@ -66,7 +66,9 @@ class FollowedElement(NamedTuple):
         return f"({self.value.name!r}, {self.at})"
 
 
-def of_value(value: Value, followed: FollowedElement | None, *, grad: bool = False) -> ShownTensor:
+def _shown_value(
+    value: Value, followed: FollowedElement | None, *, grad: bool = False
+) -> ShownTensor:
     """Returns a value or its gradient to show, highlighting the followed element's influence."""
     title = value.name
     while len(title) > _LONGEST_TITLE and "." in title.removeprefix("…"):
@@ -74,30 +76,30 @@ def of_value(value: Value, followed: FollowedElement | None, *, grad: bool = Fal
     held, python = value.data, f"{OWNER}.tensor({value.name!r})"
     if grad:
         title, held, python = f"∇ {title}", value.grad, f"{OWNER}.tensor({value.name!r}, 'grad')"
-    shown_tensor = ShownTensor(title, held, value.dims, python, value)
+    shown = ShownTensor(title, held, value.dims, python, value)
     if followed is None or isinstance(held, str):
-        return shown_tensor
+        return shown
     influence, highlight = followed.influence, followed.influence.get(value.name)
     if value is followed.value:
-        return shown_tensor._replace(marked=followed.at)
+        return shown._replace(marked=followed.at)
     if highlight is not None and influence.by == GRADIENT and not grad:
         way = "the chosen element with respect to these values"
         if value.name not in influence.upstream:
             way = "these values with respect to the chosen element"
         python = f"{OWNER}.influence{followed.call[:-1]}, by='gradient')[{value.name!r}]"
         python = f"torch.as_tensor({python})"
-        shown_tensor = shown_tensor._replace(
+        shown = shown._replace(
             title=f"∂ {title}",
             held=torch.from_numpy(highlight),
             python=python,
             note=f"derivative of {way}",
         )
-    return shown_tensor._replace(
+    return shown._replace(
         highlight=np.broadcast_to(False, value.shape) if highlight is None else highlight
     )
 
 
-def of_step(
+def _shown_for_step(
     op: Op, followed: FollowedElement | None, *, is_backward: bool
 ) -> tuple[list[ShownTensor], int]:
     """Returns the tensors to show for an operation, and the position of its result among them.
@@ -117,18 +119,18 @@ def of_step(
     operands = operands[: MOST_PANES - len(results)]
     values = [*results, *operands] if is_backward else [*operands, *results]
     active = values.index(results[0]) if results else 0
-    return [of_value(each, followed, grad=is_backward) for each in values], active
+    return [_shown_value(each, followed, grad=is_backward) for each in values], active
 
 
-def can_place(op: Op) -> bool:
-    """Returns whether the operation only moves elements, and is small enough for `of_places`."""
+def _only_moves_elements(op: Op) -> bool:
+    """Returns whether the operation only moves elements, and few enough to number them all."""
     sizes = [op.operands[each].size for each in replay.moved_operands(op)]
     return 0 < sum(sizes) <= MOST_PLACES and sum(each.size for each in op.results) <= MOST_PLACES
 
 
-def of_places(op: Op) -> list[ShownTensor] | None:
+def _shown_places(op: Op) -> list[ShownTensor] | None:
     """Returns operands and results with each element's number, to show where elements move."""
-    with plainly():
+    with replay_mode():
         if (found := replay.places(op)) is None:
             return None
     numbers, results = found
@@ -139,11 +141,11 @@ def of_places(op: Op) -> list[ShownTensor] | None:
     for value, places in [*before[: MOST_PANES - len(after)], *after]:
         note = "each element shows its position in the operands, not its value"
         note += f"; {replay.FILLING} is a fill value" if (places == replay.FILLING).any() else ""
-        tensors.append(of_value(value, None)._replace(held=places, note=note, limits=limits))
+        tensors.append(_shown_value(value, None)._replace(held=places, note=note, limits=limits))
     return tensors
 
 
-def ends_of(flow: Flow, followed: FollowedElement) -> tuple[list[Value], list[Value]]:
+def _ends_of(flow: Flow, followed: FollowedElement) -> tuple[list[Value], list[Value]]:
     """Returns the inputs that the followed element depends on, and the outputs that it affects."""
     influence = followed.influence
     inputs = [
@@ -152,14 +154,14 @@ def ends_of(flow: Flow, followed: FollowedElement) -> tuple[list[Value], list[Va
     return inputs, [each for each in flow.outputs if each.name in influence.downstream]
 
 
-def of_reach(flow: Flow, followed: FollowedElement) -> tuple[list[ShownTensor], int]:
+def _shown_ends(flow: Flow, followed: FollowedElement) -> tuple[list[ShownTensor], int]:
     """Returns the followed tensor between its inputs and output, and its position in the list."""
-    inputs, outputs = ends_of(flow, followed)
+    inputs, outputs = _ends_of(flow, followed)
     values = [*inputs[:2], followed.value, *outputs[:1]]
-    return [of_value(each, followed) for each in values], values.index(followed.value)
+    return [_shown_value(each, followed) for each in values], values.index(followed.value)
 
 
-def of_terms(terms: Terms, call: str) -> list[ShownTensor]:
+def _shown_terms(terms: Terms, call: str) -> list[ShownTensor]:
     """Returns the window, weights and products of a sum, then the gradients shown below them."""
     parts = {
         "window": terms.window,
@@ -181,19 +183,21 @@ def of_terms(terms: Terms, call: str) -> list[ShownTensor]:
     ]
 
 
-def of_chain(start: Value, chain: BlockChain, kinds: list[str], shown: int) -> list[ShownTensor]:
+def _shown_chain(
+    start: Value, chain: BlockChain, kinds: list[str], shown: int
+) -> list[ShownTensor]:
     """Returns the input and the result of block number `shown` in a chain."""
     tensors, dims = [], start.dims
     for number, tensor in enumerate(chain.tensors):
         is_alike = kinds[number - 1] in ("activation", "conv", "pool") if number else True
         dims = dims if is_alike else form.guess_by_shape(tensor.shape, batched=False)
-        title = f"{number}. {kinds[number - 1]}" if number else of_value(start, None).title
+        title = f"{number}. {kinds[number - 1]}" if number else _shown_value(start, None).title
         tensors.append(ShownTensor(title, tensor, dims, chain.code(number)))
     last = min(max(shown, 0), len(tensors) - 1)
     return tensors[max(last - 1, 0) : last + 1]
 
 
-def of_item(item: Op | Value) -> StepNode:
+def _describe_item(item: Op | Value) -> StepNode:
     if isinstance(item, Value):
         return StepNode(item.name, operands=[], results=[_operand(item, [])])
     clashes, wrong_rank, advice = item.shape_error
@@ -212,18 +216,18 @@ def of_item(item: Op | Value) -> StepNode:
         operands=shown[:_MOST_OPERANDS],
         results=[_operand(each, []) for each in item.results[:_MOST_OPERANDS]],
         omitted=sum(max(len(each) - _MOST_OPERANDS, 0) for each in (operands, item.results)),
-        error=error_text(item.error),
+        error=_error_text(item.error),
         advice=advice or None,
     )
 
 
-def error_text(error: Exception | None) -> str | None:
+def _error_text(error: Exception | None) -> str | None:
     if error is None:
         return None
     return "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_ERROR]
 
 
-def of_followed(flow: Flow, outline: Outline, followed: FollowedElement) -> InfluenceSummary:
+def _describe_followed(flow: Flow, outline: Outline, followed: FollowedElement) -> InfluenceSummary:
     influence, terms = followed.influence, followed.terms
     reached: list[tuple[int, Literal["up", "down"]]] = [
         (outline.position_of(value), "up" if value.name in influence.upstream else "down")
@@ -231,17 +235,16 @@ def of_followed(flow: Flow, outline: Outline, followed: FollowedElement) -> Infl
         if value.name in influence and value is not followed.value
     ]
     ends = [
-        [extent(each.name, influence[each.name]) for each in side[:3]]
-        for side in ends_of(flow, followed)
+        [_extent(each.name, influence[each.name]) for each in side[:3]]
+        for side in _ends_of(flow, followed)
     ]
     total = None
     if terms is not None:
         products = float(terms.products.sum())
-        bias = f", and with the bias {terms.bias:.5g} to {products + terms.bias:.5g}" * bool(
-            terms.bias
-        )
-        total = f"{terms.products.size:,} products add up to {products:.5g}{bias}. "
-        total += f"The element is {terms.value:.5g}."
+        total = f"{terms.products.size:,} products add up to {products:.5g}"
+        if terms.bias:
+            total += f", and with the bias {terms.bias:.5g} to {products + terms.bias:.5g}"
+        total += f". The element is {terms.value:.5g}."
     return InfluenceSummary(
         element=f"{followed.value.name}{list(followed.at)}",
         item=outline.position_of(followed.value),
@@ -254,19 +257,14 @@ def of_followed(flow: Flow, outline: Outline, followed: FollowedElement) -> Infl
     )
 
 
-def extent(name: str, mask: NDArray[Any]) -> str:
+def _extent(name: str, mask: NDArray[Any]) -> str:
     """Returns, as text, the smallest slice that holds all the nonzero elements of `mask`."""
     spans, lengths = [], []
     for axis, length in enumerate(mask.shape):
         at = np.flatnonzero(mask.any(tuple(other for other in range(mask.ndim) if other != axis)))
         lengths.append(at[-1] + 1 - at[0])
-        spans.append(
-            str(at[0])
-            if len(at) == 1
-            else ":"
-            if lengths[-1] == length
-            else f"{at[0]}:{at[-1] + 1}"
-        )
+        span = ":" if lengths[-1] == length else f"{at[0]}:{at[-1] + 1}"
+        spans.append(str(at[0]) if len(at) == 1 else span)
     count, room = np.count_nonzero(mask), math.prod(lengths)
     sliced = f"{name}[{', '.join(spans)}]" if spans else name
     return sliced if count == room else f"{count:,} of the {room:,} in {sliced}"
@@ -318,7 +316,7 @@ class TraceNavigator:
         self._chain: list[ShownTensor] = []
         palette = {kind: block.fields for kind, block in block_builder.PALETTE.items()}
         error_line = _line(line_of_error(error)) if error else None
-        summary = TraceSummary(error_text(error), error_line, flow.loss, palette)
+        summary = TraceSummary(_error_text(error), error_line, flow.loss, palette)
         self._parts = GraphParts(graph=self._outline.content, summary=summary)
         self.scene: Scene | None = None
         self._show()
@@ -359,14 +357,11 @@ class TraceNavigator:
         return True
 
     def click(self, pane: Pane, element: Index) -> bool:
-        shown_tensor = self._source.shown.get(pane.tap or "")
-        if shown_tensor is None or shown_tensor.value is None:
+        shown = self._source.shown.get(pane.tap or "")
+        if shown is None or shown.value is None:
             return False
-        self._try_to_follow(
-            shown_tensor.value,
-            element,
-            self._followed.influence.by if self._followed else STRUCTURE,
-        )
+        by = self._followed.influence.by if self._followed else STRUCTURE
+        self._try_to_follow(shown.value, element, by)
         return True
 
     def select(self, item: Op | Value, *, is_backward: bool = False) -> None:
@@ -383,7 +378,7 @@ class TraceNavigator:
         with contextlib.suppress(ValueError, LookupError):  # not a sum, or values not saved
             terms = terms_of(value, index)
         self._followed = FollowedElement(value, index, influence, terms)
-        self._parts.following = of_followed(self._flow, self._outline, self._followed)
+        self._parts.following = _describe_followed(self._flow, self._outline, self._followed)
         if self._mode != "reach" and (self._mode != "sum" or terms is None):
             self._mode = "step"
         self._show()
@@ -415,18 +410,18 @@ class TraceNavigator:
         if self._mode == "blocks":
             tensors = self._chain
         elif followed and self._mode == "reach":
-            tensors, active = of_reach(self._flow, followed)
+            tensors, active = _shown_ends(self._flow, followed)
         elif followed and followed.terms and self._mode == "sum":
-            tensors, active = of_terms(followed.terms, followed.call), 2
+            tensors, active = _shown_terms(followed.terms, followed.call), 2
         elif self._can_place and self._prefers_places and isinstance(item, Op):
-            self._mode, tensors = "places", of_places(item)
+            self._mode, tensors = "places", _shown_places(item)
         if tensors is None:
             self._mode, tensors = "step", []
             if isinstance(item, Op):
-                tensors, active = of_step(item, followed, is_backward=self._is_backward)
+                tensors, active = _shown_for_step(item, followed, is_backward=self._is_backward)
             elif item is not None:
                 grads = (False, True)[: 1 + (not isinstance(item.grad, str))]
-                tensors, active = [of_value(item, followed, grad=each) for each in grads], 0
+                tensors, active = [_shown_value(item, followed, grad=each) for each in grads], 0
         self.scene = self._source.show(tensors, active)
         self._parts.step = self._step()
 
@@ -438,7 +433,9 @@ class TraceNavigator:
     def _can_place(self) -> bool:
         item = self._item
         return (
-            isinstance(item, Op) and not (self._followed or self._is_backward) and can_place(item)
+            isinstance(item, Op)
+            and not (self._followed or self._is_backward)
+            and _only_moves_elements(item)
         )
 
     def _step(self, refusal: str | None = None) -> TraceStep:
@@ -450,7 +447,7 @@ class TraceNavigator:
             mode=self._mode,
             can_place=self._can_place,
             item=self._outline.positions[item] if item else None,
-            node=of_item(item) if item else None,
+            node=_describe_item(item) if item else None,
             refusal=refusal,
         )
 
@@ -469,12 +466,12 @@ class TraceNavigator:
 
     def _build(self, request: actions.BuildChain) -> None:
         blocks = [(each.kind, each.fields) for each in request.blocks]
-        with plainly():
+        with replay_mode():
             chain = block_builder.run_chain(request.start, blocks, self._find)
         self._chain, code = [], ""
         if chain.tensors:
             kinds = [kind for kind, _ in blocks]
-            self._chain = of_chain(self._value_of(request.start), chain, kinds, request.shown)
+            self._chain = _shown_chain(self._value_of(request.start), chain, kinds, request.shown)
             code = with_imports(with_owner(self._chain[-1].python, self._source.number))
         shapes = [tuple(each.shape) for each in chain.tensors]
         self._parts.chain = ChainResult(

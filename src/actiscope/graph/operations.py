@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -86,6 +86,17 @@ def _title(name: str) -> str:
     if in_place := _IN_PLACE.fullmatch(name):
         return _OPERATORS.get(in_place[1], in_place[1]) + "_"
     return _OPERATORS.get(name, name)
+
+
+def pool_rank(kind: str) -> int:
+    """Returns how many axes one of `POOLS` pools over."""
+    return int(kind.partition("pool")[2][0])
+
+
+def per_axis(given: int | Sequence[int], rank: int) -> list[int]:
+    """Expands an argument such as `stride`, which may be one number for all `rank` axes."""
+    values = list(given) if isinstance(given, Sequence) else [given]
+    return values * rank if len(values) == 1 else values
 
 
 def writes_first_argument(title: str) -> bool:

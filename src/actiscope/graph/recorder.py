@@ -7,7 +7,6 @@ through one view is seen in the others, and counts the bytes that are alive.
 
 import functools
 import sys
-import types
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +38,7 @@ from actiscope.graph.flow import (
     take_apart,
     tensors_of,
 )
-from actiscope.graph.naming import Callers, CallSite, UserNames, package_of
+from actiscope.graph.naming import Callers, CallSite, UserNames, einops_pattern, package_of
 from actiscope.graph.torch_internals import MULTI_HEAD, OPENED_MULTI_HEAD
 
 MOST_OPERATIONS = 100_000
@@ -201,13 +200,13 @@ class OpRecorder:
         self._known: dict[int, _KnownTensor] = {}
         self._einops: FrameType | None = None  # the einops call that made the last operation
 
-    def rest(self) -> None:
+    def release_frames(self) -> None:
         """Releases the pass's stack frames."""
         self._callers.clear()
         self._einops = None
 
     def close(self) -> None:
-        self.rest()
+        self.release_frames()
         self._known.clear()
         self.storages.clear()
 
@@ -308,11 +307,8 @@ class OpRecorder:
     def _add(self, op: Op, site: CallSite) -> None:
         """Names and appends an operation, merging the consecutive steps of one einops call."""
         ops = self.flow.ops
-        if (
-            site.einops is not None
-            and site.einops is self._einops
-            and ops[-1].results == op.operands
-        ):
+        is_same_call = site.einops is not None and site.einops is self._einops
+        if is_same_call and ops[-1].results == op.operands:
             first = ops.pop()
             is_move = all(each.kind in operations.MOVES for each in (first, op))
             op.function, op.arguments = _OpChain(first, op), first.arguments
@@ -386,14 +382,9 @@ class _OpChain:
 
 
 def _name_for_einops(op: Op, frame: FrameType) -> None:
-    given = frame.f_locals
-    pattern = given.get("pattern") or getattr(given.get("self"), "pattern", None)
-    if isinstance(pattern, str) and "->" in pattern:
-        op.detail = pattern
-        is_repeat = frame.f_code.co_name == "repeat"
-        op.title = (
-            ("repeat" if is_repeat else "rearrange") if op.kind in operations.MOVES else "reduce"
-        )
+    if (pattern := einops_pattern(frame)) and "->" in pattern:
+        move = "repeat" if frame.f_code.co_name == "repeat" else "rearrange"
+        op.detail, op.title = pattern, move if op.kind in operations.MOVES else "reduce"
 
 
 def _is_among(tensor: Tensor, others: list[Tensor]) -> bool:
@@ -419,9 +410,9 @@ class FunctionListener(TorchFunctionMode):
         if func is MULTI_HEAD and not self.is_inside:
             with self:
                 return OPENED_MULTI_HEAD(*args, **kwargs)
-        return self.hear(func, args, kwargs, sys._getframe(1))
+        return self.intercept(func, args, kwargs, sys._getframe(1))
 
-    def hear(self, func: Any, args: Any, kwargs: dict[str, Any], caller: types.FrameType) -> Any:
+    def intercept(self, func: Any, args: Any, kwargs: dict[str, Any], caller: FrameType) -> Any:
         """Runs an intercepted call, and records it unless it is nested or made by actiscope."""
         is_ours = package_of(caller) == "actiscope" and caller.f_code is not call_traced.__code__
         if self.is_inside or is_ours:
@@ -445,7 +436,7 @@ class FunctionListener(TorchFunctionMode):
         finally:
             self.is_inside = was_inside
 
-    def assigning(self, name: str, tensor: Tensor, value: Any, caller: types.FrameType) -> None:
+    def assigning(self, name: str, tensor: Tensor, value: Any, caller: FrameType) -> None:
         if name == "data" and not torch.nn.parameter.is_lazy(tensor):
             self.recorder.rebind(tensor, value, caller)
 
@@ -459,7 +450,7 @@ class DispatchListener(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with internals.without_function_modes():
-            return self._listener.hear(func, args, kwargs or {}, sys._getframe(1))
+            return self._listener.intercept(func, args, kwargs or {}, sys._getframe(1))
 
 
 def call_traced(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -28,7 +28,7 @@ _WRITES = ("setitem", "index_copy")
 
 
 @contextlib.contextmanager
-def plainly() -> Iterator[None]:
+def replay_mode() -> Iterator[None]:
     """Enables gradients and turns off inference mode, CPU autocast and a non-CPU default device."""
     with (
         torch.inference_mode(False),
@@ -41,7 +41,7 @@ def plainly() -> Iterator[None]:
         yield
 
 
-def again(op: Op, function: Function | None = None) -> Function:
+def rerun(op: Op, function: Function | None = None) -> Function:
     """Returns a function that reruns `op` on the operands that it is given.
 
     If `function` is given, it is called with the operation's arguments instead.
@@ -155,7 +155,7 @@ def moved_operands(op: Op) -> list[int]:
     return [] if is_reinterpreted else moved
 
 
-def stand_ins(op: Op, moved: dict[int, Tensor]) -> list[Tensor] | None:
+def replay_operands(op: Op, moved: dict[int, Tensor]) -> list[Tensor] | None:
     """Returns operands for a replay, taken from `moved` where it has them.
 
     Returns None if another operand is needed, such as an index, and its values were not saved.
@@ -192,9 +192,9 @@ def places(op: Op) -> tuple[dict[int, Tensor], list[Tensor]] | None:
     # What differs between the two runs came from an operand, whatever the fill value is.
     for factor in (1, 2):
         given = {position: factor * (each.double() + 1) for position, each in numbers.items()}
-        if not numbers or (operands := stand_ins(op, given)) is None:
+        if not numbers or (operands := replay_operands(op, given)) is None:
             return None
-        runs.append(tensors_of(again(op)(*operands)))
+        runs.append(tensors_of(rerun(op)(*operands)))
     return numbers, [
         torch.where(a < b, b - a - 1, FILLING).long() for a, b in zip(*runs, strict=True)
     ]

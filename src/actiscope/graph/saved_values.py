@@ -25,10 +25,8 @@ class SavedValues(OpObserver):
     Before a write to a tensor from before the pass, it adds callbacks to `undo` that restore it.
     """
 
-    def __init__(
-        self, limit: int, undo: contextlib.ExitStack, memory_counter: MemoryCounter
-    ) -> None:
-        self._undo, self._memory_counter = undo, memory_counter
+    def __init__(self, limit: int, undo: contextlib.ExitStack, counter: MemoryCounter) -> None:
+        self._undo, self._counter = undo, counter
         # Weights get at most half of the limit: they come first, and could use all of it.
         self._limit, self._room_for_weights, self.nbytes = limit, limit // 2, 0
         self.is_backward = self.leaves_accumulate = False
@@ -43,7 +41,7 @@ class SavedValues(OpObserver):
         self.leaves, self.ends, self._views, self._stores, self._saved = {}, [], {}, {}, set()
 
     def appeared(self, tensor: Tensor, value: Value, store: TrackedStorage | None) -> None:
-        self._memory_counter.appeared(value, store)
+        self._counter.appeared(value, store)
         if value.maker and internals.is_inside_autograd_function():
             value.grad = _HIDDEN
         whole = store.copy if store else None
@@ -53,13 +51,10 @@ class SavedValues(OpObserver):
             value.data = copy = self._copy(tensor, value)
             if store and isinstance(copy, Tensor) and _is_all_of(copy, tensor):
                 store.copy = copy
-        if store is not None:
-            self._stores[value] = store
-        if (
-            value.maker
-            and store
-            and all(self._stores.get(v) is not store for v in value.maker.operands)
-        ):
+        if store is None:
+            return
+        self._stores[value] = store
+        if value.maker and all(self._stores.get(v) is not store for v in value.maker.operands):
             self._hook_base(tensor, value)
 
     def used(self, tensor: Tensor, value: Value) -> None:
@@ -95,7 +90,7 @@ class SavedValues(OpObserver):
         self._hook_base(tensor, value)
 
     def ran(self, op: Op) -> None:
-        self._memory_counter.ran(op)
+        self._counter.ran(op)
 
     def _hook_base(self, tensor: Tensor, value: Value) -> None:
         """Captures a view's gradient with a hook on its base.
@@ -123,7 +118,7 @@ class SavedValues(OpObserver):
     ) -> None:
         if not self.is_backward or grad is None:
             return
-        self._memory_counter.gradient(value, grad)
+        self._counter.gradient(value, grad)
         if value.grad is _VIEW_CHANGED:
             return
         if part is not None:

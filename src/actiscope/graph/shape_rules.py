@@ -22,14 +22,14 @@ from torch import nn
 from actiscope.core.form import Shape
 from actiscope.graph import operations
 from actiscope.graph.flow import Op
-from actiscope.graph.operations import words
+from actiscope.graph.operations import per_axis, pool_rank, words
 
 Entry = str | int | Callable[[int], bool] | None
 Pattern = Sequence[Entry]
 
 
-class Given(NamedTuple):
-    """A given tensor is an operand's position among a call's operands, with a shape and a dtype."""
+class OperandShape(NamedTuple):
+    """An operand shape is an operand's position in its call, with a shape and a dtype."""
 
     position: int
     shape: Shape
@@ -41,7 +41,7 @@ class Given(NamedTuple):
 
 
 # An operand may be None, if that argument was left out. A string is the usual fix.
-Needs = Iterator[tuple[Given | None, Pattern] | str]
+Needs = Iterator[tuple[OperandShape | None, Pattern] | str]
 
 
 class ShapedCall:
@@ -49,7 +49,9 @@ class ShapedCall:
 
     def __init__(self, op: Op, shapes: Sequence[Shape]) -> None:
         self.op, self.kind = op, op.kind
-        self.tensors = [Given(n, shapes[n], each.dtype) for n, each in enumerate(op.operands)]
+        self.tensors = [
+            OperandShape(n, shapes[n], each.dtype) for n, each in enumerate(op.operands)
+        ]
 
     def get(self, position: int, *names: str, default: Any = None) -> Any:
         """Returns an argument by its position or any of its names."""
@@ -83,7 +85,7 @@ def _free(count: int) -> list[Entry]:
     return [None] * count
 
 
-def _at(given: Given, axis: int, entry: Entry) -> Pattern:
+def _at(given: OperandShape, axis: int, entry: Entry) -> Pattern:
     pattern = _free(given.rank)
     pattern[axis] = entry
     return pattern
@@ -103,11 +105,6 @@ def _at_most(most: int) -> Entry:
 
 def _multiple_of(factor: int) -> Entry:
     return lambda length: length % factor == 0
-
-
-def _each_axis(value: Any, count: int) -> list[int]:
-    values = list(value) if isinstance(value, list | tuple) else [value]
-    return values * count if len(values) == 1 else values
 
 
 # Elementwise operations and losses.
@@ -212,7 +209,7 @@ def _attention(call: ShapedCall) -> Needs:
 # Layers over images.
 
 
-def _image(x: Given, channels: Entry, spatial: Pattern) -> tuple[Given, Pattern]:
+def _image(x: OperandShape, channels: Entry, spatial: Pattern) -> tuple[OperandShape, Pattern]:
     return x, [*_free(x.rank != len(spatial) + 1), channels, *spatial]
 
 
@@ -233,8 +230,8 @@ def _convolution(call: ShapedCall) -> Needs:
     is_fit = x.rank - count in (1, 2) and x.shape[-count - 1] == groups * weight.shape[1]
     # With other channels than expected, the other axes may not be what they seem.
     if is_fit and padding != "same" and weight.rank == count + 2:
-        paddings = _each_axis(0 if padding == "valid" else padding, count)
-        for axis, dilation in enumerate(_each_axis(call.get(5, "dilation", default=1), count)):
+        paddings = per_axis(0 if padding == "valid" else padding, count)
+        for axis, dilation in enumerate(per_axis(call.get(5, "dilation", default=1), count)):
             reach = dilation * (weight.shape[axis + 2] - 1) + 1
             if x.shape[axis - count] + 2 * paddings[axis] < reach:
                 lengths[axis], kernel[axis] = _at_least(reach), _at_most(0)
@@ -249,14 +246,14 @@ def _convolution(call: ShapedCall) -> Needs:
 
 @_rule(operations.POOLS)
 def _pool(call: ShapedCall) -> Needs:
-    x, count = call.get(0, "input"), int(call.kind.partition("pool")[2][0])
+    x, count = call.get(0, "input"), pool_rank(call.kind)
     yield _layout(count)
     if call.kind.startswith("adaptive"):
         yield x, _free(max(x.rank, count))
         return
     is_max = call.kind.startswith("max")
-    sizes = _each_axis(call.get(1, "kernel_size"), count)
-    paddings = _each_axis(call.get(3, "padding", default=0), count)
+    sizes = per_axis(call.get(1, "kernel_size"), count)
+    paddings = per_axis(call.get(3, "padding", default=0), count)
     least = [1 if call.get(4 + is_max, "ceil_mode") else size for size in sizes]
     yield _image(x, None, [_at_least(n - 2 * pad) for n, pad in zip(least, paddings, strict=True)])
     yield "The input must be at least as large as the kernel."
@@ -394,10 +391,8 @@ def _split(call: ShapedCall) -> Needs:
 
 @_rule("topk")
 def _top(call: ShapedCall) -> Needs:
-    yield (
-        (x := call.tensors[0]),
-        _at(x, call.get(2, "dim", default=-1), _at_least(call.get(1, "k"))),
-    )
+    x = call.tensors[0]
+    yield x, _at(x, call.get(2, "dim", default=-1), _at_least(call.get(1, "k")))
     yield "k cannot be more than the axis's length."
 
 
@@ -435,15 +430,13 @@ def _gather(call: ShapedCall) -> Needs:
     along = range(x.rank)[call.get(1, "dim")]
     yield index, _free(x.rank)
     for other in (x, source) if index.rank == x.rank else ():
-        if isinstance(other, Given):
+        if isinstance(other, OperandShape):
             skipped = along if other is x else None
             axes = [n for n in range(x.rank) if n != skipped]
             yield other, [_at_least(index.shape[n]) if n in axes else None for n in range(x.rank)]
             if other.rank == x.rank:
-                yield (
-                    index,
-                    [_at_most(other.shape[n]) if n in axes else None for n in range(x.rank)],
-                )
+                most = [_at_most(other.shape[n]) if n in axes else None for n in range(x.rank)]
+                yield index, most
     yield "The index needs as many axes as the input, and none of them longer, except along dim."
 
 
@@ -458,7 +451,9 @@ def _index(call: ShapedCall) -> Needs:
     parts = list(index) if type(index) is tuple else [index]
     if any(isinstance(each, list | bool) for each in parts):
         return
-    masks = [e for e in parts if isinstance(e, Given) and e.dtype in (torch.bool, torch.uint8)]
+    masks = [
+        e for e in parts if isinstance(e, OperandShape) and e.dtype in (torch.bool, torch.uint8)
+    ]
     used = sum(e.rank if e in masks else e is not None and e is not ... for e in parts)
     pattern: list[Entry] = []
     for each in parts:
@@ -471,19 +466,19 @@ def _index(call: ShapedCall) -> Needs:
             pattern.append(_at_least(each + 1 if each >= 0 else -each))
         elif each is not None:
             pattern.append(None)
-            if isinstance(each, Given):
+            if isinstance(each, OperandShape):
                 yield each, _named(each.rank, "~index ")
     yield x, pattern + _free(x.rank - len(pattern))
     if masks:
         yield "A mask needs the shape of the axes that it indexes."
-    elif isinstance(value := call.get(2), Given) and len(pattern) <= x.rank:
+    elif isinstance(value := call.get(2), OperandShape) and len(pattern) <= x.rank:
         yield from _assignment(x, parts, value)
 
 
-def _assignment(x: Given, parts: list[Any], value: Given) -> Needs:
+def _assignment(x: OperandShape, parts: list[Any], value: OperandShape) -> Needs:
     index = [
         torch.empty(each.shape, dtype=torch.long, device="meta")
-        if isinstance(each, Given)
+        if isinstance(each, OperandShape)
         else each
         for each in parts
     ]
@@ -503,7 +498,9 @@ def _assignment(x: Given, parts: list[Any], value: Given) -> Needs:
 def _cell(call: ShapedCall) -> Needs:
     state, weights = call.get(1), (call.get(2), call.get(3))
     yield call.get(0), ["batch", "in"]
-    yield from ((e, ["batch", "hidden"]) for e in (state if type(state) is not Given else [state]))
+    yield from (
+        (e, ["batch", "hidden"]) for e in (state if type(state) is not OperandShape else [state])
+    )
     yield from zip(weights, ([None, "in"], [None, "hidden"]), strict=True)
 
 
@@ -539,13 +536,15 @@ def _order(is_batch_first: bool) -> str:
 
 def _recurrent(module: nn.RNNBase, call: ShapedCall) -> Needs:
     x, state = call.get(0, "input"), call.get(1, "hx", default=())
-    if not isinstance(x, Given):  # a packed sequence
+    if not isinstance(x, OperandShape):  # a packed sequence
         return
     batch: list[Entry] = ["batch"] * (x.rank != 2)
     yield x, [*([*batch, None] if module.batch_first else [None, *batch]), module.input_size]
     layers = module.num_layers * (1 + module.bidirectional)
     widths = (module.proj_size or module.hidden_size, module.hidden_size)
-    for each, width in zip([state] if isinstance(state, Given) else state, widths, strict=False):
+    for each, width in zip(
+        [state] if isinstance(state, OperandShape) else state, widths, strict=False
+    ):
         yield each, [layers, *batch, width]
     yield f"{_order(module.batch_first)} Its input_size is {module.input_size}."
     if state:

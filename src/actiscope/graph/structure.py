@@ -19,7 +19,8 @@ from torch.nn import functional
 
 from actiscope.graph import operations, replay
 from actiscope.graph.flow import BUFFER, CONSTANT, INPUT, Flow, Op, Value, tensors_of
-from actiscope.graph.replay import MASKED, Linearised, Signals, again, attention_of
+from actiscope.graph.operations import per_axis, pool_rank
+from actiscope.graph.replay import MASKED, Linearised, Signals, attention_of, rerun
 
 PRODUCTS = ("mul", "multiply")
 _KEEP_ZEROS = operations.CASTS | operations.DROPOUTS | {"div", "neg"}
@@ -116,8 +117,8 @@ class MaskedElements:
         moved = replay.moved_operands(op)
         if op.kind in ("tril", "triu") or any(op.operands[n] in self._zeros for n in moved):
             given = {n: self.ones(op.operands[n], torch.float32) for n in moved}
-            if given and (operands := replay.stand_ins(op, given)) is not None:
-                return [each == 0 for each in tensors_of(again(op)(*operands))]
+            if given and (operands := replay.replay_operands(op, given)) is not None:
+                return [each == 0 for each in tensors_of(rerun(op)(*operands))]
         return []
 
 
@@ -143,15 +144,6 @@ def _is_mask(source: Value) -> bool:
     )
 
 
-def per_axis(given: int | Sequence[int], rank: int) -> list[int]:
-    sizes = [given] if isinstance(given, int) else list(given)
-    return sizes * (rank // len(sizes))
-
-
-def pool_rank(op: Op) -> int:
-    return int(op.kind.partition("pool")[2][0])
-
-
 def uses_batch_statistics(op: Op) -> bool:
     if op.kind == "instance_norm":
         return bool(op.argument(5, "use_input_stats", True))
@@ -164,25 +156,17 @@ def _mixed_along(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _max_pool(op: Op, x: Tensor) -> Any:
-    rank, shape = pool_rank(op), op.results[0].shape
+    rank, shape = pool_rank(op.kind), op.results[0].shape
     if op.kind.startswith("adaptive"):
-        return [getattr(functional, f"adaptive_avg_pool{rank}d")(x, shape[-rank:])] * len(
-            op.results
-        )
+        pooled = getattr(functional, f"adaptive_avg_pool{rank}d")(x, shape[-rank:])
+        return [pooled] * len(op.results)
     size = op.argument(1, "kernel_size")
-    given = (
-        size,
-        op.argument(2, "stride") or size,
-        op.argument(3, "padding", 0),
-        op.argument(4, "dilation", 1),
-    )
-    sizes, strides, paddings, dilations = (per_axis(each, rank) for each in given)
+    sizes, strides = per_axis(size, rank), per_axis(op.argument(2, "stride") or size, rank)
+    paddings = per_axis(op.argument(3, "padding", 0), rank)
+    dilations = per_axis(op.argument(4, "dilation", 1), rank)
     # Pad the end by one more stride, for ceil_mode.
-    edges = [
-        n
-        for pad, stride in zip(paddings[::-1], strides[::-1], strict=True)
-        for n in (pad, pad + stride)
-    ]
+    last_first = zip(paddings[::-1], strides[::-1], strict=True)
+    edges = [n for pad, stride in last_first for n in (pad, pad + stride)]
     planes = functional.pad(x.reshape(-1, 1, *x.shape[-rank:]), edges)
     sums = getattr(functional, f"conv{rank}d")(
         planes, x.new_ones(1, 1, *sizes), None, strides, 0, dilations
@@ -242,7 +226,7 @@ def _attention(op: Op, *operands: Tensor) -> Tensor:
             raise LookupError
         position = op.operands.index(mask)
         followed, given[position] = given[position], mask.tensor
-    query, key, value, bias, _ = again(op, attention_of)(*given)
+    query, key, value, bias, _ = rerun(op, attention_of)(*given)
     seen = (bias > MASKED) | (bias > bias.amax(-1, keepdim=True) + MASKED / 2)
     seen = seen.to(query.dtype)
     own = query.sum(-1, keepdim=True) + (seen * followed).sum(-1, keepdim=True)
@@ -281,11 +265,8 @@ def _prelu(_op: Op, x: Tensor, slopes: Tensor) -> Tensor:
 def _class_loss(op: Op, scores: Tensor, targets: Tensor, *weights: Tensor) -> Tensor:
     """Sums the scores of every target, even an ignored one, since other targets would use them."""
     axis = min(scores.dim() - 1, 1)
-    each = (
-        (scores + targets).sum(axis)
-        if targets.shape == scores.shape
-        else scores.sum(axis) + targets
-    )
+    is_soft = targets.shape == scores.shape
+    each = (scores + targets).sum(axis) if is_soft else scores.sum(axis) + targets
     each = each + sum(weight.sum() for weight in weights)
     return each if op.results[0].shape else each.sum()
 
@@ -381,15 +362,15 @@ class Structure:
             ones = [torch.ones(each.shape) for each in op.operands]
             return Linearised(functools.partial(SURROGATES[kind], op), ones, everything)
         if kind == "reduce":  # at a tie, a maximum shares its gradient among all
-            return Linearised(again(op), [torch.ones(op.operands[0].shape)], [0])
+            return Linearised(rerun(op), [torch.ones(op.operands[0].shape)], [0])
         if kind in _SMOOTH:
             points = [
                 _random_point(v.shape, n) / max(v.shape[-1:], default=1)
                 for n, v in enumerate(op.operands, 1)
             ]
-            return Linearised(again(op), points, everything)
+            return Linearised(rerun(op), points, everything)
         followed = replay.moved_operands(op) if kind not in _SUMS else _summed(op)
-        operands = replay.stand_ins(
+        operands = replay.replay_operands(
             op, {n: masks.ones(op.operands[n], torch.float32) for n in followed}
         )
         if not followed or operands is None:
@@ -403,7 +384,7 @@ class Structure:
         given = op.arguments.kwargs
         signless = given | {name: abs(given[name]) for name in ("alpha", "beta") if name in given}
         unsigned = replace(op, arguments=op.arguments._replace(kwargs=signless))
-        return Linearised(again(unsigned), operands, followed)
+        return Linearised(rerun(unsigned), operands, followed)
 
     def _gates(self, op: Op) -> list[Tensor | bool]:
         if op.kind in PRODUCTS and len(op.operands) == 2:

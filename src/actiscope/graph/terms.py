@@ -14,8 +14,9 @@ from actiscope.core.form import Names
 from actiscope.graph import operations
 from actiscope.graph.flow import Held, Op, Value
 from actiscope.graph.influence import Index
-from actiscope.graph.replay import Linearised, again, plainly
-from actiscope.graph.structure import SURROGATES, per_axis, pool_rank
+from actiscope.graph.operations import per_axis, pool_rank
+from actiscope.graph.replay import Linearised, replay_mode, rerun
+from actiscope.graph.structure import SURROGATES
 
 Array = NDArray[np.float64]
 Take = Callable[[Tensor], Tensor]  # the part of an operand, or of its gradient, that is summed
@@ -61,7 +62,7 @@ def terms_of(value: Value, index: Index) -> Terms:
     if value.dtype.is_complex:
         raise ValueError(f"{value.name} is complex, and only real sums are shown.")
     work = _product if op.kind in _PRODUCTS else _convolution if op.kind in _CONVOLUTIONS else _pool
-    with plainly():
+    with replay_mode():
         parts = work(op, index)
         window, window_grad = _taken(*parts.window)
         given = parts.weights
@@ -122,11 +123,9 @@ def _product(op: Op, index: Index) -> _TermOperands:
     batch = len(shape) - has_row - has_column
 
     def row(tensor: Tensor) -> Tensor:
-        return (
-            tensor.expand(*shape[:batch], *tensor.shape[-2:])[index[: batch + 1]]
-            if has_row
-            else tensor
-        )
+        if not has_row:
+            return tensor
+        return tensor.expand(*shape[:batch], *tensor.shape[-2:])[index[: batch + 1]]
 
     def column(tensor: Tensor) -> Tensor:
         if not has_column:
@@ -176,19 +175,18 @@ def _convolution(op: Op, index: Index) -> _TermOperands:
 
 def _pool(op: Op, index: Index) -> _TermOperands:
     """Returns a pooling's terms. The weights are its derivative: equal, or one at the maximum."""
-    (x,), rank = op.operands, pool_rank(op)
+    (x,), rank = op.operands, pool_rank(op.kind)
     plane = _kept(x)[index[:-rank]].double()[None]
     seed = torch.zeros(1, *op.results[0].shape[-rank:])
     seed[(0, *index[-rank:])] = 1
-    (weights,) = Linearised(again(op), [plane], [0]).back([seed])
+    (weights,) = Linearised(rerun(op), [plane], [0]).back([seed])
     assert weights is not None
     inside = weights[0]
     if op.kind in SURROGATES:
         one = Value("", x.role, tuple(seed.shape), x.dtype, x.device)
         alone = Op("", op.title, op.function, op.arguments, [x], None, None, results=[one])
-        (reach,) = Linearised(functools.partial(SURROGATES[op.kind], alone), [plane], [0]).back(
-            [seed]
-        )
+        surrogate = functools.partial(SURROGATES[op.kind], alone)
+        (reach,) = Linearised(surrogate, [plane], [0]).back([seed])
         assert reach is not None
         inside = reach[0]
     positions = [each.unique() for each in inside.nonzero(as_tuple=True)]

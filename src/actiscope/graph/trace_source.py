@@ -62,21 +62,19 @@ class TraceSource(Source):
         return Scene(panes, active % len(panes))
 
     def snapshots(self, pane: Pane) -> Found:
-        if (shown_tensor := self.shown.get(tap := pane.tap or "")) is None:
+        if (shown := self.shown.get(tap := pane.tap or "")) is None:
             return "There is no tensor to show here."
-        if not isinstance(held := shown_tensor.held, Tensor):
+        if not isinstance(held := shown.held, Tensor):
             return held if isinstance(held, str) else _statistics_text(held)
         if not held.numel() or held.dim() > _MOST_AXES:
             return f"Its shape is {list(held.shape)}, which cannot be drawn."
         if tap not in self._host_tensors:
-            self._host_tensors[tap] = _on_host(shown_tensor, held)
+            self._host_tensors[tap] = _on_host(shown, held)
         values, highlight = self._host_tensors[tap]
         snapshot = values.snapshot(pane)
         if self._snapshots.get(tap, (None,))[0] is not snapshot:
-            self._snapshots[tap] = (
-                snapshot,
-                replace(snapshot, highlight=highlight.snapshot(pane).kept if highlight else None),
-            )
+            mask = highlight.snapshot(pane).kept if highlight else None
+            self._snapshots[tap] = snapshot, replace(snapshot, highlight=mask)
         return [self._snapshots[tap][1]]
 
     def hints(self, pane: Pane, snapshot: Snapshot) -> TensorHints:
@@ -93,50 +91,36 @@ def rings_for_tensors() -> Rings:
     return Rings(HostRing(HEADER_BYTES + SLOTS * _PANES_PER_SLOT * PANE_BYTES))
 
 
-def _pane(title: str, shown_tensor: ShownTensor) -> Pane:
+def _pane(title: str, shown: ShownTensor) -> Pane:
     """Returns a tensor's pane, set to the batch sample with a marked or highlighted element."""
-    sample, batch = 0, find_axis(shown_tensor.dims, BATCH)
-    if batch is not None and shown_tensor.marked:
-        sample = shown_tensor.marked[batch]
-    elif batch is not None and shown_tensor.highlight is not None and shown_tensor.highlight.size:
-        sample = int(
-            np.argmax(
-                np.moveaxis(shown_tensor.highlight, batch, 0)
-                .reshape(shown_tensor.highlight.shape[batch], -1)
-                .any(1)
-            )
-        )
-    return Pane(
-        title,
-        view=GRID,
-        sample=sample,
-        marked=shown_tensor.marked or (),
-        limits=shown_tensor.limits,
-    )
+    sample, batch = 0, find_axis(shown.dims, BATCH)
+    if batch is not None and shown.marked:
+        sample = shown.marked[batch]
+    elif batch is not None and shown.highlight is not None and shown.highlight.size:
+        by_sample = np.moveaxis(shown.highlight, batch, 0)
+        sample = int(by_sample.reshape(len(by_sample), -1).any(1).argmax())
+    return Pane(title, view=GRID, sample=sample, marked=shown.marked or (), limits=shown.limits)
 
 
-def _on_host(shown_tensor: ShownTensor, tensor: Tensor) -> tuple[HostTensor, HostTensor | None]:
+def _on_host(shown: ShownTensor, tensor: Tensor) -> tuple[HostTensor, HostTensor | None]:
     """Wraps the values, and any highlight mask, so that the viewer can take snapshots of them."""
-    shape, value = tuple(tensor.shape), shown_tensor.value
+    shape, value = tuple(tensor.shape), shown.value
     device = str(value.device) if value else "cpu"
-    info = TensorInfo(shape, dtype_name(tensor.dtype), device, 0, 0, STILL, shown_tensor.note)
-    form = form_of(shape, find_axis(shown_tensor.dims, BATCH) == 0)
+    info = TensorInfo(shape, dtype_name(tensor.dtype), device, 0, 0, STILL, shown.note)
+    form = form_of(shape, find_axis(shown.dims, BATCH) == 0)
     blank = Snapshot(info, None, form, 0, False, perf_counter(), None)
-    if shown_tensor.highlight is None:
+    if shown.highlight is None:
         return HostTensor(blank, tensor, PANE_BYTES), None
     # The mask gets the values' element size, so that both are cropped in the same way.
-    highlight = torch.from_numpy(np.asarray(shown_tensor.highlight != 0)).to(
+    highlight = torch.from_numpy(np.asarray(shown.highlight != 0)).to(
         numpy_compatible(tensor.dtype)
     )
     return HostTensor(blank, tensor, PANE_BYTES), HostTensor(blank, highlight, PANE_BYTES)
 
 
 def _statistics_text(statistics: TensorStats) -> str:
-    broken = (
-        f", {statistics.nan:,} NaN, {statistics.inf:,} Inf"
-        if statistics.nan or statistics.inf
-        else ""
-    )
+    nan, inf = statistics.nan, statistics.inf
+    broken = f", {nan:,} NaN, {inf:,} Inf" if nan or inf else ""
     return (
         "This tensor did not fit in trace_memory=, so only its statistics were kept: "
         f"min {statistics.min:.4g}, max {statistics.max:.4g}, mean {statistics.mean:.4g}, "

@@ -43,7 +43,7 @@ from actiscope.graph.saved_values import SavedValues
 from actiscope.graph.torch_internals import has_reentrant_checkpoint, refused_saving_hooks
 
 
-def for_arguments(given: Any) -> Any:
+def _with_substitutes(given: Any) -> Any:
     """Returns the arguments with substitutes for plain tensors, except leaves that require grad.
 
     Replacing them before the call also covers uses that do not go through a torch function.
@@ -60,7 +60,7 @@ def for_arguments(given: Any) -> Any:
     return _swapped(given, swap)
 
 
-class DetachedTensors:
+class Substitutes:
     """Replaces tensors from before the pass with substitutes as they reach torch functions.
 
     It handles the named variables and module attributes that are views or have autograd history.
@@ -81,7 +81,7 @@ class DetachedTensors:
         """Returns whether the tensor has a substitute, or is one."""
         return id(tensor) in self._made
 
-    def stands_in(self, tensor: Tensor) -> bool:
+    def is_substitute(self, tensor: Tensor) -> bool:
         """Returns whether the tensor is itself a substitute. The call's arguments count as such."""
         return self._made.get(id(tensor)) is tensor
 
@@ -162,10 +162,10 @@ class _TracedPass(FunctionListener):
     def __init__(self, limit: int) -> None:
         self._undo = contextlib.ExitStack()
         self._names = naming.UserNames()
-        self._memory_counter = MemoryCounter()
-        self._saved_values = SavedValues(limit, self._undo, self._memory_counter)
-        super().__init__(OpRecorder(self._names, self._saved_values, _is_outside))
-        self._memory_counter.recorder, self._dispatch = self.recorder, DispatchListener(self)
+        self._counter = MemoryCounter()
+        self._saved = SavedValues(limit, self._undo, self._counter)
+        super().__init__(OpRecorder(self._names, self._saved, _is_outside))
+        self._counter.recorder, self._dispatch = self.recorder, DispatchListener(self)
         self._given_to_numpy = SavedTensors(self._undo)
         self._output: Any = None
 
@@ -177,12 +177,10 @@ class _TracedPass(FunctionListener):
         *,
         counts_saved: bool,
     ) -> TraceResult:
-        args, kwargs = for_arguments((args, kwargs))
-        self._substitutes = DetachedTensors(self._names, (args, kwargs))
-        variables = [
-            *naming.named_arguments(function, args, kwargs),
-            *naming.variables_of(function),
-        ]
+        args, kwargs = _with_substitutes((args, kwargs))
+        self._substitutes = Substitutes(self._names, (args, kwargs))
+        variables = naming.named_arguments(function, args, kwargs)
+        variables += naming.variables_of(function)
         models = _models(function, variables)
         # Stateful arguments, such as a key-value cache whose length must be restored too.
         given = filter(_has_state, (*args, *kwargs.values()))
@@ -190,7 +188,7 @@ class _TracedPass(FunctionListener):
         with self._undo as undo:
             undo.callback(self._names.release)
             undo.callback(self.recorder.close)
-            undo.callback(self._saved_values.close)
+            undo.callback(self._saved.close)
             undo.callback(self._substitutes.clear)
             stop = functools.partial(_end_at_a_step, threading.get_ident())
             undo.enter_context(register_optimizer_step_pre_hook(stop))
@@ -208,23 +206,15 @@ class _TracedPass(FunctionListener):
                     self._backward_from_output()
             except Exception as raised:
                 error = raised
-                if not (self._saved_values.is_backward or isinstance(raised, TooLongError)):
+                if not (self._saved.is_backward or isinstance(raised, TooLongError)):
                     note_failure(self.recorder, raised)
-                self.recorder.rest()
+                self.recorder.release_frames()
                 traceback.clear_frames(raised.__traceback__)  # frames hold the pass's tensors
-            owners = MemoryOwners(
-                self._names.modules, self._saved_values.leaves, self._saved_values.is_backward
-            )
-        return TraceResult(
-            self.recorder.flow,
-            self._memory_counter,
-            owners,
-            self._output,
-            error,
-            self._saved_values.nbytes,
-        )
+            owners = MemoryOwners(self._names.modules, self._saved.leaves, self._saved.is_backward)
+        flow = self.recorder.flow
+        return TraceResult(flow, self._counter, owners, self._output, error, self._saved.nbytes)
 
-    def hear(self, func: Any, args: Any, kwargs: dict[str, Any], caller: FrameType) -> Any:
+    def intercept(self, func: Any, args: Any, kwargs: dict[str, Any], caller: FrameType) -> Any:
         if self.is_inside:
             return func(*args, **kwargs)
         if func is not Tensor.requires_grad_ or self._substitutes.has_one(args[0]):
@@ -243,7 +233,7 @@ class _TracedPass(FunctionListener):
             self._save_requires_grad(args[0])
         if isinstance(generator := kwargs.get("generator"), torch.Generator):
             self._undo.callback(generator.set_state, internals.without_modes(generator.get_state))
-        return super().hear(func, args, kwargs, caller)
+        return super().intercept(func, args, kwargs, caller)
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         # Under a dispatch mode, torch takes slower code paths that save different tensors.
@@ -266,9 +256,7 @@ class _TracedPass(FunctionListener):
 
     def _protect(self, tensor: Tensor) -> None:
         if not tensor.requires_grad:
-            self._saved_values.will_write(
-                tensor, self.recorder.storages.of(tensor, is_outside=True)
-            )
+            self._saved.will_write(tensor, self.recorder.storages.of(tensor, is_outside=True))
 
     def _protect_from_numpy(self, tensor: Tensor) -> None:
         """Saves a tensor from before the pass, since a write by NumPy cannot be observed."""
@@ -285,12 +273,8 @@ class _TracedPass(FunctionListener):
     ) -> None:
         with contextlib.ExitStack() as stack:
             if counts_saved:
-                memory_counter = self._memory_counter
-                stack.enter_context(
-                    torch.autograd.graph.saved_tensors_hooks(
-                        memory_counter.pack, memory_counter.unpack
-                    )
-                )
+                pack, unpack = self._counter.pack, self._counter.unpack
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(pack, unpack))
             stack.enter_context(self._dispatch)
             stack.enter_context(self)
             self._output = call_traced(function, args, kwargs)
@@ -302,29 +286,28 @@ class _TracedPass(FunctionListener):
         tracked = [each for each in found if each.requires_grad and each.is_floating_point()]
         root = min(tracked, key=lambda each: each.numel() != 1, default=None)
         if root is not None and torch.is_grad_enabled():
-            self._backward(
-                [root], [torch.ones_like(root)], "" if root.numel() == 1 else "the sum of "
-            )
+            how = "" if root.numel() == 1 else "the sum of "
+            self._backward([root], [torch.ones_like(root)], how)
 
     def _end_without_backward(self) -> None:
-        if not self._saved_values.is_backward:
-            self._memory_counter.end_forward()
+        if not self._saved.is_backward:
+            self._counter.end_forward()
 
     def _note_outputs(self, tensors: Sequence[Tensor]) -> None:
         site = self.recorder.site(None)
-        self.recorder.rest()
+        self.recorder.release_frames()
         values = (internals.without_modes(self.recorder.value_of, each, site) for each in tensors)
         self.recorder.flow.outputs = list(dict.fromkeys([*self.recorder.flow.outputs, *values]))
 
     def _backward(self, roots: list[Tensor], seeds: list[Tensor] | None, how: str) -> None:
         self._note_outputs(roots)
-        self._memory_counter.end_forward()
-        site, flow, saved_values = self.recorder.site(None), self.recorder.flow, self._saved_values
+        self._counter.end_forward()
+        site, flow, saved_values = self.recorder.site(None), self.recorder.flow, self._saved
         flow.loss = how + internals.without_modes(self.recorder.value_of, roots[0], site).name
         saved_values.is_backward = True
         leaves = list({id(each): each for each in saved_values.leaves.values()}.values())
         # Retain the graph if it includes the user's own history, which they may still need.
-        keep = any(not (each.is_leaf or self._substitutes.stands_in(each)) for each in leaves)
+        keep = any(not (each.is_leaf or self._substitutes.is_substitute(each)) for each in leaves)
         if not has_reentrant_checkpoint(roots):
             # Unlike backward(), this runs no hook that updates a weight or waits for other ranks.
             ends: Any = [*(x for x in leaves if x.is_leaf and x.requires_grad), *saved_values.ends]
