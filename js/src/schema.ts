@@ -412,7 +412,7 @@ export interface RankMapClick {
   column: number;
 }
 /**
- * A roll call asks every viewport to describe its screen, to learn which of them still exist.
+ * A roll call asks every viewport to describe its screen, to learn which still exist.
  */
 export interface RollCall {
   type: "roll call";

@@ -19,7 +19,7 @@ export function isBroken({ nan, inf }: ReportTensor): boolean {
 }
 
 export function isFlagged({ flags }: ReportTensor): boolean {
-  return Boolean(flags?.some(([, excuse]) => !excuse));
+  return Boolean(flags?.some(([, expectedOf]) => !expectedOf));
 }
 
 export function showDetail(panel: HTMLElement, tensor: ReportTensor): void {
@@ -47,9 +47,9 @@ export function showDetail(panel: HTMLElement, tensor: ReportTensor): void {
     tensor.isSampled &&
       "The histogram is estimated from a sample. The statistics cover every value.",
   ];
-  for (const [title, excuse] of tensor.flags ?? []) {
-    const text = excuse ? `${title}, as is expected of ${excuse}.` : `${title}.`;
-    add(account, "finding", text).dataset.level = excuse ? "note" : "warning";
+  for (const [title, expectedOf] of tensor.flags ?? []) {
+    const text = expectedOf ? `${title}, as is expected of ${expectedOf}.` : `${title}.`;
+    add(account, "finding", text).dataset.level = expectedOf ? "note" : "warning";
   }
   for (const text of remarks) if (text) add(account, "advice", text);
   addHistogram(add(panel, "distribution"), tensor);

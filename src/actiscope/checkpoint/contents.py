@@ -11,7 +11,7 @@ from actiscope.checkpoint.stored import File
 
 
 class OnnxPort(NamedTuple):
-    """A port gives the name, dtype and shape of an ONNX graph's input, output or inner value."""
+    """An ONNX port is the name, dtype and shape of a graph's input, output or inner value."""
 
     name: str
     dtype: str
@@ -24,7 +24,7 @@ class OnnxPort(NamedTuple):
 
 
 class OnnxOperation(NamedTuple):
-    """An operation is one node of an ONNX graph, with the names of its inputs and outputs."""
+    """An ONNX operation is one node of a graph, with the names of its inputs and outputs."""
 
     name: str
     kind: str

@@ -66,12 +66,12 @@ class _DiagramPiece(NamedTuple):
 class GuessedConnections:
     """Guesses how a model's layers are connected, from their names and shapes.
 
-    `parts` holds the top-level nodes, and `wires` every connection.
+    `parts` holds the top-level nodes, and `connections` every connection.
     """
 
     def __init__(self, model: Model, folder: RepeatFolder) -> None:
         self._model, self._folder = model, folder
-        self.wires: list[Connection] = []
+        self.connections: list[Connection] = []
         whole = self._piece(model.root, "", "")
         self.parts = [] if whole is None else whole.part.parts or [whole.part]
 
@@ -178,12 +178,12 @@ class GuessedConnections:
             chained, entries, exits, _ = self._chain(_stages(run))
             self._connect(exits, [total := self._joint("+")])
             if pieces:
-                self.wires += (Connection(pieces[-1].part, each) for each in entries)
-                self.wires.append(Connection(pieces[-1].part, total.part, is_skip=True))
+                self.connections += (Connection(pieces[-1].part, each) for each in entries)
+                self.connections.append(Connection(pieces[-1].part, total.part, is_skip=True))
             else:
                 skipping = _entries(shortcuts) or [total.part]
                 firsts = entries + skipping
-                self.wires += (
+                self.connections += (
                     Connection(each, total.part, is_skip=True) for each in _exits(shortcuts)
                 )
                 chained += shortcuts
@@ -196,12 +196,14 @@ class GuessedConnections:
         up = next((each for each in inner if _WAY_UP.fullmatch(each.word)), None)
         if down and up and len(down.inner) == len(up.inner):
             for start, end in zip(down.inner, reversed(up.inner), strict=True):
-                self.wires.append(Connection(start.exits[-1], end.entries[0], is_skip=True))
+                self.connections.append(Connection(start.exits[-1], end.entries[0], is_skip=True))
 
     def _connect(self, exits: list[FoldedNode], stage: list[_DiagramPiece]) -> None:
         for piece in stage:
             skipping = set(piece.skipping)
-            self.wires += (Connection(a, b, b in skipping) for a in exits for b in piece.entries)
+            self.connections += (
+                Connection(a, b, b in skipping) for a in exits for b in piece.entries
+            )
 
 
 def _stages(pieces: list[_DiagramPiece]) -> list[list[_DiagramPiece]]:
@@ -244,11 +246,11 @@ def _carried(text: str, role: TensorRole) -> GraphTensor:
 def _inferred(model: Model) -> Graph:
     """Returns the diagram of a model that has no graph, with guessed connections."""
     folder = RepeatFolder("layers")
-    installer = GuessedConnections(model, folder)
+    guessed = GuessedConnections(model, folder)
     numbers = {name: number for number, name in enumerate(model.entries)}
     rows: list[GraphItem] = []
     positions: dict[FoldedNode | None, int] = {None: -1}
-    for part, parent in _in_order(folder.folded(installer.parts)):
+    for part, parent in _in_order(folder.folded(guessed.parts)):
         path, tensor = part.of if isinstance(part.of, tuple) else ("", None)
         positions[part] = len(rows)
         detail = part.detail or (f"{part.count:,} layers" if part.count > 1 else "")
@@ -256,8 +258,10 @@ def _inferred(model: Model) -> Graph:
         if part.kind == OPERATION:
             row.tensor, row.weight_index = None, numbers.get(tensor or "")
             row.category = _category(part.label)
-    wires = sorted(installer.wires, key=lambda each: each.is_skip)
-    edges = [(positions[start], positions[end], int(is_skip)) for start, end, is_skip in wires]
+    connections = sorted(guessed.connections, key=lambda each: each.is_skip)
+    edges = [
+        (positions[start], positions[end], int(is_skip)) for start, end, is_skip in connections
+    ]
     flow, skip = _carried("", "activation"), _carried("skip", "activation")
     flow.guess, skip.guess = "flow", "skip"
     return Graph(rows, [flow, skip], edges, INFERRED)

@@ -18,9 +18,11 @@ from actiscope.checkpoint.limits import (
     beside,
     check_count,
     check_levels,
+    in_file,
     progress,
+    reported_as,
 )
-from actiscope.checkpoint.pickles import PickledCall, read_pickle
+from actiscope.checkpoint.pickles import PickledCall, item_bytes, read_pickle
 from actiscope.checkpoint.stored import (
     Array,
     ByteRange,
@@ -56,9 +58,9 @@ class ShardedTensor(StoredTensor):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (element := numpy_dtype(self.dtype)) is None:
+        if numpy_dtype(self.dtype) is None:
             self.unreadable = f"Its dtype is {self.dtype}, which actiscope cannot decode."
-        self.nbytes = self.size * getattr(element, "itemsize", 1)
+        self.nbytes = self.size * item_bytes(self.dtype)
         for offsets, sizes, _ in self.parts:
             spans = zip(offsets, sizes, self.shape, strict=True)
             if not all(is_size(a) and is_size(n) and a + n <= most for a, n, most in spans):
@@ -70,9 +72,10 @@ class ShardedTensor(StoredTensor):
         values = np.zeros(self.shape, numpy_dtype(self.dtype))
         for offsets, sizes, item in self.parts:
             part = item.read().tree
-            if not isinstance(part, StoredTensor) or (part.shape, part.dtype) != (
-                sizes,
-                self.dtype,
+            if (
+                not isinstance(part, StoredTensor)
+                or part.shape != sizes
+                or part.dtype != self.dtype
             ):
                 raise CheckpointError(_DAMAGED)
             place = tuple(slice(a, a + n) for a, n in zip(offsets, sizes, strict=True))
@@ -87,12 +90,8 @@ def read_distributed(folder: Path) -> Contents:
     with file.open() as stream:
         metadata = read_pickle(stream)
     contents = Contents("torch distributed", {}, [file])
-    try:
+    with reported_as(_DAMAGED):
         _fill(contents, metadata.state, file.path)
-    except CheckpointError:
-        raise
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise CheckpointError(_DAMAGED) from None
     return contents
 
 
@@ -109,10 +108,8 @@ def _fill(contents: Contents, metadata: dict[str, Any], anchor: Path) -> None:
             )
         if (name := place["relative_path"]) not in files:
             files[name] = File(beside(anchor, name, "file"))
-        try:
+        with in_file(name):
             block = files[name].block(place["offset"], place["length"])
-        except CheckpointError as error:
-            raise CheckpointError(f"{name}: {error}") from None
         items[index["fqn"]][_shape(index.get("offset"))] = _SavedItem(files[name], block)
     contents.files += files.values()
     for name, about in progress(described.items(), desc="Listing", unit="item"):

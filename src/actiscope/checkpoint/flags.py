@@ -22,7 +22,7 @@ from actiscope.checkpoint.model import (
 )
 from actiscope.core.findings import NONFINITE, NOTE, WARNING
 from actiscope.core.stats import TensorStats
-from actiscope.core.text import printable
+from actiscope.core.text import list_text, printable
 
 NO_VARIANCE, MOSTLY_ZEROS = "near_zero_variance", "mostly_zeros"
 LARGE_MEAN, LARGE_STD, ABOUT_THE_FILE = "large_mean", "large_std", "file"
@@ -113,14 +113,13 @@ def findings_of(
     """Yields a warning for each unexpected flag, and one note for each group of expected ones."""
     expected: dict[tuple[str, str], list[str]] = defaultdict(list)
     for entry, statistics, flags in flagged:
-        for kind, excuse in flags.items():
-            if excuse:
-                expected[kind, excuse].append(entry.name)
+        for kind, expected_of in flags.items():
+            if expected_of:
+                expected[kind, expected_of].append(entry.name)
             else:
                 yield Flag(kind, WARNING, model, entry.name, _message(kind, entry, statistics))
-    for (kind, excuse), names in expected.items():
-        more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-        message = f"{TITLES[kind]}, as is expected of {excuse}: {names[0]}{more}."
+    for (kind, expected_of), names in expected.items():
+        message = f"{TITLES[kind]}, as is expected of {expected_of}: {list_text(names, 1)}."
         yield Flag(kind, NOTE, model, None, message)
 
 

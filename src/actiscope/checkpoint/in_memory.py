@@ -94,10 +94,10 @@ def difference(before: Tensor, after: Tensor) -> Tensor:
 
 
 def contents_of(subject: nn.Module | Mapping[Any, Any]) -> Contents:
-    contents_builder = _ContentsBuilder()
-    tree = contents_builder.tree(subject, 0)
-    if sum(each.nbytes for each in contents_builder.held.values()) <= MOST_COPIED_BYTES:
-        for each in contents_builder.held.values():
+    builder = _ContentsBuilder()
+    tree = builder.tree(subject, 0)
+    if sum(each.nbytes for each in builder.held.values()) <= MOST_COPIED_BYTES:
+        for each in builder.held.values():
             each.keep_copy()
     return Contents("in memory", tree)
 

@@ -17,7 +17,7 @@ from actiscope.checkpoint.sections import MODEL, Section, find_sections, plain
 from actiscope.checkpoint.statistics import MOST_BINNED, WeightStats, measure_all
 from actiscope.core.findings import NONFINITE, NOTE, WARNING
 from actiscope.core.names import nearest
-from actiscope.core.text import printable
+from actiscope.core.text import list_text, printable
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -143,7 +143,7 @@ class CheckpointInfo:
         yield from self._contents.notes
         main = self.models[0]
         if names := sorted(self._contents.placeholders):
-            listed = ", ".join(names[:8]) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+            listed = list_text(names, 8)
             yield f"Shown only by name, since they are neither imported nor called: {listed}."
         if unread := [
             each for each in main.distinct() if each.stored.unreadable and each.stored.size

@@ -1,15 +1,14 @@
 """This module holds the limits on what a checkpoint may contain, and the readers' helpers.
 
 Each limit is several times what the largest published models need, and passing one raises
-`CheckpointError`. The helpers find and read the files next to a checkpoint, such as shards and
-config.json, and show a progress bar for work that turns out to be slow.
+`CheckpointError`. The helpers word such errors, and show a progress bar for slow work.
 """
 
+import contextlib
 import functools
-import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import tqdm.auto
 
@@ -25,7 +24,8 @@ _FREE_CLAIM, _CLAIM_PER_BYTE = 1 << 28, 20
 TOO_DEEP = f"it is nested deeper than the limit of {MOST_LEVELS} levels"
 
 
-_CONFIGS = ("config.json", "adapter_config.json")
+# What interpreting damaged data raises.
+_PARSING_ERRORS = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 
 # Colab's widget manager cannot show the bar of ipywidgets 8, so there it is text.
 _BAR = (
@@ -38,6 +38,34 @@ progress = functools.partial(_BAR, delay=0.7, leave=False)
 
 class CheckpointError(ValueError):
     """Reports that a checkpoint cannot be read, in a one-line message that names the cause."""
+
+
+@contextlib.contextmanager
+def reported_as(
+    message: str, errors: tuple[type[Exception], ...] = _PARSING_ERRORS
+) -> Iterator[None]:
+    """Turns the errors that a damaged file causes into a CheckpointError with this message."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except errors:
+        raise CheckpointError(message) from None
+
+
+@contextlib.contextmanager
+def in_file(name: str) -> Iterator[None]:
+    """Puts the name of one of a checkpoint's files at the start of any CheckpointError."""
+    try:
+        yield
+    except CheckpointError as error:
+        raise CheckpointError(f"{name}: {error}") from None
+
+
+def checked_name(name: str) -> str:
+    if len(name) > LONGEST_NAME:
+        raise CheckpointError(f"a name is longer than the limit of {LONGEST_NAME:,} characters")
+    return name
 
 
 def check_count(tensors: int) -> None:
@@ -76,32 +104,3 @@ def beside(path: Path, name: str, what: str) -> Path:
             f"its {what} {name[:200]} is a link that leads outside the checkpoint's folder"
         )
     return found
-
-
-def read_json(path: Path) -> Any:
-    if path.stat().st_size > MOST_JSON_BYTES:
-        raise CheckpointError(f"it is larger than the limit of {MOST_JSON_BYTES:,} bytes for JSON")
-    try:
-        return json.loads(path.read_bytes())
-    except RecursionError:
-        raise CheckpointError(TOO_DEEP) from None
-    except ValueError as error:
-        raise CheckpointError(f"it is truncated, or not valid JSON: {error}") from None
-
-
-def config_beside(path: Path, notes: list[str]) -> dict[str, Any] | None:
-    """Returns the config next to `path`, if any. An unreadable one adds a line to `notes`.
-
-    The parent of a folder named "onnx" is searched too, since ONNX exports are kept there.
-    """
-    folder = path.parent.parent if path.parent.name == "onnx" else path.parent
-    names = _CONFIGS[:: -1 if path.name.startswith("adapter") else 1]
-    for config in (home / name for home in (path.parent, folder) for name in names):
-        if config.is_file():
-            try:
-                found = read_json(config)
-            except (CheckpointError, OSError) as error:
-                notes.append(f"{config.name} was ignored: {error}.")
-            else:
-                return found if isinstance(found, dict) else None
-    return None

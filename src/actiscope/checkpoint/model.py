@@ -124,11 +124,8 @@ def _is_square_mask(tensor: StoredTensor) -> bool:
 
 def kind_of(path: str, layer: Mapping[str, StoredTensor]) -> str:
     """Returns the name of the module class that most likely had these tensors, or ""."""
-    last = (
-        ".".join(path.split(".")[-2:])
-        if path.rpartition(".")[2].isdigit()
-        else path.rpartition(".")[2]
-    )
+    words = path.split(".")
+    last = ".".join(words[-2:]) if words[-1].isdigit() else words[-1]
     if "running_mean" in layer:
         return "BatchNorm"
     if "in_proj_weight" in layer:

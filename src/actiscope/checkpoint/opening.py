@@ -4,10 +4,12 @@
 safetensors reader is here, and the others are in the modules named `*_files`.
 """
 
+import json
 import re
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,12 +18,12 @@ from actiscope.checkpoint.contents import Contents, StateDict
 from actiscope.checkpoint.distributed_files import METADATA, read_distributed
 from actiscope.checkpoint.limits import (
     MOST_JSON_BYTES,
+    TOO_DEEP,
     CheckpointError,
     beside,
     check_count,
-    config_beside,
+    in_file,
     progress,
-    read_json,
 )
 from actiscope.checkpoint.stored import DenseTensor, File, StoredTensor, numpy_dtype
 
@@ -56,6 +58,7 @@ _SHARD = re.compile(r"(?i)(.*)(?<!epoch)(?<!step)(?<!fold)-(\d{1,6})-of-(\d{1,6}
 _USUAL = re.compile(
     r"(adapter_|pytorch_|diffusion_pytorch_)?model\.(safetensors|bin|onnx)(\..*json)?"
 )
+_CONFIGS = ("config.json", "adapter_config.json")
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".tar", ".gguf")
 
 
@@ -187,10 +190,33 @@ def open_path(path: Path) -> Contents:
 
 
 def _with_config(contents: Contents, path: Path) -> Contents:
-    """Adds the config next to `path`, if there is one, to the metadata of `contents`."""
-    if (config := config_beside(path, contents.notes)) is not None:
-        contents.metadata["config.json"] = config
+    """Adds the config next to `path` to the metadata of `contents`, or a note if it is unreadable.
+
+    The parent of a folder named "onnx" is searched too, since ONNX exports are kept there.
+    """
+    folder = path.parent.parent if path.parent.name == "onnx" else path.parent
+    names = _CONFIGS[:: -1 if path.name.startswith("adapter") else 1]
+    for file in filter(Path.is_file, (home / n for home in (path.parent, folder) for n in names)):
+        try:
+            config = _read_json(file)
+        except (CheckpointError, OSError) as error:
+            contents.notes.append(f"{file.name} was ignored: {error}.")
+            continue
+        if isinstance(config, dict):
+            contents.metadata["config.json"] = config
+        break
     return contents
+
+
+def _read_json(path: Path) -> Any:
+    if path.stat().st_size > MOST_JSON_BYTES:
+        raise CheckpointError(f"it is larger than the limit of {MOST_JSON_BYTES:,} bytes for JSON")
+    try:
+        return json.loads(path.read_bytes())
+    except RecursionError:
+        raise CheckpointError(TOO_DEEP) from None
+    except ValueError as error:
+        raise CheckpointError(f"it is truncated, or not valid JSON: {error}") from None
 
 
 def _folder(folder: Path) -> Contents:
@@ -241,10 +267,8 @@ def _candidates(folder: Path) -> list[Path]:
 
 def _named(path: Path) -> Contents:
     """Opens `path`, and puts its name at the start of any CheckpointError."""
-    try:
+    with in_file(path.name):
         return open_path(path)
-    except CheckpointError as error:
-        raise CheckpointError(f"{path.name}: {error}") from None
 
 
 def _read_pipeline(folder: Path) -> Contents:
@@ -266,7 +290,7 @@ def _read_pipeline(folder: Path) -> Contents:
 
 def _read_index(path: Path) -> Contents:
     """Reads the shards that the JSON index at `path` lists."""
-    index = read_json(path)
+    index = _read_json(path)
     places = index.get("weight_map")
     if not isinstance(places, dict) or not all(isinstance(each, str) for each in places.values()):
         raise CheckpointError(
@@ -293,10 +317,8 @@ def _shards(anchor: Path, names: Sequence[str], places: Mapping[str, str]) -> Co
     whole = Contents("", StateDict())
     holders: dict[str, str] = {}
     for path, name in progress(paths.items(), desc="Listing", unit="shard"):
-        try:
+        with in_file(name):
             shard = read_file(path)
-        except CheckpointError as error:
-            raise CheckpointError(f"{name}: {error}") from None
         for key, each in _tensors_of(shard, name).items():
             if key in places and found[places[key]] != path:
                 continue

@@ -1,7 +1,7 @@
 """This module reads a pickle as plain data, without importing or calling anything that it names.
 
-`read_pickle` interprets the opcodes, and records each call as a `PickledCall`. `TreeBuilder` turns
-the result into a `Contents` tree, using `TensorDecoder` for the calls that describe tensors.
+`read_pickle` interprets the opcodes, and records each call as a `PickledCall`. `as_contents` turns
+the result into `Contents`, using `TensorDecoder` for the calls that describe tensors.
 
 Python's own unpickler is not safe even with `find_class` overridden: a few bytes can make it
 allocate gigabytes for its memo, or overflow the C stack hashing a key.
@@ -16,8 +16,14 @@ from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
-from actiscope.checkpoint.contents import OpaqueObject, StateDict, put
-from actiscope.checkpoint.limits import LONGEST_NAME, CheckpointError, check_count, check_levels
+from actiscope.checkpoint.contents import Contents, OpaqueObject, StateDict, put
+from actiscope.checkpoint.limits import (
+    CheckpointError,
+    check_count,
+    check_levels,
+    checked_name,
+    reported_as,
+)
 from actiscope.checkpoint.stored import (
     COO,
     ByteRange,
@@ -261,6 +267,9 @@ class PickledStorage(NamedTuple):
         )
 
 
+StorageLookup = Callable[[PickledCall], PickledStorage | StoredTensor]
+
+
 def storage_dtype(kind: PickledName) -> str:
     word = kind.text.rpartition(".")[2].removesuffix("Storage")
     return _STORAGES.get(word, word.lower())
@@ -273,7 +282,7 @@ def item_bytes(dtype: str) -> int:
 class TensorDecoder:
     """Decodes the pickled calls by which torch and NumPy rebuild a tensor, without making them."""
 
-    def __init__(self, storage_of: Callable[[PickledCall], PickledStorage | StoredTensor]) -> None:
+    def __init__(self, storage_of: StorageLookup) -> None:
         self._storage_of = storage_of
 
     def tensor(self, call: Any, levels: int = 4) -> StoredTensor | None:
@@ -417,31 +426,28 @@ def numpy_text(call: PickledCall) -> str | None:
     return None
 
 
-class TreeBuilder:
+def as_contents(format_name: str, root: Any, storage_of: StorageLookup) -> Contents:
+    """Converts the result of `read_pickle`. `storage_of` finds the bytes behind a persistent id."""
+    builder = _TreeBuilder(storage_of)
+    with reported_as("it is damaged: a tensor or object is described wrongly"):
+        return Contents(format_name, builder.tree(root, 0), placeholders=builder.placeholders)
+
+
+class _TreeBuilder:
     """Converts the result of `read_pickle` into a tree of dicts, lists, scalars and tensors.
 
     A container that appears several times is expanded only once, unless it is small, so cycles and
     shared references cannot blow up the tree. `placeholders` collects the unknown classes' names.
     """
 
-    def __init__(self, storage_of: Callable[[PickledCall], PickledStorage | StoredTensor]) -> None:
+    def __init__(self, storage_of: StorageLookup) -> None:
         self.placeholders: set[str] = set()
         self._tensor_decoder = TensorDecoder(storage_of)
         self._entered: dict[int, Any] = {}  # keeps each value alive, so its id is not reused
         self._tensors: dict[PickledCall, StoredTensor | None] = {}
         self._count = 0
 
-    def tree(self, root: Any) -> Any:
-        try:
-            return self._to_tree(root, 0)
-        except CheckpointError:
-            raise
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
-            raise CheckpointError(
-                "it is damaged: a tensor or object is described wrongly"
-            ) from None
-
-    def _to_tree(self, value: Any, level: int) -> Any:
+    def tree(self, value: Any, level: int) -> Any:
         if isinstance(value, PickledName):
             return value.text
         if isinstance(value, bytes | bytearray):
@@ -457,7 +463,7 @@ class TreeBuilder:
             return self._object(value, level)
         if isinstance(value, dict):
             return self._items(value, level)
-        return [self._to_tree(each, level + 1) for each in value]
+        return [self.tree(each, level + 1) for each in value]
 
     def _enter(self, value: Any) -> bool:
         """Marks `value` as visited, and returns whether to expand it: if it is new or small."""
@@ -473,7 +479,7 @@ class TreeBuilder:
         return self._tensors[call]
 
     def _items(self, items: dict[str, Any], level: int) -> dict[str, Any]:
-        return {key: self._to_tree(each, level + 1) for key, each in items.items()}
+        return {key: self.tree(each, level + 1) for key, each in items.items()}
 
     def _object(self, call: PickledCall, level: int) -> Any:
         name, args, state = _class_of(call), call.args, _attributes(call)
@@ -486,7 +492,7 @@ class TreeBuilder:
             )
             return StateDict(items) if "_metadata" in state else items
         if name in _LISTS or name.startswith("torch.jit._pickle."):
-            return self._to_tree(args[0] if args and args[0] else call.elements, level + 1)
+            return self.tree(args[0] if args and args[0] else call.elements, level + 1)
         if name == "torch.device" or name.startswith("pathlib."):
             words = (str(each) for each in args[:100] if isinstance(each, str | int))
             return (":" if name == "torch.device" else "/").join(words).replace("//", "/")
@@ -500,7 +506,7 @@ class TreeBuilder:
             self._module(call, "", model, level)
             return model
         if name.startswith("omegaconf.") and {"_content", "_val"} & state.keys():
-            return self._to_tree(state.get("_content", state.get("_val")), level + 1)
+            return self.tree(state.get("_content", state.get("_val")), level + 1)
         self.placeholders.add(name)
         thing = OpaqueObject(name)
         thing.update(self._items(call.items | state, level) if self._enter(state) else {})
@@ -515,9 +521,7 @@ class TreeBuilder:
     def _module(self, call: PickledCall, prefix: str, model: StateDict, level: int) -> None:
         """Adds to `model` the entries that the pickled module's `state_dict()` would hold."""
         check_levels(level)
-        if len(prefix) > LONGEST_NAME:
-            raise CheckpointError(f"a name is longer than the limit of {LONGEST_NAME:,} characters")
-        model.classes[prefix[:-1]] = _class_of(call).rpartition(".")[2]
+        model.classes[checked_name(prefix)[:-1]] = _class_of(call).rpartition(".")[2]
         state = _attributes(call)
         if call.name.startswith(_SCRIPTED):
             tables = [state or {"packed": call.state}]
@@ -530,16 +534,13 @@ class TreeBuilder:
         for table in filter(self._enter, tables):
             for key, part in table.items():
                 if not (isinstance(part, PickledCall) and _is_module(part)):
-                    model[prefix + key] = self._to_tree(part, level + 1)
+                    model[prefix + key] = self.tree(part, level + 1)
                 elif self._enter(part):
                     self._module(part, f"{prefix}{key}.", model, level + 1)
         # At the root, drop the plain attributes, such as `training` or a bias that is None.
         if not prefix:
-            for key in [
-                k
-                for k, part in model.items()
-                if not isinstance(part, StoredTensor | list | OpaqueObject)
-            ]:
+            kept = (StoredTensor, list, OpaqueObject)
+            for key in [key for key, part in model.items() if not isinstance(part, kept)]:
                 del model[key]
 
 

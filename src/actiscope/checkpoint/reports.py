@@ -16,7 +16,7 @@ from typing import Any
 from actiscope.checkpoint.architecture import Architecture
 from actiscope.checkpoint.changes import Changes, TensorPair
 from actiscope.checkpoint.diagram import diagram_of
-from actiscope.checkpoint.flags import TITLES
+from actiscope.checkpoint.flags import TITLES, Flag
 from actiscope.checkpoint.info import CheckpointInfo, Weight
 from actiscope.checkpoint.model import Layer, Model
 from actiscope.checkpoint.report_messages import (
@@ -29,7 +29,7 @@ from actiscope.checkpoint.report_messages import (
     TensorChange,
 )
 from actiscope.checkpoint.sections import MODEL, highlights
-from actiscope.core.text import printable, shape_text, size_text
+from actiscope.core.text import list_text, printable, shape_text, share_text, size_text
 
 _MOST_LISTED = 12
 
@@ -90,10 +90,8 @@ def _size_facts(model: Model) -> Iterator[Fact]:
         yield "Parameters", f"{model.parameters:,}"
         yield "Buffers", f"{model.buffers:,} values" if model.buffers else "none"
     tied = sum(each.tied_to is not None for each in model.entries.values())
-    yield (
-        "Tensors",
-        f"{len(model.entries):,}" + f", of which {tied:,} tied and counted once" * bool(tied),
-    )
+    of_which = f", of which {tied:,} tied and counted once" if tied else ""
+    yield "Tensors", f"{len(model.entries):,}{of_which}"
     yield "Bytes", _listed([f"{size_text(n)} {dtype}" for dtype, n in model.bytes_by_dtype.items()])
     yield "Prefix removed", ", ".join(model.prefixes)
 
@@ -114,8 +112,7 @@ def _pairs(counts: Any) -> str:
 
 
 def _listed(texts: list[str], between: str = ", ") -> str:
-    more = len(texts) - _MOST_LISTED
-    return between.join(texts[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
+    return list_text(texts, _MOST_LISTED, between)
 
 
 def report_text(info: CheckpointInfo, *, is_whole: bool) -> str:
@@ -124,14 +121,7 @@ def report_text(info: CheckpointInfo, *, is_whole: bool) -> str:
     architecture += (("Evidence", each) for each in model.architecture.evidence)
     most = None if is_whole else _MOST_ROWS
     entries = ((key, json.dumps(each, ensure_ascii=False)) for key, each in info.metadata.items())
-    findings = [
-        (
-            each.level,
-            f"{f'{each.model}: ' if each.model not in (None, model.name) else ''}"
-            f"{f'{each.tensor}: ' if each.tensor else ''}{each.message}",
-        )
-        for each in info.findings
-    ]
+    findings = [(each.level, _finding_text(each, model)) for each in info.findings]
     tensors = list(_tensors(info.weights[model].values()))
     if not is_whole and len(model.entries) > _MOST_ROWS:
         tensors = [(f"There are {len(model.entries):,}. --all lists each, with its statistics.",)]
@@ -146,6 +136,11 @@ def report_text(info: CheckpointInfo, *, is_whole: bool) -> str:
         "Findings": _table(findings, most) or ["none"] * info.has_stats,
     }
     return _joined(sections)
+
+
+def _finding_text(flag: Flag, main: Model) -> str:
+    owner = None if flag.model == main.name else flag.model
+    return ": ".join(filter(None, (owner, flag.tensor, flag.message)))
 
 
 def changes_text(changes: Changes, title: str, *, is_whole: bool) -> str:
@@ -224,11 +219,8 @@ class _TextTree:
                 name += f".{word}"
             own = [self._entries[each] for each in part.own.values()]
             main = max(own, key=lambda each: (each.is_parameter, each.stored.size), default=None)
-            shape = (
-                shape_text(main.stored.shape)
-                if main and (main.is_parameter or not part.parts)
-                else ""
-            )
+            is_shown = main and (main.is_parameter or not part.parts)
+            shape = shape_text(main.stored.shape) if main and is_shown else ""
             is_tied = main and main.tied_to and not size
             count = "tied" if is_tied else f"{size:,}" * self._is_counted
             yield "  " * level + name, part.kind, shape, count
@@ -249,14 +241,9 @@ def _tensors(weights: Iterable[Weight]) -> Iterator[Row]:
             shape_text(each.shape),
             each.dtype,
             *("" if value is None or math.isnan(value) else f"{value:.4g}" for value in statistics),
-            "" if each.zeros is None else _share(each.zeros),
+            "" if each.zeros is None else share_text(each.zeros),
             ", ".join(each for each in remarks if each),
         )
-
-
-def _share(share: float) -> str:
-    """Formats a fraction as a percentage, which is 0% or 100% only if exactly so."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def _cut(text: str) -> str:
@@ -400,7 +387,7 @@ def _tensor(weight: Weight, layer: int, is_parameter: bool) -> ReportTensor:
         inf=weight.inf or 0,
         is_sampled=weight.is_sampled,
         is_buffer=not is_parameter,
-        flags=[(TITLES[kind], excuse) for kind, excuse in weight.flags.items()],
+        flags=[(TITLES[kind], expected_of) for kind, expected_of in weight.flags.items()],
     )
 
 

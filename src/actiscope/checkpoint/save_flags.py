@@ -13,6 +13,7 @@ from actiscope.checkpoint.model import Model, split
 from actiscope.checkpoint.sections import MODEL
 from actiscope.checkpoint.statistics import WeightStats
 from actiscope.core.findings import NONFINITE, NOTE, WARNING
+from actiscope.core.text import list_text
 
 NO_WEIGHTS, FLAT_WEIGHTS, BLANK_ADAPTER = "no_weights", "flat_weights", "blank_adapter"
 CONFIG_MISMATCH = "config_mismatch"
@@ -50,25 +51,24 @@ def flags_of_save(
         yield Flag(NONFINITE, WARNING, None, None, message)
 
 
-def _some(names: list[str]) -> str:
-    return names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
-
-
 def _absent_values(model: Model, _measures: Measures) -> Found:
     weights = [e for e in model.distinct() if e.is_parameter and "weight" in split(e.name)[1]]
     if empty := [each.name for each in weights if each.stored.shape == (0,)]:
         advice = "ZeRO-3 and FSDP leave such tensors unless the weights are gathered for saving."
-        yield NO_WEIGHTS, f"Weights with no elements: {_some(empty)}. {advice}"
+        yield NO_WEIGHTS, f"Weights with no elements: {list_text(empty, 1)}. {advice}"
     if meta := [each.name for each in weights if "meta" in (each.stored.unreadable or "")]:
         advice = "They were on the meta device, as offloaded or unloaded weights are."
-        yield NO_WEIGHTS, f"Weights with no values: {_some(meta)}. {advice}"
+        yield NO_WEIGHTS, f"Weights with no values: {list_text(meta, 1)}. {advice}"
 
 
 def _flat(model: Model, _measures: Measures) -> Found:
     vectors = (e for e in model.distinct() if len(e.stored.shape) == 1 and e.stored.size)
     if flat := [each.name for each in vectors if _MATRICES.search(each.name)]:
         advice = "They are probably one rank's shards. Save FSDP's full state dict."
-        yield FLAT_WEIGHTS, f"Matrices that were saved with one axis: {_some(flat)}. {advice}"
+        yield (
+            FLAT_WEIGHTS,
+            f"Matrices that were saved with one axis: {list_text(flat, 1)}. {advice}",
+        )
 
 
 def _blank_adapter(model: Model, measures: Measures) -> Found:
@@ -86,7 +86,7 @@ def _against_config(model: Model, measures: Measures) -> Found:
         return
     if wrapped := [name for name in entries if ".base_layer." in name]:
         advice = "from_pretrained would skip them. Call merge_and_unload() before saving."
-        yield CONFIG_MISMATCH, f"Weights still have PEFT's names: {_some(wrapped)}. {advice}"
+        yield CONFIG_MISMATCH, f"Weights still have PEFT's names: {list_text(wrapped, 1)}. {advice}"
     stored = [each.stored for each in entries.values()]
     is_plain = all(re.fullmatch(r"b?float(16|32|64)", each.dtype) for each in stored)
     if config.get("quantization_config") and is_plain:

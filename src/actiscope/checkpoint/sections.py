@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actiscope.checkpoint.contents import OpaqueObject, StateDict
-from actiscope.checkpoint.limits import LONGEST_NAME, CheckpointError, check_count
+from actiscope.checkpoint.limits import LONGEST_NAME, check_count, checked_name
 from actiscope.checkpoint.stored import StoredTensor
 
 MODEL, OPTIMIZER, OTHER = "model", "optimizer", "other"
@@ -44,28 +44,11 @@ _OPTIMIZERS = {
 
 
 # Words that rank a model below the main one: copies of it, and then auxiliary models.
-_COPY_WORDS = {
-    "ema",
-    "teacher",
-    "target",
-    "swa",
-    "avg",
-    "average",
-    "averaged",
-    "best",
-    "momentum",
-}
-_LAST = {"d", "disc", "discriminator", "critic", "loss", "criterion", "mpd", "msd", "callbacks"}
-_NON_MODEL_WORDS = {
-    "rng",
-    "random",
-    "scheduler",
-    "schedulers",
-    "scaler",
-    "loops",
-    "history",
-    "metrics",
-}
+_COPY_WORDS = {"ema", "teacher", "target", "swa", "avg", "average", "averaged", "best", "momentum"}
+_AUXILIARY_WORDS = {"d", "disc", "discriminator", "critic", "mpd", "msd"}
+_AUXILIARY_WORDS |= {"loss", "criterion", "callbacks"}
+_NON_MODEL_WORDS = {"rng", "random", "scheduler", "schedulers", "scaler", "loops"}
+_NON_MODEL_WORDS |= {"history", "metrics"}
 _LAYER_TENSOR_NAMES = re.compile(r"weight|bias|kernel|embedding|scale|[wWb]\d*")
 # Keys that a training loop may add to the model's own state dict.
 _TRAINING_LOOP_KEYS = re.compile(r"(\w+_)?(rng\w*|random_states?|loss(es)?|history|epoch)|best_\w+")
@@ -129,7 +112,7 @@ class _SectionFinder:
         """Collects the sections under `node`, and returns what remains of it as metadata."""
         if isinstance(node, StoredTensor):
             if node.size != 1 or not path:
-                self.loose[_name("/".join(path)) or "tensor"] = node
+                self.loose[checked_name("/".join(path)) or "tensor"] = node
             return node
         if isinstance(node, list):
             return [
@@ -175,7 +158,9 @@ class _SectionFinder:
         check_count(self._count)
         if tensors:
             prefixes = _unwrap(tensors) if role == MODEL else ()
-            self.sections.append(Section(_name("/".join(path)) or role, role, tensors, prefixes))
+            self.sections.append(
+                Section(checked_name("/".join(path)) or role, role, tensors, prefixes)
+            )
 
 
 def _words(path: tuple[str, ...]) -> set[str]:
@@ -215,24 +200,18 @@ def _is_layer(key: str, node: Any) -> bool:
     """Whether `node` looks like a layer of weights nested by module, as JAX stores them."""
     if isinstance(node, StoredTensor):
         return "." not in key
-    if type(node) is not dict or _words((key,)) & (_MODEL_WORDS | _COPY_WORDS | _LAST):
+    if type(node) is not dict or _words((key,)) & (_MODEL_WORDS | _COPY_WORDS | _AUXILIARY_WORDS):
         return False
     return bool(node) and all(_is_layer(*each) for each in node.items())
 
 
 def _flat(node: Any, name: str) -> Iterator[tuple[str, StoredTensor]]:
     if isinstance(node, StoredTensor):
-        yield _name(name), node
+        yield checked_name(name), node
     elif isinstance(node, dict | list):
         for key, each in node.items() if isinstance(node, dict) else enumerate(node):
             if isinstance(each, StoredTensor | dict | list):
-                yield from _flat(each, _name(f"{name}.{key}" if name else str(key)))
-
-
-def _name(name: str) -> str:
-    if len(name) > LONGEST_NAME:
-        raise CheckpointError(f"a name is longer than the limit of {LONGEST_NAME:,} characters")
-    return name
+                yield from _flat(each, checked_name(f"{name}.{key}" if name else str(key)))
 
 
 def _unwrap(tensors: StateDict) -> tuple[str, ...]:
@@ -266,7 +245,7 @@ def _unlikeliness(section: Section) -> tuple[int, ...]:
     size = sum(each.size for each in section.tensors.values())
     is_named = bool(words & (_MODEL_WORDS | _COPY_WORDS))
     return (
-        bool(words & _LAST),
+        bool(words & _AUXILIARY_WORDS),
         not is_named,
         not section.has_layers,
         bool(words & _COPY_WORDS),

@@ -14,11 +14,17 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from actiscope.checkpoint.contents import Contents
-from actiscope.checkpoint.limits import MOST_AXES, CheckpointError, check_claimed_size, check_count
+from actiscope.checkpoint.limits import (
+    MOST_AXES,
+    CheckpointError,
+    check_claimed_size,
+    check_count,
+    reported_as,
+)
 from actiscope.checkpoint.pickles import (
     PickledCall,
     PickledStorage,
-    TreeBuilder,
+    as_contents,
     item_bytes,
     raw_bytes,
     read_pickle,
@@ -29,7 +35,6 @@ from actiscope.checkpoint.stored import (
     Deflated,
     File,
     InMemory,
-    StoredTensor,
     read_bytes,
 )
 
@@ -67,7 +72,7 @@ def read_zip(file: File) -> Contents:
 
         is_big_endian = "byteorder" in records and content("byteorder") == b"big"
 
-        def read_tree(name: str) -> tuple[Any, set[str]]:
+        def read_tree(format_name: str, name: str) -> Contents:
             blocks: dict[str, ByteRange] = {}
 
             def storage_of(call: PickledCall) -> PickledStorage:
@@ -76,16 +81,16 @@ def read_zip(file: File) -> Contents:
                 blocks[path] = blocks.get(path) or block(path)
                 return PickledStorage(blocks[path], storage_dtype(kind), 0, is_big_endian)
 
-            tree_builder = TreeBuilder(storage_of)
             root = _counted_pickle(io.BytesIO(content(f"{name}.pkl")), [])
-            return tree_builder.tree(root), tree_builder.placeholders
+            return as_contents(format_name, root, storage_of)
 
-        tree, placeholders = read_tree("data")
         if "constants.pkl" not in records:
-            return Contents("torch zip", tree, placeholders=placeholders)
+            return read_tree("torch zip", "data")
+        contents = read_tree("torchscript", "data")
         # Freezing turns weights into constants.
-        tree.update((f"constant{n}", each) for n, each in enumerate(read_tree("constants")[0]))
-        return Contents("torchscript", tree, placeholders=placeholders)
+        constants = read_tree("torchscript", "constants").tree
+        contents.tree.update((f"constant{n}", each) for n, each in enumerate(constants))
+        return contents
 
 
 def _records(file: File, stream: IO[bytes]) -> dict[str, zipfile.ZipInfo]:
@@ -112,11 +117,8 @@ def read_pickles(file: File) -> Contents:
     with file.open() as stream, _reporting_damage():
         first = read_pickle(stream)
         if isinstance(first, int) and first == _MAGIC:
-            name, (root, storage_of) = "torch legacy", _after_magic(stream, file.block)
-        else:
-            name, root, storage_of = "pickle", first, _embedded_storages()
-        tree_builder = TreeBuilder(storage_of)
-        return Contents(name, tree_builder.tree(root), placeholders=tree_builder.placeholders)
+            return as_contents("torch legacy", *_after_magic(stream, file.block))
+        return as_contents("pickle", first, _embedded_storages())
 
 
 def _after_magic(
@@ -180,14 +182,8 @@ def read_tar(file: File) -> Contents:
             *sizes, offset = struct.unpack(f"<{2 * axes + 1}q", stream.read(16 * axes + 8))
             found[_key(key)] = found[_key(storage)].view(offset, sizes[:axes], sizes[axes:])
 
-        def storage_of(call: PickledCall) -> PickledStorage | StoredTensor:
-            known: PickledStorage | StoredTensor = found[_key(call.args[0])]
-            return known
-
         stream.seek(starts["pickle"])
-        tree_builder = TreeBuilder(storage_of)
-        tree = tree_builder.tree(read_pickle(stream))
-        return Contents("torch tar", tree, placeholders=tree_builder.placeholders)
+        return as_contents("torch tar", read_pickle(stream), lambda call: found[_key(call.args[0])])
 
 
 def _tar_entries(stream: IO[bytes], start: int) -> Iterator[Any]:
@@ -237,11 +233,8 @@ def _counted_pickle(stream: IO[bytes], ids: list[PickledCall]) -> Any:
 @contextlib.contextmanager
 def _reporting_damage() -> Iterator[None]:
     """Turns the errors that parsing a damaged file raises into a CheckpointError."""
-    try:
+    with (
+        reported_as("it is truncated or damaged", (tarfile.TarError, struct.error)),
+        reported_as("it is damaged: its storages are described wrongly"),
+    ):
         yield
-    except CheckpointError:
-        raise
-    except (tarfile.TarError, struct.error):
-        raise CheckpointError("it is truncated or damaged") from None
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
-        raise CheckpointError("it is damaged: its storages are described wrongly") from None

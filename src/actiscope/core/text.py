@@ -34,6 +34,12 @@ def share_text(share: float) -> str:
     return "<1%" if 0 < share < 0.01 else f"{min(share, 0.99) if share < 1 else share:.0%}"
 
 
+def list_text(texts: Sequence[str], most: int, between: str = ", ") -> str:
+    """Join the first `most` texts, and count the rest, as in "a, b and 3 more"."""
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return between.join(texts[:most]) + more
+
+
 def time_text(time: int, *, stepped: bool) -> str:
     """Return "step N", or "pass N" for a run with no optimizer and no set_step."""
     return f"{'step' if stepped else 'pass'} {time:,}"

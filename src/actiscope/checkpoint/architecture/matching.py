@@ -4,7 +4,7 @@
 a state dict, and `match` tests it against one rule and lists the weights the rule does not explain.
 
 A pattern is the end of a name without its `.weight`, with `#` for any number: `layers.#.mlp.fc1`.
-A blurred name is a name with each number replaced by `#`.
+A masked name is a name with each number replaced by `#`.
 """
 
 import functools
@@ -63,7 +63,7 @@ class NamedShape(NamedTuple):
     shape: Shape
 
 
-def with_numbers_masked(name: str) -> str:
+def masked(name: str) -> str:
     return _NUMBER.sub("#", name)
 
 
@@ -78,7 +78,7 @@ def size_of(weights: list[NamedShape]) -> int:
 class WeightNames:
     """Indexes a state dict's weights, so that they can be looked up by pattern.
 
-    `kinds` holds the weights by blurred name, in the order of the file.
+    `kinds` holds the weights by masked name, in the order of the file.
     """
 
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
@@ -90,15 +90,15 @@ class WeightNames:
             else:
                 weight = _as_weight(key, () if f"{key}.absmax" in shapes else tuple(shape))
             if weight:
-                self.kinds.setdefault(with_numbers_masked(weight.name), []).append(weight)
+                self.kinds.setdefault(masked(weight.name), []).append(weight)
         self._by_last_word: dict[str, list[str]] = {}
         for kind in self.kinds:
             self._by_last_word.setdefault(last_word(kind), []).append(kind)
         self._prefixes: dict[str, str | None] = {}
 
     def prefix_of(self, pattern: str) -> str | None:
-        """Returns the shortest blurred prefix, with its dots, that precedes `pattern` in a name."""
-        ending = f".{with_numbers_masked(pattern)}"
+        """Returns the shortest masked prefix, with its dots, that precedes `pattern` in a name."""
+        ending = f".{masked(pattern)}"
         if ending not in self._prefixes:
             kind = min(self._ending_in(ending), key=len, default=None)
             self._prefixes[ending] = kind and kind[: len(kind) - len(ending) + 1]
@@ -106,18 +106,18 @@ class WeightNames:
 
     def at(self, prefix: str, pattern: str) -> NamedShape | None:
         """Returns the first weight whose whole name is `prefix` followed by `pattern`."""
-        return next(self._numbered_as(pattern, prefix + with_numbers_masked(pattern)), None)
+        return next(self._numbered_as(pattern, prefix + masked(pattern)), None)
 
     def find(self, pattern: str, prefix: str = ".") -> Iterator[NamedShape]:
         """Yields the weights under `prefix` whose names end in `pattern`."""
-        for kind in self._ending_in(f".{with_numbers_masked(pattern)}"):
+        for kind in self._ending_in(f".{masked(pattern)}"):
             if kind.startswith(prefix):
                 yield from self._numbered_as(pattern, kind)
 
     def blocks(self, prefix: str, pattern: str) -> set[tuple[str, ...]]:
         """Returns the numbers that the `#`s of `pattern` take, in the names that begin with it."""
-        start = f"{prefix}{with_numbers_masked(pattern)}."
-        skipped, taken = prefix.count("#"), with_numbers_masked(pattern).count("#")
+        start = f"{prefix}{masked(pattern)}."
+        skipped, taken = prefix.count("#"), masked(pattern).count("#")
         return {
             tuple(_NUMBER.findall(each.name)[skipped : skipped + taken])
             for kind, weights in self.kinds.items()
@@ -132,7 +132,7 @@ class WeightNames:
     def _numbered_as(self, pattern: str, kind: str) -> Iterator[NamedShape]:
         """Yields the weights of `kind` that have the numbers that `pattern` spells out.
 
-        `fc1` and `fc2` have the same blurred name, so only the number tells them apart.
+        `fc1` and `fc2` have the same masked name, so only the number tells them apart.
         """
         wanted = _numbers_in(pattern)
         for weight in self.kinds.get(kind, ()):
@@ -202,10 +202,10 @@ class FamilyRule:
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
-        """All the words that the family's blurred names may consist of."""
+        """All the words that the family's masked names may consist of."""
         fields = ("blocks", "each", "has", "beside", "may", "parts")
         text = " ".join(pattern for field in fields for pattern in self.patterns(field))
-        return frozenset(re.split(r"[ .|]", with_numbers_masked(text))) | {"#", "bias"}
+        return frozenset(re.split(r"[ .|]", masked(text))) | {"#", "bias"}
 
     @functools.cached_property
     def demands(self) -> int:
@@ -263,7 +263,7 @@ class Match:
 
     names: WeightNames
     rule: FamilyRule
-    prefix: str = "."  # blurred, like `.model.`
+    prefix: str = "."  # masked, like `.model.`
     blocks: str = ""
     found: list[NamedShape] = field(default_factory=list)  # one for each name that the rule needs
     heads: list[NamedShape] = field(default_factory=list)

@@ -19,10 +19,10 @@ from actiscope.checkpoint.architecture.matching import (
     WeightNames,
     base_rule,
     last_word,
+    masked,
     match,
     rules,
     size_of,
-    with_numbers_masked,
 )
 from actiscope.core.form import Shape
 
@@ -56,7 +56,7 @@ _SPELLINGS = {
     "heads": "num_attention_heads encoder_attention_heads n_head n_heads num_heads",
 }
 
-_MOST_KINDS = 2000  # distinct blurred names; each costs time, and the largest family has a tenth
+_MOST_KINDS = 2000  # distinct masked names; each costs time, and the largest family has a tenth
 # With more unexplained layers than this, the family is only one part of some other model.
 _MOST_UNEXPLAINED = 6
 _MOST_UNEXPLAINED_SHARE = 0.1
@@ -81,7 +81,7 @@ class Architecture:
     residual: bool = False  # whether the repeated blocks have skip connections
 
 
-def stats_of_row(fit: Match) -> Figures:
+def figures_of_match(fit: Match) -> Figures:
     """Returns the sizes, such as depth and width, that the matched weights' shapes give."""
     rule, names = fit.rule, fit.names
     found: dict[str, int | list[int] | None] = {}
@@ -218,21 +218,16 @@ def figures_of_base(adapter: Adapter) -> Figures:
     It gives none unless the adapter changes exactly one stack of blocks, as stacks differ in size.
     """
     names = WeightNames(adapter.layers)
-    stacks = {
-        with_numbers_masked(name).partition(".#.")[0]
-        for name in adapter.layers
-        if ".#." in with_numbers_masked(name)
-    }
+    stacks = {name.partition(".#.")[0] for name in map(masked, adapter.layers) if ".#." in name}
     if len(stacks) != 1:
         return {}
     rule = base_rule()
     rule.fields["width"] = f"{_INPUT_SIDES} {rule.text('width')}"
     fit = Match(names, rule, blocks=f"{stacks.pop()}.#")
-    figures = stats_of_row(fit)
+    figures = figures_of_match(fit)
     # An adapter of only the upper blocks does not show how many there are.
-    if {numbers[-1] for numbers in names.blocks(".", fit.blocks)} != {
-        str(number) for number in range(len(names.blocks(".", fit.blocks)))
-    }:
+    blocks = names.blocks(".", fit.blocks)
+    if {numbers[-1] for numbers in blocks} != set(map(str, range(len(blocks)))):
         figures.pop("depth", None)
     return figures
 
@@ -380,17 +375,13 @@ def _from_shapes(names: WeightNames, order: list[str]) -> tuple[Architecture, Ma
     if not (whole := [fit for fit in fits if _is_whole(fit, total)]):
         return _unknown(names, order, fits, total), Match(names, base_rule())
     best = min(whole, key=_rank)
-    rule, figures = best.rule, stats_of_row(best)
+    rule, figures = best.rule, figures_of_match(best)
     equals = [fit.rule for fit in whole if _rank(fit) == _rank(best)]
     members = tuple(dict.fromkeys(n for each in equals for n in each.members or [each.family]))
     confidence = rule.text("confidence") or "high"
     evidence = [f"Has {_listed(best.found)}."]
-    if sizes := [each for each in rule.conditions if ":rank" not in each]:
-        evidence.append(
-            f"Its shapes fit, where name:n is the length of axis n: {'; '.join(sizes)}.".replace(
-                "^", ""
-            )
-        )
+    if sizes := "; ".join(e.replace("^", "") for e in rule.conditions if ":rank" not in e):
+        evidence.append(f"Its shapes fit, where name:n is the length of axis n: {sizes}.")
     if best.unexplained:
         confidence = _LOWER_CONFIDENCE[confidence]
         evidence.append(f"Also has {_listed(best.unexplained)}, which {rule.title} does not.")

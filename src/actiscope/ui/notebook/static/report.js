@@ -382,7 +382,7 @@ function isBroken({ nan, inf }) {
   return Boolean(nan || inf);
 }
 function isFlagged({ flags }) {
-  return Boolean(flags?.some(([, excuse]) => !excuse));
+  return Boolean(flags?.some(([, expectedOf]) => !expectedOf));
 }
 function showDetail(panel, tensor) {
   panel.replaceChildren();
@@ -408,9 +408,9 @@ function showDetail(panel, tensor) {
     isBroken(tensor) && "The statistics leave out NaN and Inf.",
     tensor.isSampled && "The histogram is estimated from a sample. The statistics cover every value."
   ];
-  for (const [title, excuse] of tensor.flags ?? []) {
-    const text = excuse ? `${title}, as is expected of ${excuse}.` : `${title}.`;
-    add(account, "finding", text).dataset.level = excuse ? "note" : "warning";
+  for (const [title, expectedOf] of tensor.flags ?? []) {
+    const text = expectedOf ? `${title}, as is expected of ${expectedOf}.` : `${title}.`;
+    add(account, "finding", text).dataset.level = expectedOf ? "note" : "warning";
   }
   for (const text of remarks) if (text) add(account, "advice", text);
   addHistogram(add(panel, "distribution"), tensor);
