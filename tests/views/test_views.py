@@ -322,7 +322,7 @@ def test_it_shows_a_copy(show):
         (np.broadcast_to(0.0, (10**6, 10**6)), {}, ValueError, "8 GB"),
         (torch.ones(0, 3), {}, ValueError, "This tensor is empty"),
         (normal(3, 4), {"dims": "a b c"}, ValueError, "3 names for the 2 axes"),
-        (normal(3, 4), {"view": "rgb"}, ValueError, "these do: 'grid'"),
+        (normal(3, 4), {"view": "rgb"}, ValueError, "These do: 'grid'"),
         (normal(3, 4), {"veiw": "rgb"}, TypeError, "no argument 'veiw'"),
         (normal(3, 4), {"dims": "a b", "axes": {"c": "mean"}}, ValueError, "no axis named 'c'"),
         (normal(3, 4), {"dims": "a b", "axes": {"a": 3}}, ValueError, "has length 3"),
