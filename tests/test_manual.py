@@ -178,6 +178,12 @@ def test_every_kind_of_finding_has_its_entry():
     assert sorted(re.findall(r"^\| `(\w+)` \|", "".join(tables), re.MULTILINE)) == sorted(KINDS)
 
 
+def test_the_readmes_step_times_are_those_of_the_performance_page():
+    ratios = set(re.findall(r"([\d.]+)×", (ROOT / "README.md").read_text()))
+    assert ratios
+    assert ratios <= set(re.findall(r"\d+\.\d+", (DOCS / "performance.md").read_text()))
+
+
 def test_the_changelog_begins_with_this_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version

@@ -55,7 +55,7 @@ def last_widget(notebook):
 
 
 def last_output(notebook):
-    return notebook.page.locator(".jp-OutputArea-output").last
+    return notebook.page.locator(".jp-OutputArea-output").filter(visible=True).last
 
 
 def readme(studio):
