@@ -61,7 +61,7 @@ def test_wrong_options_leave_no_hook(options, error, message):
         (
             lambda s: s.stats("last", "weights"),
             KeyError,
-            "only .*'input_grad', 'weight', 'weight.grad', 'bias'",
+            "Choose from .*'input_grad', 'weight', 'weight.grad', 'bias'",
         ),
         (lambda s: s.stats("last", phase="trian"), KeyError, "Nearest: 'train'"),
         (lambda s: s.stats("last", "grad", phase="eval"), LookupError, "Gradients were turned off"),

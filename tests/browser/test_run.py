@@ -171,7 +171,7 @@ def test_the_widget_names_the_cause_and_show_opens_its_chart(open_notebook):
     notebook = open_notebook(MISTAKE, "scope.report()")
     notebook.run_all()
     scope = notebook.scope()
-    expect(scope.part("headline")).to_have_text("Gradients not cleared at model", timeout=60_000)
+    expect(scope.part("headline")).to_have_text("Gradients not cleared", timeout=60_000)
     scope.part("badge").click()
     rows = scope.root.locator(".actiscope-finding")
     expect(rows.nth(0)).to_contain_text("optimizer.zero_grad()")

@@ -36,6 +36,17 @@ def test_a_diff_compares_every_model_and_says_what_it_left_out():
     assert "left out: head" in repr(only_body.diff(state))
 
 
+def test_a_diff_prints_the_largest_change_first_and_names_what_is_equal():
+    before = {name: torch.ones(2, 2) for name in ("frozen", "small", "large", "broken")}
+    before["zero"] = torch.zeros(2, 2)
+    factors = {"frozen": 1, "small": 1.1, "large": 3, "broken": math.nan, "zero": 1}
+    after = {f"{name}.weight": each * torch.ones(2, 2) for name, each in factors.items()}
+    diff = actiscope.inspect({f"{name}.weight": each for name, each in before.items()}).diff(after)
+    words = [each.removesuffix(".weight") for each in str(diff).split()]
+    order = ["broken", "large", "small", "zero", "Equal", "frozen"]
+    assert [each for each in words if each in order] == order
+
+
 def test_a_diff_names_a_loose_number_that_differs():
     first, second = ({"model": net().state_dict(), "alpha": torch.tensor([n])} for n in (1.0, 5.0))
     assert "left out: alpha" in repr(actiscope.inspect(first).diff(second))

@@ -212,3 +212,9 @@ def test_control_characters_do_not_reach_the_terminal(tmp_path):
     texts += [str(report), repr(report), *map(str, report.findings)]
     assert all(text and text.replace("\n", "").isprintable() for text in texts), texts
     assert "\\x1b[2J" in texts[0]
+
+
+def test_a_recording_is_pointed_to_open(watch, tmp_path):
+    watch(net()).save(tmp_path / "run.actiscope")
+    with pytest.raises(ValueError, match=r"it is a recording: use actiscope\.open"):
+        actiscope.inspect(tmp_path / "run.actiscope")

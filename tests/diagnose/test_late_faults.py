@@ -83,6 +83,22 @@ def test_a_layer_that_has_recovered_hides_no_other(watch, first, second, kind, l
     assert states(scope, kind) == [(f"{first}.{layer}", False), (f"{second}.{layer}", False)]
 
 
+@pytest.mark.parametrize(("first", "second"), [("left", "right"), ("right", "left")])
+@pytest.mark.parametrize(
+    ("kind", "layer", "bias"), [("dead_units", "act", -40), ("exploding", "linear", 1e7)]
+)
+def test_a_problem_that_has_come_back_is_not_over(watch, first, second, kind, layer, bias):
+    scope, optimizer = watch(model := Branches()), sgd(model, 1e-6)
+    for branch, value in ((first, 0), (first, bias), (first, 0), (second, bias), (first, bias)):
+        getattr(model, branch).linear.bias.data.fill_(value)
+        fit(model, optimizer, 25)
+    assert states(scope, kind) == [(f"{first}.{layer}", True), (f"{second}.{layer}", True)]
+    for branch in (first, second):
+        getattr(model, branch).linear.bias.data.fill_(0)
+    fit(model, optimizer, 60)  # until a sampled step has seen the channels again
+    assert states(scope, kind) == [(f"{first}.{layer}", False), (f"{second}.{layer}", False)]
+
+
 def test_a_muted_explosion_hides_what_it_causes_and_no_other(watch):
     scope, optimizer = watch(model := Branches()), sgd(model, 1e-6)
     fit(model, optimizer, 5)

@@ -192,3 +192,11 @@ def test_the_widget_is_told_which_findings_are_effects_and_which_have_a_chart(wa
         ("input_scale", False),
         ("large_updates", True),
     }
+
+
+def test_a_long_runs_loss_is_given_as_means(watch):
+    scope = watch(model := mlp())
+    losses = train(model, adam(model), steps=100)
+    first, last = np.mean(losses[:10]), np.mean(losses[-10:])
+    expected = f"loss: {first:.4g} at the start, {last:.4g} at the end (means of 10 values)"
+    assert expected in str(scope.report())

@@ -10,8 +10,9 @@ import actiscope
 from tests.gpu.test_training import network, stepper, witness
 from tests.support import assert_describes
 from tests.twins.oracle import assert_same
-from tests.twins.zoo import ZOO
 from tests.wiring.models import padded
+
+ZOO = pytest.importorskip("tests.twins.zoo", reason="it needs timm and transformers").ZOO
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama", "bert", "t5", "resnet", "convnext", "vit"])

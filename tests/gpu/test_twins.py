@@ -15,7 +15,8 @@ from tests.internals import sample_only_first_passes
 from tests.support import assert_describes
 from tests.twins.loops import LOOPS
 from tests.twins.oracle import assert_same
-from tests.twins.zoo import ZOO
+
+ZOO = pytest.importorskip("tests.twins.zoo", reason="it needs timm and transformers").ZOO
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

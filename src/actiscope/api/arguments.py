@@ -101,7 +101,7 @@ def check_kind(source: RunSource, names: Sequence[str], kind: str) -> None:
     kinds = list(dict.fromkeys(each for name in names for each in source.data.kinds(name)))
     if kind not in (*kinds, *ACTIVATION_KINDS):
         owner = f"{names[0]!r} has" if len(names) == 1 else "This model has"
-        raise KeyError(f"{owner} no kind {kind!r}, only {', '.join(map(repr, kinds))}.")
+        raise KeyError(f"{owner} no {kind!r}. Choose from {', '.join(map(repr, kinds))}.")
 
 
 def check_phase(source: RunSource, phase: str | None) -> None:
@@ -138,8 +138,8 @@ def pane_fields(
             raise ValueError(f"{name} must be one of {', '.join(map(repr, known))}, not {value!r}.")
     if sizes and not pattern:
         raise TypeError(
-            f"There is no argument {next(iter(sizes))!r}. If it is the size of an axis in an "
-            "einops pattern, pass pattern= too."
+            f"There is no argument {next(iter(sizes))!r}. To choose a position on an axis, pass "
+            f"axes={dict(sizes)}. To give an axis's size in an einops pattern, pass pattern= too."
         )
     if pattern is not None and not isinstance(pattern, str):
         raise TypeError(f"pattern must be a string, such as 'b c h w -> b h w c', not {pattern!r}.")

@@ -15,6 +15,7 @@ from actiscope.run.data import RunData, Source
 from actiscope.ui.layer_list import latest_statistics
 
 _MOST_ROWS = 40  # in text and HTML, besides the layers with findings
+_MEAN_OF = 20  # the most losses that are averaged at each end of a run
 _COLUMNS = ("mean", "std", "abs_max", "zeros", "dead", "grad_rms", "update_ratio")
 _SHARES = ("zeros", "dead")
 
@@ -37,6 +38,7 @@ class TrainingReport:
         self._phase = data.history.main_phase
         self.layers = _layers(data, self._phase)
         self.scalars = _scalars(data)
+        self._loss_line = _loss_line(data)
         self.checked, self.not_checked = _checks(data, self.layers)
 
     def to_dict(self) -> dict[str, Any]:
@@ -104,7 +106,8 @@ class TrainingReport:
 
     def _scalar_lines(self) -> list[str]:
         return [
-            f"{name}: {first:.4g} at the start, {last:.4g} at the end"
+            (name == "loss" and self._loss_line)
+            or f"{name}: {first:.4g} at the start, {last:.4g} at the end"
             for name, (first, last) in self.scalars.items()
         ]
 
@@ -152,6 +155,15 @@ def _scalars(data: RunData) -> dict[str, tuple[float, float]]:
     """Return the first and the last value of the loss, the rates and the logged numbers."""
     values = {name: each.rows()["value"] for name, each in list(data.history.scalars.items())}
     return {name: (each.item(0), each.item(-1)) for name, each in values.items() if len(each)}
+
+
+def _loss_line(data: RunData) -> str | None:
+    """Describe a long run's loss by its means at both ends, since single batches are noisy."""
+    series = data.history.scalars.get("loss")
+    if series is None or (count := min(len(values := series.rows()["value"]) // 10, _MEAN_OF)) < 2:
+        return None
+    first, last = (sum(each.tolist()) / count for each in (values[:count], values[-count:]))
+    return f"loss: {first:.4g} at the start, {last:.4g} at the end (means of {count} values)"
 
 
 def _checks(data: RunData, layers: Sequence[dict[str, Any]]) -> tuple[list[str], dict[str, str]]:

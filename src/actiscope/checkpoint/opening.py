@@ -50,6 +50,7 @@ _REFUSALS = {
     rb"\x1f\x8b|BZh|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!": (
         "it is compressed: unpack it first"
     ),
+    rb"(?s)SQLite format 3\0.{52}ActS": "it is a recording: use actiscope.open(path) in Python",
     rb"\x89HDF": "it is an HDF5 file, which is not supported",
     rb"\x93NUMPY": "it is one NumPy array: use actiscope.show(numpy.load(path))",
 }

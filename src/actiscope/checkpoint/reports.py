@@ -146,7 +146,10 @@ def _finding_text(flag: Flag, main: Model) -> str:
 def changes_text(changes: Changes, title: str, *, is_whole: bool) -> str:
     most = None if is_whole else _MOST_ROWS
     moved = {name: change for name, change in changes.changes.items() if change != 0}
-    ranked = sorted(moved, key=lambda name: -math.inf if math.isnan(moved[name]) else -moved[name])
+    # As in the widget: broken tensors first, and last those that were zero and so have no ratio.
+    ranks = {n: math.inf if math.isnan(e) else 0 if math.isinf(e) else e for n, e in moved.items()}
+    ranked = sorted(moved, key=lambda name: -ranks[name])
+    equal: list[Row] = [(name,) for name in changes.changes if moved and name not in moved]
     reshaped = ((name, *map(shape_text, pair)) for name, pair in changes.reshaped.items())
     retyped = ((name, *pair) for name, pair in changes.retyped.items())
     lists: dict[str, list[Row]] = {
@@ -158,6 +161,7 @@ def changes_text(changes: Changes, title: str, *, is_whole: bool) -> str:
         "Not compared": [(name,) for name in changes.unread],
         "Left out": list(changes.left_out.items()),
         "Changed, by |after − before| / |before|": [(n, change_text(moved[n])) for n in ranked],
+        "Equal": equal,
     }
     sections = {heading: _table(rows, most) for heading, rows in lists.items()}
     return _joined({title: [tally(changes)]} | sections)

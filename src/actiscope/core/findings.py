@@ -97,8 +97,12 @@ CHARTS = {
 
 
 def headline(kind: str, tap: str) -> str:
-    """Return "<title> at <tap>". A kind from a newer release's recording is its own title."""
-    return f"{TITLES.get(kind, kind)} at {tap}"
+    """Return "<title> at <tap>", or only the title of a finding about the whole model.
+
+    A kind from a newer release's recording is its own title.
+    """
+    title = TITLES.get(kind, kind)
+    return title if tap in ("model", "model (root)") else f"{title} at {tap}"
 
 
 class Batch(NamedTuple):

@@ -35,12 +35,14 @@ class MagnitudeRules:
         """Judge one pass, of which `layers` were sampled. `peak` is its largest magnitude."""
         now, limits = stats.pass_info, self._limits
         explosion = overflow = None
+        large: list[str] = []
         if peak >= limits.exploding or self._started.get((now.entry, False)) != stats.taps:
-            explosion = self._explosion(stats)
+            explosion = self._explosion(stats, large)
         if peak >= limits.near_overflow * _FLOAT16_MAX:
             overflow = self._overflow(stats)
         if explosion or overflow or self._log.diagnoses:
             (self._exploded.add if explosion else self._exploded.discard)(now.entry)
+            self._log.set_true_at(EXPLODING, now, large)
             for found in filter(None, (explosion, overflow)):
                 self._end_if_recovered(found, stats)
             for kind, each in ((EXPLODING, explosion), (NEAR_OVERFLOW, overflow)):
@@ -118,8 +120,11 @@ class MagnitudeRules:
             (self._padded.discard if is_large else self._padded.add)(layer.name)
         return is_large
 
-    def _explosion(self, stats: ForwardStats) -> Diagnosis | None:
-        """Find the first output that has grown far beyond its first size and the model's input."""
+    def _explosion(self, stats: ForwardStats, large: list[str]) -> Diagnosis | None:
+        """Find the first output that has grown far beyond its first size and the model's input.
+
+        The names of all such outputs are added to `large`.
+        """
         given = float(np.nan_to_num(rows.rms_of(stats.input_rows[:1])).max(initial=1.0))
         now, found, has_all_starts = stats.pass_info, None, True
         muted_until = -2  # the end of a run of large outputs that began at a muted layer
@@ -144,6 +149,7 @@ class MagnitudeRules:
             has_all_starts &= start is not None
             if not is_large:
                 continue
+            large.append(tap.name)
             if position == muted_until + 1 or self._log.is_muted(EXPLODING, tap.name):
                 muted_until = position
             if found is None or (muted_until != position and self._log.is_muted(*found.key)):

@@ -192,6 +192,7 @@ class UnitRules:
             is_dead = silence.sampled >= silence.needed and silence.dead >= self._limits.dead_units
             if is_dead or silence.all_run >= silence.needed:
                 dead.append((name, silence, streak))
+        self._log.set_true_at(DEAD_UNITS, now, (name for name, _, _ in dead))
         # Nothing could replace a warning about a layer that has fallen wholly silent.
         if not dead or (known and known.level == WARNING and "all_silent_at_pass" in known.figures):
             return
@@ -268,6 +269,8 @@ class UnitRules:
                 since, figures = streak.since, {"saturated": flat[position]}
                 new = Diagnosis(SATURATED, tap.name, since, now, message, advice, figures, level)
                 found.append(new)
+        if shares:
+            self._log.set_true_at(SATURATED, now, (each.tap for each in found))
         if found and (known is None or known.level == NOTE):
             self._log.report(min(found, key=lambda each: each.level != WARNING))
 

@@ -90,7 +90,7 @@ class RunData:
     @property
     def state_text(self) -> str:
         """A sentence on how the run ended, for a page or a report that is read later."""
-        return self.ending or "The run may still have been going when this was written."
+        return self.ending or "The model was still being watched at this point."
 
     def add_phase(self, phase: str) -> None:
         if phase not in self.phases:

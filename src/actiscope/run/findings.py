@@ -50,7 +50,7 @@ class Diagnosis:
 class FindingLog:
     """Stores a run's findings, and tracks which of them are ongoing or muted.
 
-    Each called model has at most one ongoing finding of each kind in each phase.
+    Each called model gets no new finding of a kind in a phase while an earlier one is ongoing.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class FindingLog:
         self._history, self._opened = history, opened
         self.diagnoses: dict[Id, Diagnosis] = {}
         self._ongoing: dict[tuple[str, str, str], Id] = {}  # by kind, phase and entry
+        self._returned: dict[tuple[str, str, str], set[Id]] = {}  # also ongoing, by the same keys
         self.muted: frozenset[tuple[str | None, str | None]] = frozenset()  # kinds and taps
         self.version = 0
 
@@ -98,6 +99,17 @@ class FindingLog:
                 self.withdraw(known)
             self.report(found)
 
+    def set_true_at(self, kind: str, pass_info: PassInfo, taps: Iterable[str]) -> None:
+        """Say at which taps a kind of problem is present now.
+
+        An earlier finding at such a tap is not over, even if another has since taken its place.
+        """
+        place = (kind, pass_info.phase, pass_info.entry)
+        ids = {(kind, tap, 0) for tap in taps} & self.diagnoses.keys()
+        if ids != self._returned.get(place, set()):
+            self._returned[place] = ids
+            self.version += 1
+
     def retract(self, kind: str, pass_info: PassInfo) -> None:
         """Withdraw the ongoing finding of a kind, if there is one."""
         if self._ongoing and (found := self._ongoing.get((kind, pass_info.phase, pass_info.entry))):
@@ -122,6 +134,7 @@ class FindingLog:
     def forget(self, taps: Collection[str]) -> None:
         """End the findings at taps that have gone. They stay on record."""
         self._ongoing = {at: each for at, each in self._ongoing.items() if each[1] not in taps}
+        self._returned = {}
         self.version += 1
 
     def restore(self, stored: Iterable[tuple[Diagnosis, bool]]) -> None:
@@ -181,7 +194,7 @@ class FindingLog:
             message=stored.message,
             advice=stored.advice,
             figures=dict(stored.figures),
-            ongoing=stored.id in list(self._ongoing.values()),
+            ongoing=stored.id in set(self._ongoing.values()).union(*self._returned.values()),
             pass_index=stored.seen.pass_index,
             tensor=stored.tensor,
             index=stored.index,
