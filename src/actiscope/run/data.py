@@ -107,7 +107,7 @@ class RunData:
         """Return the pane with its tap and phase filled in, as far as they are known."""
         taps, kind = self.taps, pane.kind
         tap = pane.tap if pane.tap is not None else first_layer(list(taps.ran))
-        if tap is None and not self.store.size:
+        if tap is None and not self.store.is_live:
             # A copy of a run lists all modules as uncalled until its first pass.
             tap = first_layer(taps.listing)
         if tap is None:
@@ -133,7 +133,7 @@ class RunData:
             stop = passes[pane.position_among(passes)]
             first = next(each for each in saved if each.pass_index == stop)
             return loaded([first], pane) or str(first.load(pane))
-        newest = self.store.newest(subject, pane) if self.store.size else None
+        newest = self.store.newest(subject, pane) if self.store.is_live else None
         latest = newest if isinstance(newest, list) else []
         is_latest = any(each.pass_index == pane.rewound for each in latest)
         if (index := pane.rewound if is_latest else self.rewound_pass(pane)) is None:
@@ -175,7 +175,7 @@ class RunData:
     def scalar_values(self, pane: Pane) -> Sequence[Point]:
         """Return the values over time of a tensor that has only one."""
         subject = self.subject(pane)
-        if self.store.size:
+        if self.store.is_live:
             return self.store.traces.of(subject)
         points: dict[int, float] = {}
         if pane.kind == OUTPUT and (rows := self._rows(pane)) is not None:
@@ -202,7 +202,7 @@ class RunData:
 
     def rewindable(self, pane: Pane) -> tuple[list[SavedSnapshot], bool]:
         """Return a pane's saved snapshots and whether they are a series, which hides the others."""
-        saved = self.store.saved(self.subject(pane), None if self.store.size else pane.turn)
+        saved = self.store.saved(self.subject(pane), None if self.store.is_live else pane.turn)
         series = [each for each in saved if each.is_series]
         if runs := self.store.saved(probe_runs(pane.phase or "")):
             passes = {each.pass_index for each in runs}
@@ -215,7 +215,8 @@ class RunData:
 
     def _no_picture(self, pane: Pane, index: int) -> str:
         """Describe a pass that has no snapshot, from its statistics."""
-        text = f"No picture of {self.timeline(pane).text(index)} was kept."
+        when = self.timeline(pane).text(index)
+        text = f"No picture of {when} was kept, since only some passes are saved."
         if (rows := self._rows(pane)) is None or not len(rows := rows[rows["pass_index"] == index]):
             return text
         row = rows[0]

@@ -202,14 +202,13 @@ def loaded(saved: Iterable[SavedSnapshot], pane: Pane) -> list[Snapshot]:
 class SnapshotStore:
     """Holds a run's snapshots, and finds those of a tensor."""
 
-    def __init__(self, size: int = 0, expected: int = 0) -> None:
+    def __init__(self, size: int | None = None, expected: int = 0) -> None:
         """`size` is the bytes for the latest snapshots, of which a pass brings about `expected`.
 
-        A store with no size is for a run that is not live. Its newest saved snapshots stand in for
-        the latest ones.
+        A run that is not live gives no size. Its newest saved snapshots stand in for the latest.
         """
-        self.size, self._expected = size, expected
-        self._shared = MemoryQuota(size, expected)
+        self.size, self._expected, self.is_live = size or 0, expected, size is not None
+        self._shared = MemoryQuota(self.size, expected)
         self._probe_quotas: dict[str, MemoryQuota] = {}
         # The latest snapshots are in three tables.
         self.kept: dict[Address, Snapshot | str] = {}  # a string says why there is none
@@ -316,7 +315,7 @@ class SnapshotStore:
 
     def newest(self, subject: Subject, pane: Pane) -> list[Snapshot] | str | None:
         """Return the newest snapshots in either part of the store, or a reason if one is known."""
-        if not self.size:
+        if not self.is_live:
             here = [each for each in self.saved(subject, pane.turn) if each.content]
             first, others = _preferring_the_loss(here)[:1], (e for e in here if e.has_values)
             second = itertools.islice((each for each in others if each not in first), 1)
@@ -342,12 +341,13 @@ class SnapshotStore:
 
     def has(self, subject: Subject) -> bool:
         """Return whether there is a snapshot to show, or a reason why there is none."""
-        return bool(self.latest(subject) if self.size else self.saved(subject))
+        return bool(self.latest(subject) if self.is_live else self.saved(subject))
 
     def turns(self, subject: Subject) -> int:
         """Return how many passes of one step are kept apart."""
         latest = (self.latest(subject, turn) for turn in range(MAX_TURNS))
-        found = [e[0] for e in latest if isinstance(e, list)] if self.size else self.saved(subject)
+        newest = [each[0] for each in latest if isinstance(each, list)]
+        found = newest if self.is_live else self.saved(subject)
         # Turns left over from before the first update, or from no optimizer, mean nothing.
         return min(max((each.turn for each in found if each.stepped), default=0) + 1, MAX_TURNS)
 
