@@ -99,6 +99,15 @@ def test_a_problem_that_has_come_back_is_not_over(watch, first, second, kind, la
     assert states(scope, kind) == [(f"{first}.{layer}", False), (f"{second}.{layer}", False)]
 
 
+def test_small_updates_are_over_once_the_rate_has_been_raised(watch):
+    scope, optimizer = watch(model := Branches()), sgd(model, 1e-9)
+    fit(model, optimizer, 60)
+    assert states(scope, "small_updates") == [("model", True)]
+    optimizer.param_groups[0]["lr"] = 0.05
+    fit(model, optimizer, 60)
+    assert states(scope, "small_updates") == [("model", False)]
+
+
 def test_a_muted_explosion_hides_what_it_causes_and_no_other(watch):
     scope, optimizer = watch(model := Branches()), sgd(model, 1e-6)
     fit(model, optimizer, 5)

@@ -63,6 +63,7 @@ class UpdateRules:
         self._peak_rates: dict[object, float] = {}
         self._clipped_norms: dict[object, float] = {}
         self._has_moved: set[object] = set()
+        self._reported: set[tuple[str, object]] = set()  # each ongoing finding's kind and key
 
     def note_gradients(self, stats: ParameterStats, *, is_at_update: bool) -> None:
         """Take in a sampled step's gradients, which must be finite."""
@@ -113,7 +114,9 @@ class UpdateRules:
     def _follow(self, kind: str, key: object, problem: _Problem | None, now: PassInfo) -> None:
         """Report a problem once it has lasted, and end its finding when it has gone."""
         if problem is None:
-            if self._streaks.ends((kind, key)):
+            self._streaks.ends((kind, key))
+            if (kind, key) in self._reported:
+                self._reported.discard((kind, key))
                 is_refuted = kind == kinds.NOT_IN_OPTIMIZER
                 (self._log.retract if is_refuted else self._log.end)(kind, now)
             return
@@ -124,6 +127,7 @@ class UpdateRules:
             tap, name = parameter or (streak.since.model, OUTPUT)
             found = Diagnosis(kind, tap, streak.since, now, message, advice, figures, level)
             self._log.set(kind, now, found.showing(tensor or name))
+            self._reported.add((kind, key))
 
     def _not_in_optimizer(
         self, update: SampledUpdate, before: _Gradients, last: str | None
