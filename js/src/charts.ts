@@ -59,7 +59,7 @@ export class Charts {
     this.root = add(parent, "overview");
     const head = add(this.root, "chart-head");
     this.key = new HeatMapKey(head);
-    this.logTime = addCheckbox(head, "log time");
+    this.logTime = addCheckbox(head, "log-scale time axis");
     this.logTime.title = "Use a logarithmic time axis, which gives the first steps more room";
     this.logTime.addEventListener("change", changed);
     const charts = add(this.root, "charts");

@@ -14,6 +14,8 @@ export class FindingList {
   private readonly headline: HTMLElement;
   private readonly since: HTMLElement;
   private readonly follows: HTMLElement;
+  private readonly before: HTMLElement;
+  private readonly after: HTMLElement;
   private findings: ListedFinding[] = [];
   private named: ListedFinding | undefined;
   private selected: string | null = null;
@@ -36,11 +38,10 @@ export class FindingList {
     this.since = addElement(caption, "span", "since");
     this.follows = addElement(caption, "span", "follows");
     const times = add(this.line, "before-after");
-    addElement(times, "span", "caption", "Show the layer");
-    addButton(times, "before", "Before", () => this.goTo(true)).title =
-      "Show the layer's last picture from before the problem began";
-    addButton(times, "after", "After", () => this.goTo(false)).title =
-      "Show the picture in which the problem is visible";
+    this.before = addButton(times, "before", "Show before", () => this.goTo(true));
+    this.before.title = "Show the layer's last picture from before the problem began";
+    this.after = addButton(times, "after", "Show after", () => this.goTo(false));
+    this.after.title = "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
   }
@@ -77,6 +78,8 @@ export class FindingList {
     this.named = named;
     show(this.line, named);
     this.line.dataset.level = first ? levelOf(first) : "";
+    show(this.before, named?.hasBefore);
+    write(this.after, named?.hasBefore ? "Show after" : "Show layer");
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
     write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");
@@ -140,5 +143,5 @@ export function tally(list: ListedFinding[], muted: number): string {
 }
 
 function sinceText({ since, ongoing }: ListedFinding): string {
-  return `since ${since}${ongoing ? "" : ", now over"}`;
+  return ongoing ? `since ${since}` : `began at ${since}, now over`;
 }

@@ -8,9 +8,11 @@ import type { FrameUpdate } from "./schema";
 import { isOver } from "./toolbar";
 
 const RATE_WINDOW = 2000;
+/** The note that capture/pass_snapshots.py gives to attention weights. */
+const RECOMPUTED = /(?<=^|; )recomputed(?=$|[,;])/;
 /** The label and the explanation of each route in render/routes.py. */
 const ROUTES: Record<string, [label: string, meaning: string]> = {
-  cpu: ["drawn on the CPU", "NumPy draws the pictures, in a process of its own."],
+  cpu: ["drawn on the CPU", "The CPU draws the pictures, in a separate process."],
   gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
   interop: ["drawn from GPU memory", "Tensors stay on the GPU, which draws the pictures."],
 };
@@ -84,7 +86,7 @@ export class Footer {
     this.showMarks(pane?.legend.marks ?? []);
     const notes = [
       pane && pane.zoom > 1 && `zoom ${numberText(Number(pane.zoom.toFixed(1)))}×${this.hint}`,
-      ...(pane?.notes ?? []),
+      ...(pane?.notes ?? []).map((each) => each.replace(RECOMPUTED, "$& from queries and keys")),
       heading?.waveform === "too large" && "too little of the tensor was kept for a spectrogram",
       pane && coarseness,
     ];
@@ -94,7 +96,8 @@ export class Footer {
   private showRoute([name, reason]: FrameUpdate["route"]): void {
     const [label = name, meaning = ""] = ROUTES[name] ?? [];
     write(this.route, label);
-    this.route.title = `${meaning}\nThis is route="${name}" (${reason}).`;
+    const why = reason.includes("no gpu route") ? "No GPU can be used for drawing. " : "";
+    this.route.title = `${why}${meaning} This does not change where the model runs.\nDetails: ${reason}.`;
   }
 
   private showMemory({ host, ring, process }: FrameUpdate["bytes"]): void {

@@ -8,13 +8,13 @@ const LIVE_SECONDS = 2;
 /** The tooltip for each word beside the status light. */
 const MEANINGS: Record<string, string> = {
   live: "The picture follows training",
-  waiting: "No new picture has arrived in the last two seconds",
+  idle: "No new picture has arrived in the last two seconds",
   paused: "Training is paused. Press Resume or Step to go on",
   frozen: "The picture is held while training goes on. Press Freeze again to release it",
   rewound: "This is an earlier step. The button beside the loss returns to the latest one",
   ended: "The run has ended",
   recorded: "This is a recording",
-  "its last picture": "The run has later steps, but this is the latest copy of this tensor",
+  "no newer picture": "The run has later steps, but this is the latest copy of this tensor",
 };
 
 /** The tensor's name, its step and age, and a status indicator. */
@@ -81,7 +81,7 @@ function stateOf(frame: Frame | null, isRecent: boolean, isBehind: boolean): str
     ended: run === "ended",
     live: isRecent,
     recorded: run === "recorded",
-    "its last picture": isBehind,
+    "no newer picture": isBehind,
   };
-  return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "waiting";
+  return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "idle";
 }

@@ -41,9 +41,6 @@ export class ColourBar {
     const limits = add(axis, "limits");
     this.low = add(limits, "low");
     this.basis = add(limits, "basis");
-    this.basis.title =
-      "The tensor is large, so the histogram and the colour limits are estimated from evenly " +
-      "spaced values.";
     this.high = add(limits, "high");
     this.lock = addButton(this.root, "lock", "Lock", () => send({ type: "key", key: "l" }));
     this.lock.title = "Keep these colour limits, so that a change in scale is visible";
@@ -77,7 +74,11 @@ export class ColourBar {
     const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
     this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
-    write(this.basis, from ? `estimated from ${count(from)} values` : "");
+    write(this.basis, from ? "estimated" : "");
+    this.basis.title = from
+      ? "The tensor is large, so the histogram and the colour limits are estimated from " +
+        `${count(from)} evenly spaced values.`
+      : "";
   }
 
   private addHandle(axis: HTMLElement, end: number): HTMLElement {

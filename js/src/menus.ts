@@ -1,6 +1,6 @@
 /** The dropdown menus that the browser draws, and the panels that a button opens. */
 
-import { addButton, addElement, show, whenChanged } from "./dom";
+import { addButton, addElement, show, whenChanged, write } from "./dom";
 import type { Send } from "./link";
 import type { Choose, Menu } from "./schema";
 
@@ -17,7 +17,8 @@ export class Dropdowns {
   add(parent: HTMLElement, name: Choose["menu"], title: string, hint = ""): void {
     const root = addElement(parent, "div", "menu");
     Object.assign(root, { hidden: true, title: hint }).dataset.menu = name;
-    addElement(root, "span", "caption", title).ariaHidden = "true";
+    const caption = addElement(root, "span", "caption", title);
+    caption.ariaHidden = "true";
     const select = addElement(root, "select", "select");
     select.ariaLabel = title;
     let settling: ReturnType<typeof setTimeout> | undefined;
@@ -38,6 +39,8 @@ export class Dropdowns {
       const menu = menus[name];
       show(root, menu);
       if (!menu || settling) return;
+      select.ariaLabel = menu.title ?? title;
+      write(caption, select.ariaLabel);
       offer([menu.options, menu.numbers ?? 0]);
       select.value = menu.chosen;
       select.disabled = select.length < 2;

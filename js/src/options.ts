@@ -32,7 +32,7 @@ export class PictureControls {
     this.root = add(parent, "controls");
     const part = add(this.root, "part");
     const sliders = add(part, "sliders");
-    menus.add(part, "channel", "Channel", "Show all channels as a grid, or only one of them");
+    menus.add(part, "channel", "Channel", "Show all of them as a grid, or only one");
     const button = (within: HTMLElement, name: string, text: string, key: string, hint: string) =>
       Object.assign(
         addButton(within, name, text, () => pressKey(key)),

@@ -7,7 +7,7 @@ import type { LineProfile } from "./schema";
 export function addProfile(parent: HTMLElement, { name, lows, highs, at }: LineProfile): void {
   const finite = [...lows, ...highs].filter((value) => value !== null);
   const [least, most] = [Math.min(...finite), Math.max(...finite)];
-  const range = finite.length ? `${numberText(least)} to ${numberText(most)}` : "not finite";
+  const range = finite.length ? `min ${numberText(least)}, max ${numberText(most)}` : "not finite";
   add(parent, "note", `along ${name}: ${range}`);
   const chart = addShape(parent, "svg", { viewBox: `0 0 ${lows.length} 1` });
   chart.setAttribute("preserveAspectRatio", "none");

@@ -657,6 +657,7 @@ export interface Menu {
   options: [string, string][];
   chosen: string;
   numbers?: number;
+  title?: string | null;
 }
 /**
  * The listed findings are those of a run that are not muted, with a count of the rest.
@@ -676,6 +677,7 @@ export interface ListedFinding {
   since: string;
   pass: number;
   firstPass: number;
+  hasBefore: boolean;
   message: string;
   advice: string;
   ongoing: boolean;

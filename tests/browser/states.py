@@ -66,10 +66,10 @@ def set_width(notebook, width):
 
 def states_of(widget, model):
     """Takes the widget of a finished run through its states, and yields the name of each."""
-    widget.press("After")
+    widget.press("Show after")
     expect(widget.part("name")).to_have_text(model.layer)
     yield "after"
-    widget.press("Before")
+    widget.press("Show before")
     expect(widget.part("lamp")).to_have_text("rewound")
     widget.press("Compare")
     widget.pick("Layer", model.other)

@@ -27,7 +27,7 @@ def test_a_viewer_is_killed_and_comes_back_and_the_script_ends(open_notebook, la
     expect(widget.dropdown("Rank")).to_be_hidden()
     widget.pick("Layer", "head")
     expect(widget.statistic("shape")).to_have_text("4 × 3")
-    widget.pick("Show", "weights")
+    widget.pick("Show", "weight")
     expect(widget.statistic("shape")).to_have_text("3 × 600")
     widget.part("pause").click()
     expect(widget.part("halt")).to_contain_text("Paused in step")

@@ -100,7 +100,7 @@ def test_exploring_two_scopes_before_and_after_a_reload(open_notebook, kernel):
     before = explore(notebook, first)
 
     second.wait_for_picture().wait_for_motion()
-    second.pick("Show", "weights")
+    second.pick("Show", "weight")
     expect(second.statistic("shape")).to_have_text("6 × 1 × 3 × 3")
     expect(first.statistic("shape")).to_have_text("16 × 12 × 6 × 6")
 
@@ -148,7 +148,7 @@ def test_a_slow_link_gets_smaller_frames_and_recovers_from_a_drop(open_notebook,
     scope.wait_for_motion()
 
     proxy.lose_data()
-    expect(scope.part("lamp")).to_have_text(re.compile("waiting|its last picture"))
+    expect(scope.part("lamp")).to_have_text(re.compile("idle|no newer picture"))
     proxy.drop_connections()
     expect(scope.part("lamp")).to_have_text("live", timeout=60_000)
     scope.wait_for_motion()

@@ -54,7 +54,7 @@ def test_pausing_stepping_browsing_and_resuming_change_nothing(open_notebook, ke
     expect(scope.part("pass-label")).to_contain_text(f"step {step + 1:,} ")
     scope.part("layer").click()
     expect(scope.root.locator(".actiscope-title")).to_have_count(6)
-    expect(scope.root.locator(".actiscope-title").nth(4)).to_contain_text("weight.grad")
+    expect(scope.root.locator(".actiscope-title").nth(4)).to_contain_text("weight gradient")
     scope.part("module").click()
     expect(scope.part("halt")).to_have_text(f"Paused in step {step + 2:,}, after conv1.")
     expect(scope.part("name")).to_have_text("conv1")

@@ -51,7 +51,7 @@ def test_an_exported_page_works_offline_and_names_stay_text(browser, watch, tmp_
         page.on("console", lambda each: errors.append(each))
         page.goto(path.as_uri())
         view = Widget(page.locator(".actiscope-view"))
-        expect(view.part("subject")).to_contain_text("weights")
+        expect(view.part("subject")).to_contain_text("weight")
         expect(view.statistic("shape")).to_have_text("8 × 4")
         assert view.all_pixels().std() > 10
         expect(view.part("what")).to_have_text(f"NaN or Inf at {NASTY}")

@@ -156,6 +156,20 @@ def test_stepping_following_building_and_the_live_graph(open_notebook, server):
     assert (notebook.errors, page.evaluate("window.hacked")) == ([], None)
 
 
+def test_a_reopened_notebook_has_the_checklist_and_no_error_for_its_buttons(open_notebook, server):
+    start = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})\n"
+    notebook = open_notebook(start + CHECK)
+    notebook.run(0)
+    page = notebook.page
+    expect(page.get_by_role("button", name="Trace layers.1.mix")).to_be_visible(timeout=60_000)
+    notebook.save()
+    server.end_kernels()
+    page.reload()
+    expect(page.get_by_text("Output depends on later tokens at layers.1.mix")).to_be_visible()
+    expect(page.get_by_text("model not found")).to_have_count(1)
+    expect(page.get_by_text("model not found")).to_be_hidden()
+
+
 def test_a_checks_failure_opens_in_the_trace_and_signals_in_the_overview(open_notebook):
     start = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})\n"
     notebook = open_notebook(start + CHECK, NO_RESIDUAL)

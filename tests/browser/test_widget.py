@@ -39,7 +39,7 @@ def test_controls_on_a_dense_screen(open_notebook):
     expect(scope.part("subject")).to_have_text("output [3, 2, :, :]")
     scope.pick("Phase", "eval")
     expect(scope.statistic("shape")).to_have_text("5 × 6 × 8 × 8")
-    scope.pick("Show", "gradient")
+    scope.pick("Show", "output gradient")
     expect(scope.part("message")).to_contain_text("Gradients were turned off")
     scope.pick("Phase", "train")
     expect(scope.part("message")).to_be_hidden()

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import actiscope
+from actiscope.ui.notebook.settings import findings
 from tests.internals import settle
 from tests.support import mlp, train
 from tests.views.looking import Look
@@ -34,6 +35,51 @@ def test_a_menu_is_offered_only_where_it_applies(watch):
     with torch.no_grad():
         model.eval()(torch.ones(3, 4))
     assert look.menus["phase"].options == [("train", "train"), ("eval", "eval")]
+
+
+def test_weights_are_offered_where_there_are_some_and_stay_chosen_elsewhere(watch):
+    scope = watch(model := nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4)), every=1)
+    model(torch.ones(3, 4))
+    look = Look(scope)
+    usual = {"output": "output", "input": "input"}
+    usual |= {"grad": "output gradient", "input_grad": "input gradient"}
+    choose(look, tap="1")
+    assert dict(look.menus["kind"].options) == usual
+    choose(look, tap="0", kind="weight.grad")
+    own = {"weight": "weight", "weight.grad": "weight gradient"}
+    own |= {"bias": "bias", "bias.grad": "bias gradient"}
+    assert dict(look.menus["kind"].options) == usual | own
+    for tap in "12":
+        choose(look, tap=tap)
+        assert look.menus["kind"].chosen == "weight.grad"
+
+
+def test_the_arrow_keys_keep_the_head_between_layers_with_as_many_heads(watch):
+    layers = (nn.TransformerEncoderLayer(8, heads, 8, batch_first=True) for heads in (4, 4, 2))
+    scope = watch(model := nn.Sequential(*layers), every=1)
+    model(torch.randn(2, 5, 8))
+    scope.select("0.self_attn", "attention")
+    look = Look(scope)
+    choose(look, channel="3")
+    assert look.menus["channel"].title == "Head"
+    look.handle("ArrowRight")
+    assert look.shown.pane.tap.startswith("1.self_attn")
+    assert look.frame()["slice"] == "[0, 3, :, :]"
+    look.handle("ArrowRight")
+    assert look.shown.pane.tap.startswith("2.self_attn")
+    assert look.shown.pane.channel is None
+
+
+@pytest.mark.parametrize("healthy_passes", [0, 1])
+def test_a_finding_has_a_before_only_if_a_pass_preceded_it(watch, healthy_passes):
+    scope = watch(model := mlp(), every=1)
+    for _ in range(healthy_passes):
+        model(torch.ones(2, 4))
+    model.last.bias.data[:] = torch.nan
+    model(torch.ones(2, 4))
+    settle(scope)
+    (listed,) = Look(scope).do(lambda viewer: findings(viewer.data)).list
+    assert listed.has_before == bool(healthy_passes)
 
 
 @pytest.mark.parametrize(("menu", "key"), [("tap", "nope"), ("channel", "-1"), ("rank", "x")])

@@ -44,7 +44,7 @@ def page_of(display):
 def test_the_lamp(watch, tmp_path):
     scope = watch(model := mlp(), every=1)
     train(model, 3, torch.optim.SGD(model.parameters(), lr=0.1))
-    assert page_of(scope).clock()[1] == "waiting"
+    assert page_of(scope).clock()[1] == "idle"
     scope.save(tmp_path / "run")
     with actiscope.open(tmp_path / "run") as recording:
         page = page_of(recording)

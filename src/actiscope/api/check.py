@@ -97,13 +97,17 @@ class Checklist:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)
-        if self.findings and kernel_shell() is not None:
-            from actiscope.ui.notebook.widgets import buttons_for
+        checklist = {"text/plain": repr(self), "text/html": self._repr_html_()}
+        if not self.findings or kernel_shell() is None:
+            display(checklist, raw=True)
+            return
+        from actiscope.ui.notebook.widgets import BEFORE_BUTTONS, buttons_for
 
-            # A widget of its own, so that the checklist is still there in a saved notebook.
-            labels = [f"Trace {each.tap}" for each in self.findings]
-            display(buttons_for(labels, lambda number: self.trace(number).widget))
+        checklist["text/html"] += BEFORE_BUTTONS
+        display(checklist, raw=True)
+        # A widget of its own, so that the checklist is still there in a saved notebook.
+        labels = [f"Trace {each.tap}" for each in self.findings]
+        display(buttons_for(labels, lambda number: self.trace(number).widget))
 
     def _heading(self) -> str:
         counts = [(list(self.results.values()).count(each), each) for each in _MARKS]

@@ -66,7 +66,10 @@ def is_under(tap: str, module: str) -> bool:
 
 
 def title_of(kind: str) -> str:
-    return {GRAD: "gradient", INPUT_GRAD: "input's gradient", WEIGHT: "weights"}.get(kind, kind)
+    """Return a kind's label, such as "input", "input gradient" or "bias gradient"."""
+    if is_weight_gradient(kind):
+        return f"{kind.removesuffix(_OF_PARAMETER)} gradient"
+    return {GRAD: "output gradient", INPUT_GRAD: "input gradient"}.get(kind, kind)
 
 
 def is_weight_gradient(kind: str) -> bool:

@@ -72,5 +72,5 @@ def pass_text(phase: str, step: int | None, pass_index: int) -> str:
 
 def finding_text(finding: Finding) -> str:
     """Return a finding's headline and when it began, without a full stop."""
-    over = "" if finding.ongoing else ", now over"
-    return f"{headline(finding.kind, finding.tap)}, since {since(finding)}{over}"
+    when = f"since {since(finding)}" if finding.ongoing else f"began at {since(finding)}, now over"
+    return f"{headline(finding.kind, finding.tap)}, {when}"

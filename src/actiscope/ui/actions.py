@@ -172,6 +172,14 @@ def _is_for_graph_provider(
     return element is not None and viewer.graph_provider.click(viewer.view.panes[position], element)
 
 
+def _has_same_heads(viewer: Viewer, old: Pane, new: Pane) -> bool:
+    """Return whether both panes show attention weights with the same number of heads."""
+    if not old.kind == new.kind == ATTENTION:
+        return False
+    before, after = viewer.panes.shape_of(old), viewer.panes.shape_of(new)
+    return before is not None and after is not None and before[1:-2] == after[1:-2]
+
+
 def _apply_to_pane(viewer: Viewer, event: Event, position: int, screen: Screen) -> None:
     data, showing = viewer.data, viewer.showing()
     shown = showing[position]
@@ -184,6 +192,8 @@ def _apply_to_pane(viewer: Viewer, event: Event, position: int, screen: Screen) 
         choices = KeyChoices(taps, data.kinds(tap) if tap else (), data.phases, shown.views, passes)
     pane = replace(viewer.view.panes[position], tap=shown.pane.tap)
     pane = apply(pane, event, shown=shown.pane, choices=choices, form=shown.form, screen=screen)
+    if pane.tap != shown.pane.tap and _has_same_heads(viewer, shown.pane, pane):
+        pane = replace(pane, channel=shown.pane.channel)
     viewer.panes.put(position, pane)
     if pane.zoom > 1:
         is_same = not isinstance(event, Key)  # the same picture, only zoomed or moved

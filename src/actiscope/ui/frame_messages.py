@@ -47,6 +47,7 @@ class ListedFinding(CompactStruct):
     since: str
     pass_index: int = field(name="pass")
     first_pass: int
+    has_before: bool  # whether any pass of its phase was measured before `first_pass`
     message: str
     advice: str
     ongoing: bool
@@ -68,6 +69,7 @@ class Menu(CompactStruct):
     options: list[tuple[str, str]]
     chosen: str
     numbers: int = 0  # how many more options follow, whose keys and labels count from 0
+    title: str | None = None  # in place of the dropdown's usual title
 
 
 class PaneSettings(CompactStruct):

@@ -6,7 +6,7 @@ A menu is offered only where it applies: Phase, for example, once a run has seve
 from collections.abc import Iterable
 
 from actiscope.core.actions import MenuName
-from actiscope.core.names import ACTIVATION_KINDS, USUAL_KINDS, WEIGHT, gradient_of, title_of
+from actiscope.core.names import USUAL_KINDS, title_of
 from actiscope.core.view import BOXES, COLOURS, GRID, KEPT, ORDERS, OVERLAY, RGB, TOP
 from actiscope.io.discovery import RunHandle
 from actiscope.io.remote_source import RemoteSource
@@ -67,17 +67,15 @@ def _plain_menu(keys: Iterable[str], chosen: str | None) -> Menu:
     return _menu(((each, each) for each in keys), chosen)
 
 
-def _numbered_menu(first: str, count: int, chosen: int | None) -> Menu:
+def _numbered_menu(first: str, count: int, chosen: int | None, title: str | None = None) -> Menu:
     """Return a menu of the numbers below `count`, after an option that stands for None."""
     count = max(count if count > 1 else 0, 0 if chosen is None else chosen + 1)
-    return Menu([(_NONE, first)], _NONE if chosen is None else str(chosen), count)
+    return Menu([(_NONE, first)], _NONE if chosen is None else str(chosen), count, title)
 
 
 def _tensor_menus(viewer: Viewer, shown: ResolvedPane) -> Menus:
     pane, data = shown.pane, viewer.data
-    kinds = list(data.kinds(pane.tap) if pane.tap else USUAL_KINDS)
-    if kinds[-1] in ACTIVATION_KINDS:  # "weights" follows the user from layer to layer
-        kinds += [WEIGHT, gradient_of(WEIGHT)]
+    kinds = data.kinds(pane.tap) if pane.tap else USUAL_KINDS
     kept = time_of(shown.reference) if shown.reference and pane.minus == KEPT else "this pass"
     others = [(name, name) for name in viewer.source.other_models(pane)]
     return {
@@ -99,7 +97,9 @@ def _picture_menus(shown: ResolvedPane) -> Menus:
         ),
     }
     if channels > 1:
-        menus["channel"] = _numbered_menu("all", min(channels, _MOST_CHANNELS), pane.channel)
+        tiled = [shown.plan.names[axis] for axis in shown.plan.tile_axes] if shown.plan else []
+        title = "Head" if tiled[:1] == ["head"] else None
+        menus["channel"] = _numbered_menu("all", min(channels, _MOST_CHANNELS), pane.channel, title)
         if shown.view in (GRID, BOXES, OVERLAY):
             menus["order"] = _plain_menu(ORDERS, pane.order)
     return menus

@@ -48,7 +48,10 @@ def findings(data: RunData) -> ListedFindings:
             title=headline(each.kind, each.tap),
             since=since(each),
             pass_index=each.pass_index,
-            first_pass=began.get((each.kind, each.tap, each.pass_index), each.pass_index),
+            first_pass=(
+                first := began.get((each.kind, each.tap, each.pass_index), each.pass_index)
+            ),
+            has_before=_was_measured_before(data, each.phase, first),
             message=each.message,
             advice=each.advice,
             ongoing=each.ongoing,
@@ -60,3 +63,8 @@ def findings(data: RunData) -> ListedFindings:
     ]
     muted = max(len(data.finding_log.diagnoses) - len(listed), 0)
     return ListedFindings(listed, muted)
+
+
+def _was_measured_before(data: RunData, phase: str, pass_index: int) -> bool:
+    taps = list(data.history.taps.get(phase, {}).values())
+    return any(len(each.rows_until(pass_index - 1)) for each in taps[:1])

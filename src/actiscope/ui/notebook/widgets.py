@@ -20,6 +20,14 @@ from actiscope.ui.notebook.html_file import STATIC, as_script
 from actiscope.ui.notebook.preview import new_preview_name, preview_bundle
 
 _SAVED_REPORT = "This is a saved copy of the report. Run the cell again to explore its tensors."
+# JupyterLab puts an error in place of a widget whose kernel has gone. In the output before that of
+# `buttons_for`, this markup hides the error.
+BEFORE_BUTTONS = (
+    '<div class="actiscope-before-buttons"><style>'
+    ".jp-OutputArea-child:has(.actiscope-before-buttons) + "
+    ".jp-OutputArea-child:has(> .jupyter-widgets):not(:has(button)) { display: none; }"
+    "</style></div>"
+)
 _EXPORT = "export default"
 _WIDGET_TRAITS = ("layout", "style")  # the traits of a widget that are widgets themselves
 

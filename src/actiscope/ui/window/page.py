@@ -258,7 +258,7 @@ class Page:
     def _status(self, *, is_recent: bool) -> str:
         """Returns the word beside the status light, chosen as in js/src/header.ts."""
         if (update := self.update) is None:
-            return "waiting"
+            return "idle"
         states = {
             "paused": update.run == "paused",
             "frozen": update.frozen,
@@ -267,7 +267,7 @@ class Page:
             "live": is_recent,
             "recorded": update.run == "recorded",
         }
-        return next((state for state, holds in states.items() if holds), "waiting")
+        return next((state for state, holds in states.items() if holds), "idle")
 
     def _settings(self) -> list[str]:
         assert self.update is not None

@@ -179,9 +179,10 @@ var FindingList = class {
     this.since = addElement(caption, "span", "since");
     this.follows = addElement(caption, "span", "follows");
     const times = add(this.line, "before-after");
-    addElement(times, "span", "caption", "Show the layer");
-    addButton(times, "before", "Before", () => this.goTo(true)).title = "Show the layer's last picture from before the problem began";
-    addButton(times, "after", "After", () => this.goTo(false)).title = "Show the picture in which the problem is visible";
+    this.before = addButton(times, "before", "Show before", () => this.goTo(true));
+    this.before.title = "Show the layer's last picture from before the problem began";
+    this.after = addButton(times, "after", "Show after", () => this.goTo(false));
+    this.after.title = "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
   }
@@ -193,6 +194,8 @@ var FindingList = class {
   headline;
   since;
   follows;
+  before;
+  after;
   findings = [];
   named;
   selected = null;
@@ -225,6 +228,8 @@ var FindingList = class {
     this.named = named;
     show(this.line, named);
     this.line.dataset.level = first ? levelOf(first) : "";
+    show(this.before, named?.hasBefore);
+    write(this.after, named?.hasBefore ? "Show after" : "Show layer");
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
     write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");
@@ -279,7 +284,7 @@ function tally(list, muted) {
   return muted ? `${count(muted)} muted` : "No findings";
 }
 function sinceText({ since, ongoing }) {
-  return `since ${since}${ongoing ? "" : ", now over"}`;
+  return ongoing ? `since ${since}` : `began at ${since}, now over`;
 }
 
 // src/toolbar.ts
@@ -289,8 +294,9 @@ function isOver(run) {
 
 // src/footer.ts
 var RATE_WINDOW = 2e3;
+var RECOMPUTED = /(?<=^|; )recomputed(?=$|[,;])/;
 var ROUTES = {
-  cpu: ["drawn on the CPU", "NumPy draws the pictures, in a process of its own."],
+  cpu: ["drawn on the CPU", "The CPU draws the pictures, in a separate process."],
   gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
   interop: ["drawn from GPU memory", "Tensors stay on the GPU, which draws the pictures."]
 };
@@ -352,7 +358,7 @@ var Footer = class {
     this.showMarks(pane?.legend.marks ?? []);
     const notes = [
       pane && pane.zoom > 1 && `zoom ${numberText(Number(pane.zoom.toFixed(1)))}×${this.hint}`,
-      ...pane?.notes ?? [],
+      ...(pane?.notes ?? []).map((each) => each.replace(RECOMPUTED, "$& from queries and keys")),
       heading?.waveform === "too large" && "too little of the tensor was kept for a spectrogram",
       pane && coarseness
     ];
@@ -361,8 +367,9 @@ var Footer = class {
   showRoute([name, reason]) {
     const [label = name, meaning = ""] = ROUTES[name] ?? [];
     write(this.route, label);
-    this.route.title = `${meaning}
-This is route="${name}" (${reason}).`;
+    const why = reason.includes("no gpu route") ? "No GPU can be used for drawing. " : "";
+    this.route.title = `${why}${meaning} This does not change where the model runs.
+Details: ${reason}.`;
   }
   showMemory({ host, ring, process }) {
     const gpu = ring + (process ?? 0);
@@ -400,13 +407,13 @@ function steady(size) {
 var LIVE_SECONDS = 2;
 var MEANINGS = {
   live: "The picture follows training",
-  waiting: "No new picture has arrived in the last two seconds",
+  idle: "No new picture has arrived in the last two seconds",
   paused: "Training is paused. Press Resume or Step to go on",
   frozen: "The picture is held while training goes on. Press Freeze again to release it",
   rewound: "This is an earlier step. The button beside the loss returns to the latest one",
   ended: "The run has ended",
   recorded: "This is a recording",
-  "its last picture": "The run has later steps, but this is the latest copy of this tensor"
+  "no newer picture": "The run has later steps, but this is the latest copy of this tensor"
 };
 var Header = class {
   root;
@@ -465,9 +472,9 @@ function stateOf(frame, isRecent, isBehind) {
     ended: run === "ended",
     live: isRecent,
     recorded: run === "recorded",
-    "its last picture": isBehind
+    "no newer picture": isBehind
   };
-  return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "waiting";
+  return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "idle";
 }
 
 // src/layout.ts
@@ -512,7 +519,6 @@ var ColourBar = class {
     const limits = add(axis, "limits");
     this.low = add(limits, "low");
     this.basis = add(limits, "basis");
-    this.basis.title = "The tensor is large, so the histogram and the colour limits are estimated from evenly spaced values.";
     this.high = add(limits, "high");
     this.lock = addButton(this.root, "lock", "Lock", () => send({ type: "key", key: "l" }));
     this.lock.title = "Keep these colour limits, so that a change in scale is visible";
@@ -557,7 +563,8 @@ var ColourBar = class {
     const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
     this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
-    write(this.basis, from ? `estimated from ${count(from)} values` : "");
+    write(this.basis, from ? "estimated" : "");
+    this.basis.title = from ? `The tensor is large, so the histogram and the colour limits are estimated from ${count(from)} evenly spaced values.` : "";
   }
   addHandle(axis, end) {
     const handle = add(axis, "handle");
@@ -710,7 +717,7 @@ var Pane = class {
 function addProfile(parent, { name, lows, highs, at }) {
   const finite = [...lows, ...highs].filter((value) => value !== null);
   const [least, most] = [Math.min(...finite), Math.max(...finite)];
-  const range = finite.length ? `${numberText(least)} to ${numberText(most)}` : "not finite";
+  const range = finite.length ? `min ${numberText(least)}, max ${numberText(most)}` : "not finite";
   add(parent, "note", `along ${name}: ${range}`);
   const chart = addShape(parent, "svg", { viewBox: `0 0 ${lows.length} 1` });
   chart.setAttribute("preserveAspectRatio", "none");
@@ -1276,7 +1283,7 @@ var Charts = class {
     this.root = add(parent, "overview");
     const head = add(this.root, "chart-head");
     this.key = new HeatMapKey(head);
-    this.logTime = addCheckbox(head, "log time");
+    this.logTime = addCheckbox(head, "log-scale time axis");
     this.logTime.title = "Use a logarithmic time axis, which gives the first steps more room";
     this.logTime.addEventListener("change", changed);
     const charts = add(this.root, "charts");
