@@ -1,5 +1,8 @@
 """The layer list, the timeline and the folded heat map, as a page is sent them."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -161,3 +164,13 @@ def test_a_loss_from_before_the_pictures_step_says_so(trained):
     page.model(torch.ones(3, 4))
     page.look.handle("f")
     assert page.ask()[0]["scalars"][0] == ("loss", f"{losses[29]:.4g} (step 29)")
+
+
+def test_the_list_has_class_names_after_the_model_has_been_freed(watch):
+    scope = watch(model := nn.Sequential(nn.Linear(4, 4), nn.GELU()))
+    model(torch.ones(2, 4))
+    page, reference = Page(scope), weakref.ref(model[0])
+    del model
+    gc.collect()
+    assert reference() is None
+    assert [each[2] for each in page.ask()[0]["tree"]] == ["Sequential", "Linear", "GELU"]

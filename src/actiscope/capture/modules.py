@@ -160,6 +160,7 @@ class ModuleNode:
 
     name: str
     module: weakref.ref[nn.Module]
+    class_name: str = ""  # kept for the layer list, which can outlive the module
     alias: str = ""  # its name with its wrappers' prefixes
     tapped: bool = True  # whether `include` and `exclude` select it
     preset: Preset | None = None
@@ -278,7 +279,7 @@ class ModuleIndex:
                 is_wrapped, last = name == last, name
                 if id(module) not in nodes:
                     node = nodes[id(module)] = self.find(module) or ModuleNode(
-                        "", weakref.ref(module)
+                        "", weakref.ref(module), type(module).__name__
                     )
                     node.name = (name or root_name) + " (wrapped)" * is_wrapped
                     node.alias = ".".join(filter(None, (prefix, wrapping, path)))
@@ -493,6 +494,6 @@ class LayerTree:
     def _branch(self, name: str, parent: int) -> Branch:
         node = self._module_index.names.get(self._taps.origin_of(name))
         if node is None or (module := node.module()) is None:
-            return Branch(name, parent, "", False)
+            return Branch(name, parent, node.class_name if node else "", False)
         is_trainable = any(each.requires_grad for each in own_parameters(module).values())
         return Branch(name, parent, type(module).__name__, is_trainable)

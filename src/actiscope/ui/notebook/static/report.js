@@ -506,7 +506,7 @@ var Camera = class {
   }
 };
 
-// ../../main/js/node_modules/@dagrejs/dagre/dist/dagre.esm.js
+// node_modules/@dagrejs/dagre/dist/dagre.esm.js
 var Ce = Object.defineProperty;
 var Mn = (e, n, t) => n in e ? Ce(e, n, { enumerable: true, configurable: true, writable: true, value: t }) : e[n] = t;
 var Rn = (e, n) => {
@@ -3045,7 +3045,7 @@ var LayerTree = class extends Tree {
   }
 };
 
-// ../../main/js/node_modules/d3-hierarchy/dist/d3-hierarchy.mjs
+// node_modules/d3-hierarchy/dist/d3-hierarchy.mjs
 function count2(node) {
   var sum = 0, children = node.children, i = children && children.length;
   if (!i) sum = 1;
