@@ -78,7 +78,9 @@ export class Footer {
   /** Says briefly what was measured, and what was left out. The findings' list has it in full. */
   showCoverage(text: string | null): void {
     const [first = "", ...others] = (text ?? "").split("; ");
-    const leftOut = others.filter((each) => !/^(channels|[\d,]+ (attention|router))/.test(each));
+    const leftOut = others.filter(
+      (each) => !/^(detailed|no residual|[\d,]+ (attention|router))/.test(each),
+    );
     write(this.coverage, text ? `Measured: ${[first, ...leftOut].join("; ")}` : "");
   }
 

@@ -74,7 +74,7 @@ export class ColourBar {
     const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
     this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
-    write(this.basis, from ? "estimated" : "");
+    write(this.basis, from ? "limits estimated" : "");
     this.basis.title = from
       ? "The tensor is large, so the histogram and the colour limits are estimated from " +
         `${count(from)} evenly spaced values.`

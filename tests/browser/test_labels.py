@@ -26,5 +26,5 @@ def test_labels_follow_the_tensor_and_the_finding(open_notebook):
 
     widget.pick("Layer", "linear1")
     widget.pick("Show", "output")
-    expect(widget.part("basis")).to_have_text("estimated")
+    expect(widget.part("basis")).to_have_text("limits estimated")
     expect(widget.part("basis")).to_have_attribute("title", re.compile(r"from [\d,]+ evenly"))

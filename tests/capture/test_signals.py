@@ -304,7 +304,7 @@ def test_a_layer_that_attends_once_for_each_sample_keeps_its_history(watch):
     for size in (2, 3, 1):
         model(torch.randn(size, 5, 4))
     assert len(scope.history("model", "attention_logit")["value"]) == 3
-    assert "skipped the residual stream" in scope.coverage
+    assert "no residual stream statistics" in scope.coverage
 
 
 def test_left_out_layers_have_no_signals(watch):

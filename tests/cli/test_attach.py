@@ -150,6 +150,17 @@ def test_run_reaches_the_ranks_that_torchrun_starts(launch, tmp_path):
     assert job.output.count("actiscope: watching Net") == 1
 
 
+def test_the_list_has_a_notebook_beside_a_script(launch, watch, monkeypatch):
+    script = launch(SCRIPT)
+    script.says("training")
+    monkeypatch.setattr("actiscope.api.scope.is_notebook", lambda: True)
+    watch(model := mlp())
+    train(model)
+    listed = command("attach", "--list").stdout.splitlines()
+    assert [int(line.split(":")[0]) for line in listed] == [os.getpid(), script.pid]
+    assert "in a notebook" in listed[0]
+
+
 def test_the_list_and_the_table(launch, watch):
     assert command("attach", "--list").stdout == "No run is watched on this machine.\n"
     failed = command("attach")

@@ -150,6 +150,23 @@ class Reader(nn.Module):
         return self.mix(self.pos(torch.arange(ids.shape[1])[None]) + self.words(ids))
 
 
+@pytest.mark.parametrize("has_batch_axis", [False, True])
+def test_a_large_position_embedding_with_any_name_gives_no_labels(watch, has_batch_axis):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.p, self.e, self.mix = nn.Embedding(99, 4), nn.Embedding(26, 4), nn.Linear(4, 4)
+
+        def forward(self, ids):
+            places = torch.arange(ids.shape[1])
+            return self.mix(self.e(ids) + self.p(places[None] if has_batch_axis else places))
+
+    scope = watch(model := Model(), tokenizer=lambda number: chr(97 + number))
+    model(torch.tensor([[ord(letter) - 97 for letter in text] for text in ("cat", "dog")]))
+    scope.select("mix")
+    assert Look(scope).frame().texts("row") == list("cat")
+
+
 def test_tokens_are_those_of_the_pass_and_the_sample_on_screen(watch):
     model = Reader()
     scope = watch(model, every=1000, tokenizer=lambda number: chr(97 + number))

@@ -110,8 +110,8 @@ def attach(
     If it watches several models, the largest is shown. If there is no such run, this raises
     `LookupError`.
 
-    A scope in another notebook can be attached to as well. Without `pid`, it is found only if no
-    script is being watched.
+    You can also attach to a scope in another notebook. If a script is being watched too, pass the
+    notebook's `pid`, which `actiscope attach --list` prints.
 
     Args:
         pid: The process id of the script, of one of its ranks, or of their launcher. You can leave

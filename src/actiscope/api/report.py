@@ -263,7 +263,7 @@ class Diff(ReportPage):
         )
         for key in (each for each in before.metadata if each in after.metadata):
             if repr(before.metadata[key]) != repr(after.metadata[key]):  # NaN is equal as text
-                found.left_out.setdefault(key, "it differs, but is not a tensor of a model")
+                found.left_out.setdefault(key, "it has changed, but is not a weight")
         self._files_in_use = [each.path for each in (*before.files, *after.files)]
         self._title = " → ".join(
             str(each.path or title_of(each)) + f" ({own.name})" * (len(each.models) > 1)

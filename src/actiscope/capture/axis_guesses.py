@@ -5,6 +5,7 @@ axis.
 """
 
 import functools
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -122,7 +123,7 @@ class AxisGuesser:
     ) -> None:
         self._masks = masks
         self._module_index, self._vocabulary = module_index, data.vocabulary
-        self._taps, self._store = data.taps, data.store
+        self._taps, self._store, self._shapes = data.taps, data.store, data.history.shapes
         self._guessed = functools.lru_cache(maxsize=64)(self._guess)
 
     def hints(self, tap: str, kind: str, snapshot: Snapshot) -> TensorHints:
@@ -226,8 +227,15 @@ class AxisGuesser:
 
     def _tokens(self, ran: list[str]) -> TokenFinder:
         embeddings = (tap for tap in ran if self._family(tap) == ModuleFamily.EMBEDDING)
-        size = None if self._vocabulary.has_tokenizer else len(self._vocabulary.labels)
-        return TokenFinder(ran, {tap: self._embedding_size(tap) for tap in embeddings}, size)
+        sizes = {tap: self._embedding_size(tap) for tap in embeddings}
+        # One that is broadcast over the batch is for positions, unless it has the tokens' size.
+        shapes = {tap: shape for (_, tap), shape in list(self._shapes.items()) if tap in sizes}
+        batches = {tap: (len(e) > 2, math.prod(e[:-2]) > 1) for tap, e in shapes.items()}
+        most = max(batches.values(), default=None)
+        of_tokens = {size for tap, size in sizes.items() if batches.get(tap, most) == most}
+        sizes = {tap: size for tap, size in sizes.items() if size in of_tokens}
+        only_size = None if self._vocabulary.has_tokenizer else len(self._vocabulary.labels)
+        return TokenFinder(ran, sizes, only_size)
 
     def _embedding_size(self, tap: str) -> int:
         node = self._node(tap)

@@ -92,12 +92,12 @@ def connect(path: Path) -> tuple[Channel, RunInfo]:
     return channel, info
 
 
-def find(pid: int | None = None) -> tuple[list[RunHandle], list[str]]:
+def find(pid: int | None = None, *, every: bool = False) -> tuple[list[RunHandle], list[str]]:
     """Return the runs that match `pid`, or all, and a message for each that cannot be attached to.
 
     A job counts as one run. The newest process comes first and, of its models, the largest, since
     the smaller ones may only be auxiliary. A notebook's runs are shown there already, so with no
-    pid they count only if they are in another process and no script is watched.
+    pid they count only if they are in another process and no script is watched, or with `every`.
     """
     asked = _ask_all(sockets())
     infos = [(path, info) for path, info in asked.items() if isinstance(info, RunInfo)]
@@ -115,7 +115,7 @@ def find(pid: int | None = None) -> tuple[list[RunHandle], list[str]]:
     if pid is not None:
         own = [run for run in runs if run.info.pid == pid]
         runs = own or [run for run in runs if pid in run.pids]
-    else:
+    elif not every:
         scripts = [run for run in runs if not run.info.is_notebook]
         runs = scripts or [run for run in runs if run.info.pid != os.getpid()]
     return runs, problems

@@ -74,8 +74,8 @@ class Coverage:
         if not gradients:
             clauses.append("gradients were not watched")
         if count.sampled < count.measured:
-            what = "channels, output gradients and update ratios" if gradients else "channels"
-            clauses.append(f"{what} were sampled in {counted(count.sampled, unit)}")
+            what = "channels, output gradients, update ratios" if gradients else "channels"
+            clauses.append(f"detailed statistics ({what}) in {counted(count.sampled, unit)}")
         return "; ".join(clauses + self._signal_clauses())
 
     def _signal_clauses(self) -> list[str]:
@@ -85,7 +85,7 @@ class Coverage:
             [f"{measured} sampled in {counted(self.signal_passes, 'pass')}"] if measured else []
         )
         if self.attention and not self.has_blocks:
-            clauses.append("skipped the residual stream, as no module is a whole transformer block")
+            clauses.append("no residual stream statistics, as no module is a transformer block")
         reasons = Counter(dict(self.unobserved).values())
         what = "skipped attention or routing in"
         return clauses + [f"{what} {counted(n, 'layer')} {why}" for why, n in reasons.items()]

@@ -110,7 +110,7 @@ def _line(text: str) -> Text:
 
 def listing(pid: int | None) -> str:
     """Return the text of `actiscope attach --list`."""
-    found, problems = discovery.find(pid)
+    found, problems = discovery.find(pid, every=True)
     began = (time.strftime("%b %d %H:%M", time.localtime(each.info.began)) for each in found)
     lines = [f"{each}, since {when}" for each, when in zip(found, began, strict=True)]
     return "\n".join([*lines, *problems]) or discovery.NO_RUNS

@@ -727,7 +727,9 @@ var Footer = class {
   /** Says briefly what was measured, and what was left out. The findings' list has it in full. */
   showCoverage(text) {
     const [first = "", ...others] = (text ?? "").split("; ");
-    const leftOut = others.filter((each) => !/^(channels|[\d,]+ (attention|router))/.test(each));
+    const leftOut = others.filter(
+      (each) => !/^(detailed|no residual|[\d,]+ (attention|router))/.test(each)
+    );
     write(this.coverage, text ? `Measured: ${[first, ...leftOut].join("; ")}` : "");
   }
   showNotes({ heading, pane }, coarseness) {
@@ -4487,7 +4489,7 @@ var MEANINGS2 = {
   rewound: "This is an earlier step. The button beside the loss returns to the latest one",
   ended: "The run has ended",
   recorded: "This is a recording",
-  "no newer picture": "The run has later steps, but this is the latest copy of this tensor"
+  "latest copy": "The run has later steps, but this is the latest copy of this tensor"
 };
 var Header = class {
   root;
@@ -4546,7 +4548,7 @@ function stateOf(frame, isRecent, isBehind) {
     ended: run === "ended",
     live: isRecent,
     recorded: run === "recorded",
-    "no newer picture": isBehind
+    "latest copy": isBehind
   };
   return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "idle";
 }
@@ -4648,7 +4650,7 @@ var ColourBar = class {
     const steps = legend.gradient.map((colour, n) => `${colour} ${n * width}% ${(n + 1) * width}%`);
     this.showGradient(legend.stepped ? steps : legend.gradient);
     const from = legend.estimatedFrom;
-    write(this.basis, from ? "estimated" : "");
+    write(this.basis, from ? "limits estimated" : "");
     this.basis.title = from ? `The tensor is large, so the histogram and the colour limits are estimated from ${count(from)} evenly spaced values.` : "";
   }
   addHandle(axis, end) {
