@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from actiscope.capture import kernels
 from tests.diagnose.runs import fit, of_kind, sgd
 from tests.diagnose.trainings import GPT, named
 from tests.support import assert_describes
@@ -106,6 +107,21 @@ def test_small_updates_are_over_once_the_rate_has_been_raised(watch):
     optimizer.param_groups[0]["lr"] = 0.05
     fit(model, optimizer, 60)
     assert states(scope, "small_updates") == [("model", False)]
+
+
+@pytest.mark.parametrize("ready_at", [3, 60])
+@pytest.mark.parametrize("kind", ["not_in_optimizer", "no_step"])
+def test_weights_do_not_seem_to_change_when_the_kernel_is_ready(watch, monkeypatch, kind, ready_at):
+    """On a first use, the CPU's kernel is compiled in the background while training runs."""
+    scope = watch(model := Functional(functional.relu))
+    trained = nn.ModuleList([model.first, model.mid]) if kind != "no_step" else nn.Linear(1, 1)
+    optimizer = sgd(trained)
+    kernels.wait_for_cpu()
+    with monkeypatch.context() as patch:
+        patch.setattr(kernels, "cpu_reduce", None)
+        fit(model, optimizer, ready_at)
+    fit(model, optimizer, 100 - ready_at)
+    assert [(each.step, each.ongoing) for each in of_kind(scope, kind)] == [(0, True)]
 
 
 def test_a_muted_explosion_hides_what_it_causes_and_no_other(watch):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from actiscope.capture import kernels
 from actiscope.capture.analysis import Measurement
 from actiscope.capture.context import CaptureContext, PassState
 from actiscope.capture.loss_rows import GradientMark, Place, mark_gradient
@@ -150,10 +151,13 @@ class ParameterRows:
         return any(each is tensor for each in parameters_at(self._places_of(state, None).places))
 
     def add_sampled_weights(self, state: PassState, measurement: Measurement) -> None:
-        names, numbers = _measure_weights(
-            self._places_of(state, None).sampled_in(state), measurement
-        )
-        measurement.analyses.append((self._analyse_sampled_weights, state, names, numbers))
+        places, kernel = self._places_of(state, None).sampled_in(state), kernels.cpu_reduce
+        names, numbers = _measure_weights(places, measurement)
+        # If the kernel became ready in the middle, these rows are like no others.
+        is_mixed = kernel is not kernels.cpu_reduce
+        reduction = object() if is_mixed else (kernel is None, measurement.table.is_on_device)
+        analysis = (self._analyse_sampled_weights, state, names, numbers, reduction)
+        measurement.analyses.append(analysis)
 
     def add_updated_weights(
         self, state: PassState, counter: StepCounter, measurement: Measurement
@@ -264,9 +268,16 @@ class ParameterRows:
         self._context.health.nonfinite.finite_gradients(state.pass_info)
 
     def _analyse_sampled_weights(
-        self, state: PassState, names: list[Parameter], numbers: list[int | str], table: Floats
+        self,
+        state: PassState,
+        names: list[Parameter],
+        numbers: list[int | str],
+        reduction: object,
+        table: Floats,
     ) -> None:
-        self._context.health.sampled_weights(self._stats(state, names, numbers, table))
+        stats = self._stats(state, names, numbers, table)
+        stats.reduction = reduction
+        self._context.health.sampled_weights(stats)
 
     def _analyse_updated_weights(
         self, state: PassState, names: list[Parameter], numbers: list[int | str], table: Floats

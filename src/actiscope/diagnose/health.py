@@ -237,9 +237,9 @@ class HealthMonitor:
         numbers = self._parameter_numbers(phase, stats, "sampled")
         self._writes[PARAMETER][("rms",)].append(Write(numbers, pass_info, rms[:, None], True))
         sizes = dict(zip(stats.parameters, rms.tolist(), strict=True))
-        phase.weights.add(sizes)
+        phase.weights.add(sizes, stats.reduction)
         is_in_train_mode = self._is_in_train_mode.get(pass_info.entry, True)
-        self.loop.weights(pass_info, sizes, is_in_train_mode=is_in_train_mode)
+        self.loop.weights(pass_info, sizes, stats.reduction, is_in_train_mode=is_in_train_mode)
         if not pass_info.stepped:
             phase.streaks.advance(pass_info, repr(rms.sum()))
 

@@ -8,7 +8,7 @@ from actiscope.core.findings import DISCARDED, NO_STEP, NO_ZERO_GRAD, NOTE, SMAL
 from actiscope.core.names import PassInfo
 from actiscope.diagnose.loss_curve import LossCurve
 from actiscope.diagnose.losses import OptimizerUpdate
-from actiscope.diagnose.measurements import Loss, Parameter
+from actiscope.diagnose.measurements import Loss, Parameter, WeightChanges
 from actiscope.run.findings import Diagnosis, FindingLog
 
 # Backward passes with no update: of gradients that were thrown away, and of gradients that add up.
@@ -31,7 +31,7 @@ class _PendingBackward:
     passes: int = 0
     cleared: int = 0  # how many of them found the earlier gradients gone
     lost: int = 0  # how many of those cleared gradients were of another batch, meant for an update
-    weights: dict[Parameter, float] = field(default_factory=dict)  # the RMS of each
+    weights: WeightChanges = field(default_factory=WeightChanges)
     is_untouched: bool = False  # the update finds the gradients just as backward left them
     was_cleared: bool = False  # the gradients were cleared before the first pass, or since
     kept: Parameter | None = None  # a parameter whose old gradient the first pass found
@@ -107,13 +107,19 @@ class LoopRules:
             self._judge_rate(update, max(update.rates), curve)
 
     def weights(
-        self, pass_info: PassInfo, sizes: Mapping[Parameter, float], *, is_in_train_mode: bool
+        self,
+        pass_info: PassInfo,
+        sizes: Mapping[Parameter, float],
+        reduction: object,
+        *,
+        is_in_train_mode: bool,
     ) -> None:
         """Take in the sizes of a model's weights, which show updates that no hook does."""
         if (waiting := self._waiting.get(pass_info.entry)) is None:
             return
-        is_first = waiting.weights.keys().isdisjoint(sizes)
-        if any(waiting.weights.setdefault(name, size) != size for name, size in sizes.items()):
+        is_first = waiting.weights.first_sizes.keys().isdisjoint(sizes)
+        waiting.weights.add(sizes, reduction)
+        if waiting.weights.changed:
             del self._waiting[pass_info.entry]
             self._updated.add(pass_info.entry)
             self._log.retract(NO_STEP, pass_info)
@@ -164,8 +170,9 @@ class LoopRules:
             del self._stale[entry]
             self._log.end(NO_ZERO_GRAD, now)
         elif 2 * len(stale) >= _UPDATES_SEEN:
-            message = f"In {len(stale)} of the last {len(recent)} steps, backward added to"
-            message += " gradients that an earlier update had already used."
+            message = "The gradients are not cleared after an update, so the next update includes"
+            message += f" them again. This was seen in {len(stale)} of the {len(recent)} steps that"
+            message += " led to this warning."
             advice = "Call optimizer.zero_grad() after every optimizer.step()."
             figures = {"steps": len(stale)}
             found = Diagnosis(NO_ZERO_GRAD, now.model, stale[0], now, message, advice, figures)

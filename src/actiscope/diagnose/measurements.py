@@ -30,6 +30,7 @@ TURNED_OFF, CHECKPOINTED = "turned off", "checkpointed"
 CROSS_ENTROPY, BINARY, SQUARED = "cross-entropy", "binary cross-entropy", "squared error"
 
 _LEAST_SAMPLES = 4
+_ROUNDING = 1e-5  # the most by which two reductions differ, relative to a tensor's RMS
 _NONE: Mapping[Any, Any] = MappingProxyType({})
 
 
@@ -203,6 +204,8 @@ class ParameterStats:
     scale: float | None = None
     is_judged: bool = True
     is_sampled: bool = False
+    # For weights, identifies the code that computed the rows, which changes once a kernel is ready.
+    reduction: object = None
 
     def __init__(
         self,
@@ -221,11 +224,18 @@ class WeightChanges:
     def __init__(self) -> None:
         self.first_sizes: dict[Parameter, float] = {}
         self.changed: set[Parameter] = set()
+        self._last: dict[Parameter, tuple[float, object]] = {}  # an RMS, and its reduction
 
-    def add(self, sizes: Mapping[Parameter, float]) -> None:
-        """Take in the RMS of each parameter, which is Inf for one that has NaN or Inf."""
+    def add(self, sizes: Mapping[Parameter, float], reduction: object) -> None:
+        """Take in the RMS of each parameter, which is Inf for one that has NaN or Inf.
+
+        `reduction` is as in `ParameterStats`. Two reductions round the same values differently.
+        """
         for parameter, size in sizes.items():
-            if self.first_sizes.setdefault(parameter, size) != size:
+            self.first_sizes.setdefault(parameter, size)
+            last, last_reduction = self._last.get(parameter, (size, reduction))
+            self._last[parameter] = size, reduction
+            if not math.isclose(size, last, rel_tol=_ROUNDING * (reduction != last_reduction)):
                 self.changed.add(parameter)
 
 

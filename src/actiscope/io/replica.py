@@ -222,7 +222,7 @@ def _notes_on(run: parts.StoredRun) -> str | None:
 def _ending(run: parts.StoredRun) -> str | None:
     if not run.is_over:
         return None
-    return _unusual_end(run) or "The run has ended, with no error."
+    return _unusual_end(run) or "The run ended without an exception."
 
 
 def _unusual_end(run: parts.StoredRun) -> str | None:

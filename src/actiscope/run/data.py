@@ -90,7 +90,7 @@ class RunData:
     @property
     def state_text(self) -> str:
         """A sentence on how the run ended, for a page or a report that is read later."""
-        return self.ending or "The run had not been closed when this was written."
+        return self.ending or "actiscope was still watching when this was written."
 
     def add_phase(self, phase: str) -> None:
         if phase not in self.phases:

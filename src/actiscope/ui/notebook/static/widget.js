@@ -5686,7 +5686,7 @@ var Charts = class {
       paint(this.distribution.canvas, inks, columns, (level) => [...INK, 24 + level * 0.9]);
       this.distribution.label([
         [0.14, brief(high)],
-        [0.5, `values of ${tap}${isLog ? ", log" : ""}`],
+        [0.5, `layer ${tap}: values${isLog ? ", log" : ""}`],
         [0.86, brief(low)]
       ]);
     }
