@@ -13,7 +13,7 @@ from torch import nn
 
 import actiscope
 from actiscope.io.database import FileWriter
-from tests.internals import flush_recording, last_pass_followed, on_screen, time_slider
+from tests.internals import flush_recording, last_pass_followed, on_screen, settle, time_slider
 from tests.support import assert_describes, eventually, mlp, renderers, train
 
 
@@ -152,6 +152,7 @@ def test_a_file_that_is_replaced_is_not_mixed_with_the_new_one(watch, tmp_path):
     model, path = mlp(), tmp_path / "run"
     scope = watch(model, every=1, record=tmp_path / "first")
     train(model, 2)
+    settle(scope)
     flush_recording(scope)
     shutil.copy(tmp_path / "first", path)
     with actiscope.open(path) as recording:
