@@ -228,7 +228,8 @@ class AxisGuesser:
     def _tokens(self, ran: list[str]) -> TokenFinder:
         embeddings = (tap for tap in ran if self._family(tap) == ModuleFamily.EMBEDDING)
         sizes = {tap: self._embedding_size(tap) for tap in embeddings}
-        # One that is broadcast over the batch is for positions, unless it has the tokens' size.
+        # An embedding whose output is broadcast over the batch is taken to be for positions,
+        # unless it has as many rows as an embedding whose output is not.
         shapes = {tap: shape for (_, tap), shape in list(self._shapes.items()) if tap in sizes}
         batches = {tap: (len(e) > 2, math.prod(e[:-2]) > 1) for tap, e in shapes.items()}
         most = max(batches.values(), default=None)

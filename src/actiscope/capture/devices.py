@@ -36,7 +36,7 @@ def stream_of(tensor: Tensor) -> Any:
     Work that we queue there runs after whatever made the tensor and before whatever overwrites or
     reuses it. So no tensor has to be kept alive, or marked with `record_stream`.
     """
-    if tensor.is_cuda:  # the quickest way, since every hook asks
+    if tensor.is_cuda:  # a shortcut, since this runs for every layer at every step
         return torch.accelerator.current_stream(tensor.get_device())
     if tensor.is_cpu or tensor.device.type != _accelerator():
         return None

@@ -60,7 +60,8 @@ class FindingLog:
         self._history, self._opened = history, opened
         self.diagnoses: dict[Id, Diagnosis] = {}
         self._ongoing: dict[tuple[str, str, str], Id] = {}  # by kind, phase and entry
-        self._returned: dict[tuple[str, str, str], set[Id]] = {}  # also ongoing, by the same keys
+        # By kind, phase and entry: findings that count as ongoing since their problem is present.
+        self._returned: dict[tuple[str, str, str], set[Id]] = {}
         self.muted: frozenset[tuple[str | None, str | None]] = frozenset()  # kinds and taps
         self.version = 0
 
