@@ -45,13 +45,32 @@ class TokenFinder:
     and the decoder's side of the model.
     """
 
-    def __init__(self, ran: Sequence[str], sizes: Mapping[str, int], only_size: int | None) -> None:
-        """`ran` has the taps in running order, and `sizes` each embedding's `num_embeddings`.
+    def __init__(
+        self,
+        ran: Sequence[str],
+        sizes: Mapping[str, int],
+        shapes: Mapping[str, Shape],
+        only_size: int | None,
+    ) -> None:
+        """Choose the embeddings that are for tokens.
 
-        `only_size` is the size of the vocabulary, if known.
+        Args:
+            ran: The taps, in running order.
+            sizes: Each embedding's `num_embeddings`.
+            shapes: The shape of each embedding's output, if known.
+            only_size: The size of the vocabulary, if known.
         """
         self._ran = ran
-        named = {t: n for t, n in sizes.items() if not _NOT_TOKENS.search(t.rpartition(".")[2])}
+        # An embedding whose output is broadcast over the batch is taken to be for positions,
+        # unless it has as many rows as an embedding whose output is not.
+        batches = {tap: (len(e) > 2, math.prod(e[:-2]) > 1) for tap, e in shapes.items()}
+        most = max(batches.values(), default=None)
+        of_tokens = {size for tap, size in sizes.items() if batches.get(tap, most) == most}
+        named = {
+            tap: size
+            for tap, size in sizes.items()
+            if size in of_tokens and not _NOT_TOKENS.search(tap.rpartition(".")[2])
+        }
         # A smaller embedding is taken to be for positions or the like, unless its name has a side.
         largest = max(named.values(), default=0)
         self.embeddings = [
@@ -228,15 +247,9 @@ class AxisGuesser:
     def _tokens(self, ran: list[str]) -> TokenFinder:
         embeddings = (tap for tap in ran if self._family(tap) == ModuleFamily.EMBEDDING)
         sizes = {tap: self._embedding_size(tap) for tap in embeddings}
-        # An embedding whose output is broadcast over the batch is taken to be for positions,
-        # unless it has as many rows as an embedding whose output is not.
         shapes = {tap: shape for (_, tap), shape in list(self._shapes.items()) if tap in sizes}
-        batches = {tap: (len(e) > 2, math.prod(e[:-2]) > 1) for tap, e in shapes.items()}
-        most = max(batches.values(), default=None)
-        of_tokens = {size for tap, size in sizes.items() if batches.get(tap, most) == most}
-        sizes = {tap: size for tap, size in sizes.items() if size in of_tokens}
         only_size = None if self._vocabulary.has_tokenizer else len(self._vocabulary.labels)
-        return TokenFinder(ran, sizes, only_size)
+        return TokenFinder(ran, sizes, shapes, only_size)
 
     def _embedding_size(self, tap: str) -> int:
         node = self._node(tap)

@@ -292,10 +292,18 @@ class OutputRows:
                 inputs.append(self._table.add(each) if may_read and each is not output else "")
         return inputs
 
-    def _add_context(self, *arguments: Any) -> None:
+    def _add_context(
+        self,
+        inputs: Sequence[int | str],
+        weights: dict[str, int | str],
+        locate: Callable[[], Any] | None,
+        is_whole: bool,
+    ) -> None:
         """Keep the arguments of `_failure_context` for the output that is being added."""
         self._contexts = self._contexts or {}
-        self._contexts[len(self._outputs) // 4] = functools.partial(_failure_context, *arguments)
+        self._contexts[len(self._outputs) // 4] = functools.partial(
+            _failure_context, inputs, weights, locate, is_whole
+        )
 
     def _add_tokens(self, ids: Tensor) -> None:
         """Measure token ids, so that a loss spike can be put down to an unusual batch."""
