@@ -47,6 +47,14 @@ def test_a_diff_prints_the_largest_change_first_and_names_what_is_equal():
     assert [each for each in words if each in order] == order
 
 
+def test_a_diff_does_not_rank_a_counter_among_the_weights():
+    before = {"bn.weight": torch.ones(4), "bn.num_batches_tracked": torch.tensor(2)}
+    after = {"bn.weight": torch.full((4,), 1.5), "bn.num_batches_tracked": torch.tensor(200)}
+    weights, counters = str(actiscope.inspect(before).diff(after)).split("Counters that changed")
+    assert weights.split()[-2:] == ["bn.weight", "0.5"]
+    assert counters.split() == ["bn.num_batches_tracked"]
+
+
 def test_a_diff_names_a_loose_number_that_differs():
     first, second = ({"model": net().state_dict(), "alpha": torch.tensor([n])} for n in (1.0, 5.0))
     assert "left out: alpha" in repr(actiscope.inspect(first).diff(second))

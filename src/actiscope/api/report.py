@@ -263,10 +263,11 @@ class Diff(ReportPage):
         )
         for key in (each for each in before.metadata if each in after.metadata):
             if repr(before.metadata[key]) != repr(after.metadata[key]):  # NaN is equal as text
-                found.left_out.setdefault(key, "it has changed, but is not a weight")
+                found.left_out.setdefault(key, "this value differs, but only tensors are compared")
         self._files_in_use = [each.path for each in (*before.files, *after.files)]
+        has_several = max(len(before.models), len(after.models)) > 1
         self._title = " → ".join(
-            str(each.path or title_of(each)) + f" ({own.name})" * (len(each.models) > 1)
+            str(each.path or title_of(each)) + f" ({own.name})" * has_several
             for each, own in ((before, before.models[0]), (after, model))
         )
         self.added, self.removed, self.unread = found.added, found.removed, found.unread
@@ -299,7 +300,7 @@ class Diff(ReportPage):
         return f"<actiscope diff: {reports.tally(self._found)}>"
 
     def _text(self, *, is_whole: bool) -> str:
-        return reports.changes_text(self._found, self._title, is_whole=is_whole)
+        return reports.changes_text(self._found, self._title, self._pairs, is_whole=is_whole)
 
     @functools.cached_property
     def _listed(self) -> DiffContent:

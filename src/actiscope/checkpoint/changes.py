@@ -54,6 +54,11 @@ class TensorPair(NamedTuple):
     def stored(self) -> list[StoredTensor]:
         return [each.stored for each in self if each is not None]
 
+    @property
+    def is_counter(self) -> bool:
+        """Whether this is one integer, such as `num_batches_tracked`, and so not a weight."""
+        return "int" in (last := self.stored[-1]).dtype and last.size == 1
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Changes:

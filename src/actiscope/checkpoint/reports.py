@@ -143,12 +143,14 @@ def _finding_text(flag: Flag, main: Model) -> str:
     return ": ".join(filter(None, (owner, flag.tensor, flag.message)))
 
 
-def changes_text(changes: Changes, title: str, *, is_whole: bool) -> str:
+def changes_text(
+    changes: Changes, title: str, pairs: Mapping[str, TensorPair], *, is_whole: bool
+) -> str:
     most = None if is_whole else _MOST_ROWS
     moved = {name: change for name, change in changes.changes.items() if change != 0}
     # As in the widget: broken tensors first, and last those that were zero and so have no ratio.
     ranks = {n: math.inf if math.isnan(e) else 0 if math.isinf(e) else e for n, e in moved.items()}
-    ranked = sorted(moved, key=lambda name: -ranks[name])
+    ranked = sorted((n for n in moved if not pairs[n].is_counter), key=lambda name: -ranks[name])
     equal: list[Row] = [(name,) for name in changes.changes if moved and name not in moved]
     reshaped = ((name, *map(shape_text, pair)) for name, pair in changes.reshaped.items())
     retyped = ((name, *pair) for name, pair in changes.retyped.items())
@@ -161,6 +163,7 @@ def changes_text(changes: Changes, title: str, *, is_whole: bool) -> str:
         "Not compared": [(name,) for name in changes.unread],
         "Left out": list(changes.left_out.items()),
         "Changed, by |after − before| / |before|": [(n, change_text(moved[n])) for n in ranked],
+        "Counters that changed": [(name,) for name in moved if pairs[name].is_counter],
         "Equal": equal,
     }
     sections = {heading: _table(rows, most) for heading, rows in lists.items()}
@@ -343,9 +346,8 @@ def changes_content(changes: Changes, title: str, pairs: Mapping[str, TensorPair
         text = ", ".join(each for each in words if each)
         state = "broken" if math.isnan(change) else "changed" if change else "equal"
         # A counter may grow a hundredfold, and would dwarf every weight.
-        stored = pairs[name].stored[-1]
-        is_counter = "int" in stored.dtype and stored.size == 1
-        rows.append(TensorChange(name, state, text, None if is_counter else _short(change)))
+        size = None if pairs[name].is_counter else _short(change)
+        rows.append(TensorChange(name, state, text, size))
     return DiffContent(title, tally(changes), rows)
 
 
