@@ -38,9 +38,9 @@ export class FindingList {
     this.since = addElement(caption, "span", "since");
     this.follows = addElement(caption, "span", "follows");
     const times = add(this.line, "before-after");
-    this.before = addButton(times, "before", "Show before", () => this.goTo(true));
+    this.before = addButton(times, "before", "Before the problem", () => this.goTo(true));
     this.before.title = "Show the layer's last picture from before the problem began";
-    this.after = addButton(times, "after", "Show after", () => this.goTo(false));
+    this.after = addButton(times, "after", "With the problem", () => this.goTo(false));
     this.after.title = "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
@@ -79,7 +79,7 @@ export class FindingList {
     show(this.line, named);
     this.line.dataset.level = first ? levelOf(first) : "";
     show(this.before, named?.hasBefore);
-    write(this.after, named?.hasBefore ? "Show after" : "Show layer");
+    write(this.after, named?.hasBefore ? "With the problem" : "Show layer");
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
     write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");

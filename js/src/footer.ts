@@ -69,7 +69,7 @@ export class Footer {
     show(this.rate, update.run && !isOver(update.run));
 
     this.showNotes(frame, update.squeezed && "image quality is lowered to suit the connection");
-    write(this.cost, update.cost === null ? "" : `cost ${costText(update.cost)}`);
+    write(this.cost, update.cost === null ? "" : `adds ${costText(update.cost)} to step time`);
     this.showMemory(update.bytes);
     this.showRoute(update.route);
     this.warn(update.problem ?? this.notice);

@@ -19,6 +19,21 @@ export function passAt({ first, last, isLog }: Axis, share: number): number {
   return Math.min(Math.max(first + Math.floor(at), first), last);
 }
 
+/** Returns round times from `first` up to `end`, about `gaps` of them, at which to label an axis. */
+export function roundTimes(first: number, end: number, gaps: number, isLog: boolean): number[] {
+  const times = [];
+  if (isLog) {
+    const ratio = 10 ** Math.max(Math.ceil(Math.log10(end + 1) / gaps), 1);
+    for (let time = 0; time < end; time = Math.max(time, 1) * ratio) times.push(time);
+  } else {
+    const least = Math.max((end - first) / gaps, 1);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const gap = power * ([1, 2, 5].find((each) => each * power >= least) ?? 10);
+    for (let time = gap * Math.floor(first / gap); time < end; time += gap) times.push(time);
+  }
+  return times.filter((time) => time >= first);
+}
+
 /** A scalar's line, with the ends of its range written to the left of it. */
 export class ScalarChart {
   readonly plot: HTMLElement;

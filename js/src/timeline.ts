@@ -6,7 +6,7 @@ import { levelOf } from "./findings";
 import { count, numberText } from "./format";
 import type { Send } from "./link";
 import type { Frame } from "./protocol";
-import { passAt, ScalarChart, shareOf } from "./scalars";
+import { passAt, roundTimes, ScalarChart, shareOf } from "./scalars";
 import type { ListedFinding, TimelineDescription } from "./schema";
 import { isOver } from "./toolbar";
 
@@ -146,17 +146,19 @@ export class Timeline {
     }
   }
 
-  private labelTimes({ first, last, times, end, unit }: TimelineDescription): void {
+  private labelTimes({ first, last, isLog, times, end, unit }: TimelineDescription): void {
     this.labelledWidth = this.ticks.clientWidth;
     const gaps = Math.max(Math.floor(this.labelledWidth / TICK_SPACING), 1);
     // In a short run each column is one pass, and is labelled at its middle.
     const middle = last - first < times.length ? 0.5 : 0;
     const labels = new Map<number, number>();
-    for (let tick = 0; tick < gaps; tick++) {
-      const column = Math.round((tick * times.length) / gaps);
-      const time = times[column] ?? end;
-      if (!labels.has(time) && time !== end && column < 0.85 * times.length)
-        labels.set(time, (column + middle) / times.length);
+    for (const time of roundTimes(times[0] ?? end, end, gaps, isLog)) {
+      // The first column at that time or, if columns are further apart than steps, the one it is in.
+      const next = times.findIndex((each) => each >= time);
+      const column = times[next] === time ? next : next - 1;
+      const share = (column + middle) / times.length;
+      const previous = Math.max(...labels.values());
+      if (column >= 0 && share < 0.85 && (share - previous) * gaps > 0.5) labels.set(time, share);
     }
     this.ticks.replaceChildren();
     for (const [time, share] of labels.set(end, 1)) {

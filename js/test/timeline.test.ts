@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { sharedPrefix } from "../src/charts";
 import { tally } from "../src/findings";
 import { rangeEnds } from "../src/format";
-import { passAt, shareOf } from "../src/scalars";
+import { passAt, roundTimes, shareOf } from "../src/scalars";
 import type { ListedFinding } from "../src/schema";
 import { sortedPositions } from "../src/taps";
 
@@ -51,4 +51,14 @@ test("the badge counts warnings before notes, and says when all are muted", () =
     "2 warnings",
   ]);
   expect(tally([], 1)).toBe("1 muted");
+});
+
+test.each([
+  { first: 0, end: 199, gaps: 4, isLog: false, times: [0, 50, 100, 150] },
+  { first: 1234, end: 2000, gaps: 5, isLog: false, times: [1400, 1600, 1800] },
+  { first: 0, end: 3, gaps: 8, isLog: false, times: [0, 1, 2] },
+  { first: 0, end: 0, gaps: 8, isLog: false, times: [] },
+  { first: 0, end: 2999, gaps: 6, isLog: true, times: [0, 10, 100, 1000] },
+])("the axis from $first to $end is labelled at $times", ({ first, end, gaps, isLog, times }) => {
+  expect(roundTimes(first, end, gaps, isLog)).toEqual(times);
 });

@@ -66,10 +66,10 @@ def set_width(notebook, width):
 
 def states_of(widget, model):
     """Takes the widget of a finished run through its states, and yields the name of each."""
-    widget.press("Show after")
+    widget.press("With the problem")
     expect(widget.part("name")).to_have_text(model.layer)
     yield "after"
-    widget.press("Show before")
+    widget.press("Before the problem")
     expect(widget.part("lamp")).to_have_text("rewound")
     widget.press("Compare")
     widget.pick("Layer", model.other)

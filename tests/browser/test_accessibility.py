@@ -15,7 +15,7 @@ AXE = Path(__file__).parents[2] / "js/node_modules/axe-core/axe.min.js"
 RUN = """import digits, torch, actiscope
 model = digits.cnn()
 scope = actiscope.watch(model, every=1)
-model(digits.IMAGES[:16])  # a healthy pass, for "Show before"
+model(digits.IMAGES[:16])  # a healthy pass, for "Before the problem"
 torch.nn.init.constant_(model.conv1.bias, -9)
 scope.log(loss=1.0)
 digits.train(model)"""
@@ -54,7 +54,7 @@ def test_the_widgets(open_notebook, theme):
     audit, live = Audit(notebook.page), notebook.scope().wait_for_picture()
     expect(live.part("headline")).to_contain_text("Dead units")
     audit.check(live.root, "warning", "Overview", "More", "View options", "Table", "Sort", "Graph")
-    audit.check(live.root, "Pause", "Layer view", "Resume", "Show before")
+    audit.check(live.root, "Pause", "Layer view", "Resume", "Before the problem")
     live.root.get_by_role("application").press("?")
     audit.check(live.root)
     notebook.stop_training()

@@ -55,7 +55,7 @@ def test_a_large_models_sick_layer_is_found_rewound_and_compared_on_one_screen(o
     expect(widget.row(GPT.layer)).to_have_attribute("data-level", "warning")
     expect(widget.row("transformer.h.19")).to_have_attribute("aria-expanded", "false")
 
-    widget.press("Show before")
+    widget.press("Before the problem")
     expect(widget.part("lamp")).to_have_text("rewound")
     expect(widget.part("name")).to_have_text(GPT.layer)
     step = step_of(widget.part("pass-label"))
@@ -64,7 +64,7 @@ def test_a_large_models_sick_layer_is_found_rewound_and_compared_on_one_screen(o
     before = float(widget.statistic("std").inner_text())
     listed = widget.row(GPT.layer).locator(".actiscope-chosen")
     assert float(listed.inner_text()) == pytest.approx(before, rel=0.05)
-    widget.press("Show after")
+    widget.press("With the problem")
     eventually(lambda: float(widget.statistic("std").inner_text()) > 1000 * before)
     widget.press("Compare")
     widget.row(GPT.other).click()

@@ -31,7 +31,7 @@ def test_controls_on_a_dense_screen(open_notebook):
     scope.wait_for_picture()
     expect(scope.part("lamp")).to_have_text("live")
     expect(scope.part("meters")).to_have_text(
-        re.compile(r"[1-9][\d.]* fps.*cost .*%.*on the [CG]PU")
+        re.compile(r"[1-9][\d.]* fps.*adds .*% to step time.*on the [CG]PU")
     )
 
     scope.dropdown("batch index").fill("3")

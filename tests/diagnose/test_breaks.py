@@ -247,7 +247,7 @@ def test_with_no_optimizer_a_pass_is_not_called_a_step(watch, break_on):
         model(torch.ones(3, 4))
     (finding,) = scope.findings
     assert (finding.unit, finding.step) == ("pass", 2)
-    assert str(finding).startswith("warning: nonfinite at bad, pass 2 (eval).")
+    assert str(finding).startswith("warning (nonfinite): NaN or Inf at bad, since pass 2 (eval).")
 
 
 def test_a_finding_outside_training_names_its_phase(watch):
@@ -255,7 +255,7 @@ def test_a_finding_outside_training_names_its_phase(watch):
     train(model, 2)
     with torch.no_grad():
         model.eval()(torch.full((3, 4), torch.nan))
-    assert ", step 2 (eval). " in str(scope.findings[0])
+    assert ", since step 2 (eval). " in str(scope.findings[0])
 
 
 def test_a_predicate_that_is_wrong_never_reaches_training(caplog):

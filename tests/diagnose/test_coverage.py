@@ -24,7 +24,7 @@ def test_a_scope_its_repr_and_its_recordings_say_the_same(watch, tmp_path):
     sampled = np.count_nonzero(~np.isnan(scope.history("mid")["grad_rms"]))
     text = scope.coverage
     assert text.startswith("all 250 steps, 6 layers; ")
-    assert text.endswith(f"output gradients, update ratios) in {sampled} steps")
+    assert text.endswith(f"; detailed statistics in {sampled} steps")
     assert text in repr(scope)
     scope.save(tmp_path / "saved.actiscope")
     scope.close()

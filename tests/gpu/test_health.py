@@ -38,7 +38,7 @@ def test_a_breakpoint_comes_before_the_update(gpu, watch):
     scope, step = watch(model, break_on="nonfinite", every=100, memory="1MB"), stepper(model, gpu)
     step()
     step()
-    with pytest.raises(actiscope.Breakpoint, match="Stopped at 2, step 2"):
+    with pytest.raises(actiscope.Breakpoint, match="Stopped at layer 2, step 2"):
         step()
     assert all(each.isfinite().all() for each in model.parameters())
     assert scope.tensor("2").isnan().any(1).nonzero().tolist() == [[11]]

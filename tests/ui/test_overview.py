@@ -127,7 +127,8 @@ def test_the_list_its_order_and_the_loss_are_of_the_pictures_step(trained, step)
         assert (row["time"], row["isStale"]) == (step, False)
         assert row["statistics"]["mean"] == pytest.approx(each[step].mean(), rel=1e-3)
         assert values[name] == pytest.approx(np.abs(each[step]).max(), rel=1e-3)
-    assert content["scalars"][0] == ("loss", f"{losses[step]:.4g}")
+    when = f" (step {step})" if step < len(losses) - 1 else ""
+    assert content["scalars"][0] == ("loss", f"{losses[step]:.4g}{when}")
     timeline = content["timeline"]
     assert (timeline["unit"], timeline["end"]) == ("step", 29)
     assert timeline["scalars"][0]["highs"] == pytest.approx(losses, rel=1e-6)

@@ -7,10 +7,10 @@ from importlib.metadata import version
 from typing import Any
 
 from actiscope.api.markup import element, finding_html, table_html
-from actiscope.core.findings import WARNING, Finding
+from actiscope.core.findings import WARNING, Finding, finding_text
 from actiscope.core.form import evenly
 from actiscope.core.names import EVAL
-from actiscope.core.text import counted, finding_text, printable, shape_text, share_text
+from actiscope.core.text import counted, printable, shape_text, share_text
 from actiscope.run.data import RunData, Source
 from actiscope.ui.layer_list import latest_statistics
 

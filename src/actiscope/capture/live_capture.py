@@ -40,7 +40,7 @@ from actiscope.capture.training_steps import TrainingSteps
 from actiscope.capture.watcher import Watcher
 from actiscope.capture.whole_tensors import Collector, HeldTensors
 from actiscope.core import rows
-from actiscope.core.findings import WARNING, since
+from actiscope.core.findings import WARNING, since, tap_text
 from actiscope.core.names import EVAL, TRAIN, PassInfo, is_weight_gradient, without_number
 from actiscope.core.rows import Floats
 from actiscope.core.threads import JobQueue
@@ -633,7 +633,7 @@ class LiveCapture:
             self.breakpoints.rearm()
         elif not self.finding_log.is_muted(*found.key):
             finding = self.finding_log.finding(found)
-            text = f"Stopped at {found.tap}, {since(finding)}. {found.message}"
+            text = f"Stopped at {tap_text(found.tap)}, {since(finding)}. {found.message}"
             halt = Halt(text, finding.step, finding.phase, found.tap, found.tensor, found.index)
             self.breakpoints.meet(halt._replace(finding=finding))
 

@@ -102,7 +102,12 @@ def headline(kind: str, tap: str) -> str:
     A kind from a newer release's recording is its own title.
     """
     title = TITLES.get(kind, kind)
-    return title if tap in ("model", "model (root)") else f"{title} at {tap}"
+    return title if tap in ("model", "model (root)") else f"{title} at {tap_text(tap)}"
+
+
+def tap_text(tap: str) -> str:
+    """Return a tap's name for a sentence, in which a bare "3" would read as a step."""
+    return f"layer {tap}" if tap[:1].isdigit() else tap
 
 
 class Batch(NamedTuple):
@@ -151,7 +156,7 @@ class Finding:
     batch: Batch | None = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
-        return f"{self.level}: {self.kind} at {self.tap}, {since(self)}. {self.message}"
+        return f"{self.level} ({self.kind}): {finding_text(self)}. {self.message}"
 
 
 def level_now(finding: Finding) -> str:
@@ -162,6 +167,12 @@ def level_now(finding: Finding) -> str:
 def since(finding: Finding) -> str:
     """Return when the finding began, as text such as "step 120"."""
     return in_phase(f"{finding.unit} {finding.step:,}", finding.phase)
+
+
+def finding_text(finding: Finding) -> str:
+    """Return a finding's headline and when it began, without a full stop."""
+    when = f"since {since(finding)}" if finding.ongoing else f"began at {since(finding)}, now over"
+    return f"{headline(finding.kind, finding.tap)}, {when}"
 
 
 class Breakpoint(Exception):  # noqa: N818

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from actiscope.core.findings import Finding, headline, since
-
 
 def printable(text: str) -> str:
     """Escape control characters, and any others that could disturb a terminal."""
@@ -68,9 +66,3 @@ def counted(count: int, noun: str) -> str:
 def pass_text(phase: str, step: int | None, pass_index: int) -> str:
     steps = [] if step is None else [f"step {step:,}"]
     return " · ".join([phase, *steps, f"pass {pass_index:,}"])
-
-
-def finding_text(finding: Finding) -> str:
-    """Return a finding's headline and when it began, without a full stop."""
-    when = f"since {since(finding)}" if finding.ongoing else f"began at {since(finding)}, now over"
-    return f"{headline(finding.kind, finding.tap)}, {when}"

@@ -257,9 +257,10 @@ class LossCurve:
         since, count = self._relapse = self._relapse or (self._now, self._count)
         if self._count >= count + _RECENT:
             message = f"The loss was down to {best:.2g}, and is back at {loss:.3g}, where guessing"
-            message += f" gives {self._chance:.3g}. This can happen when the data is sorted by"
-            message += " class."
-            advice = "Shuffle the data. If it is already shuffled, lower the learning rate."
+            message += f" gives {self._chance:.3g}."
+            advice = (
+                "If the data is sorted by class, shuffle it. Otherwise lower the learning rate."
+            )
             self._report(kinds.AT_CHANCE, since, message, advice, loss=loss, best=best)
 
     def _judge_progress(self, loss: float, best: float) -> None:

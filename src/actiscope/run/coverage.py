@@ -74,8 +74,7 @@ class Coverage:
         if not gradients:
             clauses.append("gradients were not watched")
         if count.sampled < count.measured:
-            what = "channels, output gradients, update ratios" if gradients else "channels"
-            clauses.append(f"detailed statistics ({what}) in {counted(count.sampled, unit)}")
+            clauses.append(f"detailed statistics in {counted(count.sampled, unit)}")
         return "; ".join(clauses + self._signal_clauses())
 
     def _signal_clauses(self) -> list[str]:

@@ -84,13 +84,14 @@ def scalars_at(
 ) -> list[tuple[str, str]]:
     """Return the name and value of each charted scalar at a pass, or its latest with None.
 
-    A value that is from before the step `time` says which step it is from.
+    A value says which step it is from, unless it is the latest one and is from the step `time`.
     """
     found = []
     for name, series in charted_scalars(history).items():
         if len(rows := series.rows_until(cursor)):
             own = int(rows[history.time_column][-1])
-            when = "" if time in (None, own) else f" ({history.unit} {own:,})"
+            is_latest = cursor is None or own == series.rows_until(None)[history.time_column][-1]
+            when = "" if is_latest and time in (None, own) else f" ({history.unit} {own:,})"
             found.append((name, f"{rows['value'][-1]:.4g}{when}"))
     return found
 

@@ -11,9 +11,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from actiscope.core.findings import WARNING, Finding
+from actiscope.core.findings import WARNING, Finding, finding_text
 from actiscope.core.form import evenly
-from actiscope.core.text import finding_text, printable, share_text
+from actiscope.core.text import printable, share_text
 from actiscope.io import discovery
 from actiscope.io.remote_source import RemoteSource
 from actiscope.run.history import History

@@ -16,8 +16,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from actiscope.core.actions import Action, Play, Pointer, StopPlaying
-from actiscope.core.findings import WARNING, level_now
-from actiscope.core.text import finding_text
+from actiscope.core.findings import WARNING, finding_text, level_now
 from actiscope.core.view import Screen
 from actiscope.render.child_process import Child, ChildError
 from actiscope.run.shared_memory import SharedMemory

@@ -179,9 +179,9 @@ var FindingList = class {
     this.since = addElement(caption, "span", "since");
     this.follows = addElement(caption, "span", "follows");
     const times = add(this.line, "before-after");
-    this.before = addButton(times, "before", "Show before", () => this.goTo(true));
+    this.before = addButton(times, "before", "Before the problem", () => this.goTo(true));
     this.before.title = "Show the layer's last picture from before the problem began";
-    this.after = addButton(times, "after", "Show after", () => this.goTo(false));
+    this.after = addButton(times, "after", "With the problem", () => this.goTo(false));
     this.after.title = "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
@@ -229,7 +229,7 @@ var FindingList = class {
     show(this.line, named);
     this.line.dataset.level = first ? levelOf(first) : "";
     show(this.before, named?.hasBefore);
-    write(this.after, named?.hasBefore ? "Show after" : "Show layer");
+    write(this.after, named?.hasBefore ? "With the problem" : "Show layer");
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
     write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");
@@ -343,7 +343,7 @@ var Footer = class {
     const { update } = frame;
     show(this.rate, update.run && !isOver(update.run));
     this.showNotes(frame, update.squeezed && "image quality is lowered to suit the connection");
-    write(this.cost, update.cost === null ? "" : `cost ${costText(update.cost)}`);
+    write(this.cost, update.cost === null ? "" : `adds ${costText(update.cost)} to step time`);
     this.showMemory(update.bytes);
     this.showRoute(update.route);
     this.warn(update.problem ?? this.notice);
@@ -935,6 +935,19 @@ function passAt({ first, last, isLog }, share2) {
   const length = last - first + 1;
   const at = isLog ? Math.expm1(share2 * Math.log1p(length)) : share2 * length;
   return Math.min(Math.max(first + Math.floor(at), first), last);
+}
+function roundTimes(first, end, gaps, isLog) {
+  const times = [];
+  if (isLog) {
+    const ratio = 10 ** Math.max(Math.ceil(Math.log10(end + 1) / gaps), 1);
+    for (let time = 0; time < end; time = Math.max(time, 1) * ratio) times.push(time);
+  } else {
+    const least = Math.max((end - first) / gaps, 1);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const gap = power * ([1, 2, 5].find((each) => each * power >= least) ?? 10);
+    for (let time = gap * Math.floor(first / gap); time < end; time += gap) times.push(time);
+  }
+  return times.filter((time) => time >= first);
 }
 var ScalarChart = class {
   plot;
@@ -1723,16 +1736,17 @@ var Timeline = class {
       if (axis) flag.style.left = `${100 * shareOf(axis, firstPass)}%`;
     }
   }
-  labelTimes({ first, last, times, end, unit }) {
+  labelTimes({ first, last, isLog, times, end, unit }) {
     this.labelledWidth = this.ticks.clientWidth;
     const gaps = Math.max(Math.floor(this.labelledWidth / TICK_SPACING), 1);
     const middle = last - first < times.length ? 0.5 : 0;
     const labels = /* @__PURE__ */ new Map();
-    for (let tick = 0; tick < gaps; tick++) {
-      const column = Math.round(tick * times.length / gaps);
-      const time = times[column] ?? end;
-      if (!labels.has(time) && time !== end && column < 0.85 * times.length)
-        labels.set(time, (column + middle) / times.length);
+    for (const time of roundTimes(times[0] ?? end, end, gaps, isLog)) {
+      const next = times.findIndex((each) => each >= time);
+      const column = times[next] === time ? next : next - 1;
+      const share2 = (column + middle) / times.length;
+      const previous = Math.max(...labels.values());
+      if (column >= 0 && share2 < 0.85 && (share2 - previous) * gaps > 0.5) labels.set(time, share2);
     }
     this.ticks.replaceChildren();
     for (const [time, share2] of labels.set(end, 1)) {

@@ -473,9 +473,9 @@ var FindingList = class {
     this.since = addElement(caption, "span", "since");
     this.follows = addElement(caption, "span", "follows");
     const times2 = add(this.line, "before-after");
-    this.before = addButton(times2, "before", "Show before", () => this.goTo(true));
+    this.before = addButton(times2, "before", "Before the problem", () => this.goTo(true));
     this.before.title = "Show the layer's last picture from before the problem began";
-    this.after = addButton(times2, "after", "Show after", () => this.goTo(false));
+    this.after = addButton(times2, "after", "With the problem", () => this.goTo(false));
     this.after.title = "Show the picture in which the problem is visible";
     this.show = whenChanged((findings) => this.rebuild(findings));
     this.rebuild({ list: [], muted: 0 });
@@ -523,7 +523,7 @@ var FindingList = class {
     show(this.line, named);
     this.line.dataset.level = first ? levelOf(first) : "";
     show(this.before, named?.hasBefore);
-    write(this.after, named?.hasBefore ? "Show after" : "Show layer");
+    write(this.after, named?.hasBefore ? "With the problem" : "Show layer");
     write(this.headline, named?.title ?? "");
     write(this.since, named ? sinceText(named) : "");
     write(this.follows, named?.isEffect ? `. Likely cause: ${cause?.title}` : "");
@@ -719,7 +719,7 @@ var Footer = class {
     const { update } = frame;
     show(this.rate, update.run && !isOver(update.run));
     this.showNotes(frame, update.squeezed && "image quality is lowered to suit the connection");
-    write(this.cost, update.cost === null ? "" : `cost ${costText(update.cost)}`);
+    write(this.cost, update.cost === null ? "" : `adds ${costText(update.cost)} to step time`);
     this.showMemory(update.bytes);
     this.showRoute(update.route);
     this.warn(update.problem ?? this.notice);
@@ -5265,6 +5265,19 @@ function passAt({ first, last, isLog }, share2) {
   const at2 = isLog ? Math.expm1(share2 * Math.log1p(length)) : share2 * length;
   return Math.min(Math.max(first + Math.floor(at2), first), last);
 }
+function roundTimes(first, end, gaps, isLog) {
+  const times2 = [];
+  if (isLog) {
+    const ratio = 10 ** Math.max(Math.ceil(Math.log10(end + 1) / gaps), 1);
+    for (let time = 0; time < end; time = Math.max(time, 1) * ratio) times2.push(time);
+  } else {
+    const least = Math.max((end - first) / gaps, 1);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const gap = power * ([1, 2, 5].find((each) => each * power >= least) ?? 10);
+    for (let time = gap * Math.floor(first / gap); time < end; time += gap) times2.push(time);
+  }
+  return times2.filter((time) => time >= first);
+}
 var ScalarChart = class {
   plot;
   ends;
@@ -6052,16 +6065,17 @@ var Timeline = class {
       if (axis) flag.style.left = `${100 * shareOf(axis, firstPass)}%`;
     }
   }
-  labelTimes({ first, last, times: times2, end, unit }) {
+  labelTimes({ first, last, isLog, times: times2, end, unit }) {
     this.labelledWidth = this.ticks.clientWidth;
     const gaps = Math.max(Math.floor(this.labelledWidth / TICK_SPACING), 1);
     const middle = last - first < times2.length ? 0.5 : 0;
     const labels = /* @__PURE__ */ new Map();
-    for (let tick = 0; tick < gaps; tick++) {
-      const column = Math.round(tick * times2.length / gaps);
-      const time = times2[column] ?? end;
-      if (!labels.has(time) && time !== end && column < 0.85 * times2.length)
-        labels.set(time, (column + middle) / times2.length);
+    for (const time of roundTimes(times2[0] ?? end, end, gaps, isLog)) {
+      const next = times2.findIndex((each) => each >= time);
+      const column = times2[next] === time ? next : next - 1;
+      const share2 = (column + middle) / times2.length;
+      const previous = Math.max(...labels.values());
+      if (column >= 0 && share2 < 0.85 && (share2 - previous) * gaps > 0.5) labels.set(time, share2);
     }
     this.ticks.replaceChildren();
     for (const [time, share2] of labels.set(end, 1)) {
