@@ -114,7 +114,7 @@ export class Charts {
       paint(this.distribution.canvas, inks, columns, (level) => [...INK, 24 + level * 0.9]);
       this.distribution.label([
         [0.14, brief(high)],
-        [0.5, `layer ${tap}: values${isLog ? ", log" : ""}`],
+        [0.5, `${tap}: histogram${isLog ? ", log" : ""}`],
         [0.86, brief(low)],
       ]);
     }
@@ -238,12 +238,13 @@ export class Charts {
       }
       write(this.key.caption, parts.join(" · "));
     } else {
-      const hasGaps = [...chart.gaps, chart.distribution?.[4] ?? []].some((each) => each.length);
+      const hasGaps = chart.gaps.some((each) => each.length);
+      const histogramGaps = chart.distribution?.[4].length ? "no histogram taken" : "";
       const marks = marksText(
         bytesOf(this.buffers)[1] ?? new Uint8Array(),
-        hasGaps ? "not measured" : "",
+        hasGaps ? "not measured" : histogramGaps,
       );
-      const title = `${STATISTICS[chart.statistic]} by depth and ${timeline.unit}`;
+      const title = `${STATISTICS[chart.statistic]} of each layer over time`;
       write(this.key.caption, title + marks);
     }
   }

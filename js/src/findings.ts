@@ -115,7 +115,7 @@ export class FindingList {
       if (!getSelection()?.toString()) go();
     });
     addElement(body, "b", "what", finding.title);
-    addElement(body, "span", "caption", ` ${finding.level}, ${sinceText(finding)}`);
+    addElement(body, "span", "caption", ` · ${finding.level}, ${sinceText(finding)}`);
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", go);

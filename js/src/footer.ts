@@ -10,6 +10,8 @@ import { isOver } from "./toolbar";
 const RATE_WINDOW = 2000;
 /** The note that capture/pass_snapshots.py gives to attention weights. */
 const RECOMPUTED = /(?<=^|; )recomputed(?=$|[,;])/;
+/** The reason that render/renderer.py gives for a route that was not chosen automatically. */
+const ASKED_FOR = "it was asked for";
 /** The label and the explanation of each route in render/routes.py. */
 const ROUTES: Record<string, [label: string, meaning: string]> = {
   cpu: ["drawn on the CPU", "The CPU draws the pictures, in a separate process."],
@@ -99,7 +101,8 @@ export class Footer {
     const [label = name, meaning = ""] = ROUTES[name] ?? [];
     write(this.route, label);
     const why = reason.includes("no gpu route") ? "No GPU can be used for drawing. " : "";
-    this.route.title = `${why}${meaning} This does not change where the model runs.\nDetails: ${reason}.`;
+    const details = reason === ASKED_FOR ? "" : `\nDetails: ${reason}.`;
+    this.route.title = `${why}${meaning} This does not change where the model runs.${details}`;
   }
 
   private showMemory({ host, ring, process }: FrameUpdate["bytes"]): void {

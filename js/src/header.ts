@@ -14,7 +14,7 @@ const MEANINGS: Record<string, string> = {
   rewound: "This is an earlier step. The button beside the loss returns to the latest one",
   ended: "The run has ended",
   recorded: "This is a recording",
-  "latest copy": "The run has later steps, but this is the latest copy of this tensor",
+  "last picture": "The run has later steps, but pictures are not taken at every step",
 };
 
 /** The tensor's name, its step and age, and a status indicator. */
@@ -81,7 +81,7 @@ function stateOf(frame: Frame | null, isRecent: boolean, isBehind: boolean): str
     ended: run === "ended",
     live: isRecent,
     recorded: run === "recorded",
-    "latest copy": isBehind,
+    "last picture": isBehind,
   };
   return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "idle";
 }

@@ -148,7 +148,7 @@ def test_a_slow_link_gets_smaller_frames_and_recovers_from_a_drop(open_notebook,
     scope.wait_for_motion()
 
     proxy.lose_data()
-    expect(scope.part("lamp")).to_have_text(re.compile("idle|latest copy"))
+    expect(scope.part("lamp")).to_have_text(re.compile("idle|last picture"))
     proxy.drop_connections()
     expect(scope.part("lamp")).to_have_text("live", timeout=60_000)
     scope.wait_for_motion()

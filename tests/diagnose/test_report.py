@@ -198,5 +198,7 @@ def test_a_long_runs_loss_is_given_as_means(watch):
     scope = watch(model := mlp())
     losses = train(model, adam(model), steps=100)
     first, last = np.mean(losses[:10]), np.mean(losses[-10:])
-    expected = f"loss: {first:.4g} at the start, {last:.4g} at the end (means of 10 values)"
+    expected = (
+        f"loss: {first:.4g} at the start, {last:.4g} at the end (the first and last 10, averaged)"
+    )
     assert expected in str(scope.report())

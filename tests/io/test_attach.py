@@ -185,7 +185,7 @@ def test_what_is_asked_for_wrongly_is_named(watch, attach, launch):
     with pytest.raises(LookupError, match=f"Process {idle.pid} is not watching a model"):
         attach(idle.pid, timeout=0)
     idle.process.kill()
-    with pytest.raises(LookupError, match=f"There is no process {idle.pid}"):
+    with pytest.raises(LookupError, match=f"Process {idle.pid} has ended"):
         attach(idle.pid)
     with pytest.raises(ValueError, match="pid must be a process id"):
         attach(0)

@@ -130,7 +130,7 @@ def test_a_script_is_attached_to_while_it_records_and_its_end_is_noticed(tmp_pat
             (tmp_path / "stop").touch()
             assert process.wait(60) == 7
             eventually(lambda: not scope.is_running)
-    with pytest.raises(LookupError, match="no process"):
+    with pytest.raises(LookupError, match="has ended, or belongs to another user"):
         actiscope.attach(pid)
 
 

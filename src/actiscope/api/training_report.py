@@ -112,7 +112,9 @@ class TrainingReport:
         ]
 
     def _check_lines(self) -> list[str]:
-        lines = [f"Measured: {self.coverage}."] if self.coverage else []
+        first, *others = (self.coverage or "").split("; ")
+        lines = [f"Measured: {first}."] if first else []
+        lines += [f"{each[0].upper()}{each[1:]}." for each in others]
         lines += [f"Checked: {', '.join(self.checked)}."] if self.checked else []
         lines += [f"Not checked: {what}, since {why}." for what, why in self.not_checked.items()]
         return [*lines, *self.problems]
@@ -135,11 +137,12 @@ class TrainingReport:
 
     def _remarks(self) -> list[str]:
         shown, count = len(self._shown()), len(self.layers)
-        return (
-            [f"The table shows {shown:,} of {count:,} layers. to_dict() has them all."]
-            if shown < count
-            else []
-        )
+        remarks = ["dead, grad_rms and update_ratio are from the last sampled step."] * bool(count)
+        if shown < count:
+            remarks.append(
+                f"The table shows {shown:,} of {count:,} layers. to_dict() has them all."
+            )
+        return remarks
 
 
 def _layers(data: RunData, phase: str) -> list[dict[str, Any]]:
@@ -163,7 +166,8 @@ def _loss_line(data: RunData) -> str | None:
     if series is None or (count := min(len(values := series.rows()["value"]) // 10, _MEAN_OF)) < 2:
         return None
     first, last = (sum(each.tolist()) / count for each in (values[:count], values[-count:]))
-    return f"loss: {first:.4g} at the start, {last:.4g} at the end (means of {count} values)"
+    ends = f"{first:.4g} at the start, {last:.4g} at the end"
+    return f"loss: {ends} (the first and last {count}, averaged)"
 
 
 def _checks(data: RunData, layers: Sequence[dict[str, Any]]) -> tuple[list[str], dict[str, str]]:

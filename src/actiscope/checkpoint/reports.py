@@ -342,11 +342,13 @@ def changes_content(changes: Changes, title: str, pairs: Mapping[str, TensorPair
     ]
     for name, change in changes.changes.items():
         was = name in changes.renamed and f"was {changes.renamed[name]}"
-        words = [change_text(change) if change else "equal", dtypes.get(name), was]
+        # A counter may grow a hundredfold, and would dwarf every weight.
+        is_counter = pairs[name].is_counter
+        amount = "a counter that changed" if is_counter else change_text(change)
+        words = [amount if change else "equal", dtypes.get(name), was]
         text = ", ".join(each for each in words if each)
         state = "broken" if math.isnan(change) else "changed" if change else "equal"
-        # A counter may grow a hundredfold, and would dwarf every weight.
-        size = None if pairs[name].is_counter else _short(change)
+        size = None if is_counter else _short(change)
         rows.append(TensorChange(name, state, text, size))
     return DiffContent(title, tally(changes), rows)
 

@@ -43,7 +43,7 @@ TITLES = {
     NORM_STATISTICS: "Running statistics are wrong",
     NO_STEP: "Weights not updated",
     NO_ZERO_GRAD: "Gradients not cleared",
-    NOT_IN_OPTIMIZER: "Not in the optimizer",
+    NOT_IN_OPTIMIZER: "Optimizer is missing parameters",
     DISCARDED: "Gradients discarded",
     CLIPPED: "Clipped too hard",
     ROUNDED: "Updates lost to rounding",

@@ -135,7 +135,10 @@ def await_runs(pid: int | None, seconds: float | None) -> list[RunHandle]:
     deadline = time.monotonic() + (usual if seconds is None else seconds)
     while not (found := find(pid))[0]:
         if pid is not None and not processes.is_own(pid):
-            raise LookupError(f"There is no process {pid} of yours.")
+            raise LookupError(
+                f"Process {pid} has ended, or belongs to another user. "
+                "`actiscope attach --list` shows the runs that you can attach to."
+            )
         if found[1] or time.monotonic() >= deadline:
             what = NO_RUNS if pid is None else f"Process {pid} is not watching a model."
             raise LookupError(" ".join(found[1] or [what, _HINT]))

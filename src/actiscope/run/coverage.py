@@ -84,7 +84,8 @@ class Coverage:
             [f"{measured} sampled in {counted(self.signal_passes, 'pass')}"] if measured else []
         )
         if self.attention and not self.has_blocks:
-            clauses.append("no residual stream statistics, as no module is a transformer block")
+            why = "no module was recognised as a transformer block"
+            clauses.append(f"no residual stream statistics, since {why}")
         reasons = Counter(dict(self.unobserved).values())
         what = "skipped attention or routing in"
         return clauses + [f"{what} {counted(n, 'layer')} {why}" for why, n in reasons.items()]

@@ -60,8 +60,8 @@ class FindingLog:
         self._history, self._opened = history, opened
         self.diagnoses: dict[Id, Diagnosis] = {}
         self._ongoing: dict[tuple[str, str, str], Id] = {}  # by kind, phase and entry
-        # By kind, phase and entry: findings that count as ongoing since their problem is present.
-        self._returned: dict[tuple[str, str, str], set[Id]] = {}
+        # By kind, phase and entry: earlier findings whose problem is present too, at other taps.
+        self._present: dict[tuple[str, str, str], set[Id]] = {}
         self.muted: frozenset[tuple[str | None, str | None]] = frozenset()  # kinds and taps
         self.version = 0
 
@@ -107,8 +107,8 @@ class FindingLog:
         """
         place = (kind, pass_info.phase, pass_info.entry)
         ids = {(kind, tap, 0) for tap in taps} & self.diagnoses.keys()
-        if ids != self._returned.get(place, set()):
-            self._returned[place] = ids
+        if ids != self._present.get(place, set()):
+            self._present[place] = ids
             self.version += 1
 
     def retract(self, kind: str, pass_info: PassInfo) -> None:
@@ -135,7 +135,7 @@ class FindingLog:
     def forget(self, taps: Collection[str]) -> None:
         """End the findings at taps that have gone. They stay on record."""
         self._ongoing = {at: each for at, each in self._ongoing.items() if each[1] not in taps}
-        self._returned = {}
+        self._present = {}
         self.version += 1
 
     def restore(self, stored: Iterable[tuple[Diagnosis, bool]]) -> None:
@@ -195,7 +195,7 @@ class FindingLog:
             message=stored.message,
             advice=stored.advice,
             figures=dict(stored.figures),
-            ongoing=stored.id in set(self._ongoing.values()).union(*self._returned.values()),
+            ongoing=stored.id in set(self._ongoing.values()).union(*self._present.values()),
             pass_index=stored.seen.pass_index,
             tensor=stored.tensor,
             index=stored.index,

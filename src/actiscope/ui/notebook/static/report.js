@@ -2853,7 +2853,7 @@ var Diagram = class {
       this.folding?.reset();
       this.redraw();
       this.camera.fit(false);
-    }).title = "Fold the modules as they were at first";
+    }).title = "Reset which modules are expanded";
     addButton(bar, "export", "Save SVG", () => saveSvg(this.svg, "graph.svg"));
     this.port = add(this.root, "port");
     Object.assign(this.port, { tabIndex: 0, role: "group", ariaLabel: "Graph" });

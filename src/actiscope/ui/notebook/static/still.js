@@ -263,7 +263,7 @@ var FindingList = class {
       if (!getSelection()?.toString()) go();
     });
     addElement(body, "b", "what", finding.title);
-    addElement(body, "span", "caption", ` ${finding.level}, ${sinceText(finding)}`);
+    addElement(body, "span", "caption", ` · ${finding.level}, ${sinceText(finding)}`);
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", go);
@@ -295,6 +295,7 @@ function isOver(run) {
 // src/footer.ts
 var RATE_WINDOW = 2e3;
 var RECOMPUTED = /(?<=^|; )recomputed(?=$|[,;])/;
+var ASKED_FOR = "it was asked for";
 var ROUTES = {
   cpu: ["drawn on the CPU", "The CPU draws the pictures, in a separate process."],
   gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
@@ -370,8 +371,9 @@ var Footer = class {
     const [label = name, meaning = ""] = ROUTES[name] ?? [];
     write(this.route, label);
     const why = reason.includes("no gpu route") ? "No GPU can be used for drawing. " : "";
-    this.route.title = `${why}${meaning} This does not change where the model runs.
+    const details = reason === ASKED_FOR ? "" : `
 Details: ${reason}.`;
+    this.route.title = `${why}${meaning} This does not change where the model runs.${details}`;
   }
   showMemory({ host, ring, process }) {
     const gpu = ring + (process ?? 0);
@@ -415,7 +417,7 @@ var MEANINGS = {
   rewound: "This is an earlier step. The button beside the loss returns to the latest one",
   ended: "The run has ended",
   recorded: "This is a recording",
-  "latest copy": "The run has later steps, but this is the latest copy of this tensor"
+  "last picture": "The run has later steps, but pictures are not taken at every step"
 };
 var Header = class {
   root;
@@ -474,7 +476,7 @@ function stateOf(frame, isRecent, isBehind) {
     ended: run === "ended",
     live: isRecent,
     recorded: run === "recorded",
-    "latest copy": isBehind
+    "last picture": isBehind
   };
   return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "idle";
 }
@@ -1370,7 +1372,7 @@ var Charts = class {
       paint(this.distribution.canvas, inks, columns, (level) => [...INK, 24 + level * 0.9]);
       this.distribution.label([
         [0.14, brief(high)],
-        [0.5, `layer ${tap}: values${isLog ? ", log" : ""}`],
+        [0.5, `${tap}: histogram${isLog ? ", log" : ""}`],
         [0.86, brief(low)]
       ]);
     }
@@ -1485,12 +1487,13 @@ var Charts = class {
       }
       write(this.key.caption, parts.join(" · "));
     } else {
-      const hasGaps = [...chart.gaps, chart.distribution?.[4] ?? []].some((each) => each.length);
+      const hasGaps = chart.gaps.some((each) => each.length);
+      const histogramGaps = chart.distribution?.[4].length ? "no histogram taken" : "";
       const marks = marksText(
         bytesOf(this.buffers)[1] ?? new Uint8Array(),
-        hasGaps ? "not measured" : ""
+        hasGaps ? "not measured" : histogramGaps
       );
-      const title = `${STATISTICS[chart.statistic]} by depth and ${timeline.unit}`;
+      const title = `${STATISTICS[chart.statistic]} of each layer over time`;
       write(this.key.caption, title + marks);
     }
   }

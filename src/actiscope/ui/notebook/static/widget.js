@@ -557,7 +557,7 @@ var FindingList = class {
       if (!getSelection()?.toString()) go();
     });
     addElement(body, "b", "what", finding.title);
-    addElement(body, "span", "caption", ` ${finding.level}, ${sinceText(finding)}`);
+    addElement(body, "span", "caption", ` · ${finding.level}, ${sinceText(finding)}`);
     add(body, "evidence", finding.message);
     add(body, "advice", finding.advice);
     addButton(row, "show", "Show", go);
@@ -671,6 +671,7 @@ var Toolbar = class {
 // src/footer.ts
 var RATE_WINDOW = 2e3;
 var RECOMPUTED = /(?<=^|; )recomputed(?=$|[,;])/;
+var ASKED_FOR = "it was asked for";
 var ROUTES = {
   cpu: ["drawn on the CPU", "The CPU draws the pictures, in a separate process."],
   gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
@@ -746,8 +747,9 @@ var Footer = class {
     const [label = name, meaning = ""] = ROUTES[name] ?? [];
     write(this.route, label);
     const why = reason.includes("no gpu route") ? "No GPU can be used for drawing. " : "";
-    this.route.title = `${why}${meaning} This does not change where the model runs.
+    const details = reason === ASKED_FOR ? "" : `
 Details: ${reason}.`;
+    this.route.title = `${why}${meaning} This does not change where the model runs.${details}`;
   }
   showMemory({ host, ring, process }) {
     const gpu = ring + (process ?? 0);
@@ -3424,7 +3426,7 @@ var Diagram = class {
       this.folding?.reset();
       this.redraw();
       this.camera.fit(false);
-    }).title = "Fold the modules as they were at first";
+    }).title = "Reset which modules are expanded";
     addButton(bar, "export", "Save SVG", () => saveSvg(this.svg, "graph.svg"));
     this.port = add(this.root, "port");
     Object.assign(this.port, { tabIndex: 0, role: "group", ariaLabel: "Graph" });
@@ -4489,7 +4491,7 @@ var MEANINGS2 = {
   rewound: "This is an earlier step. The button beside the loss returns to the latest one",
   ended: "The run has ended",
   recorded: "This is a recording",
-  "latest copy": "The run has later steps, but this is the latest copy of this tensor"
+  "last picture": "The run has later steps, but pictures are not taken at every step"
 };
 var Header = class {
   root;
@@ -4548,7 +4550,7 @@ function stateOf(frame, isRecent, isBehind) {
     ended: run === "ended",
     live: isRecent,
     recorded: run === "recorded",
-    "latest copy": isBehind
+    "last picture": isBehind
   };
   return Object.entries(states).find(([, holds]) => holds)?.[0] ?? "idle";
 }
@@ -5699,7 +5701,7 @@ var Charts = class {
       paint(this.distribution.canvas, inks, columns, (level) => [...INK, 24 + level * 0.9]);
       this.distribution.label([
         [0.14, brief(high)],
-        [0.5, `layer ${tap}: values${isLog ? ", log" : ""}`],
+        [0.5, `${tap}: histogram${isLog ? ", log" : ""}`],
         [0.86, brief(low)]
       ]);
     }
@@ -5814,12 +5816,13 @@ var Charts = class {
       }
       write(this.key.caption, parts.join(" · "));
     } else {
-      const hasGaps = [...chart.gaps, chart.distribution?.[4] ?? []].some((each) => each.length);
+      const hasGaps = chart.gaps.some((each) => each.length);
+      const histogramGaps = chart.distribution?.[4].length ? "no histogram taken" : "";
       const marks = marksText(
         bytesOf(this.buffers)[1] ?? new Uint8Array(),
-        hasGaps ? "not measured" : ""
+        hasGaps ? "not measured" : histogramGaps
       );
-      const title = `${STATISTICS[chart.statistic]} by depth and ${timeline.unit}`;
+      const title = `${STATISTICS[chart.statistic]} of each layer over time`;
       write(this.key.caption, title + marks);
     }
   }
