@@ -44,9 +44,9 @@ class Reader:
             self._printed = self._capsys.readouterr().out
             samples.assert_nothing_has_failed()
         elif sample.language == "text":
-            printed = list(map(without_numbers, self._printed.splitlines()))
+            printed = list(map(comparable, self._printed.splitlines()))
             for line in sample.code.splitlines():
-                assert without_numbers(line) in printed, self._printed
+                assert comparable(line) in printed, self._printed
         elif sample.language == "toml":
             samples.assert_is_a_family(sample.code)
         else:
@@ -72,9 +72,11 @@ def launched(words):
     return Launched(Path.cwd(), [samples.COMMANDS / words[0], *words[1:]], no_display)
 
 
-def without_numbers(line):
-    """Results differ a little between processors. A line of one number is compared as it is."""
-    return line if line.isdigit() else re.sub(r"(?<!\w)-?\d[\d.e+-]*", "0", " ".join(line.split()))
+def comparable(line):
+    """Decimals, and the step at which a finding begins, differ a little between processors."""
+    indent = line[: len(line) - len(line.lstrip())]
+    words = re.sub(r"since step \d+", "since step N", " ".join(line.split()))
+    return indent + re.sub(r"-?\d+\.\d+(e[+-]\d+)?", "0.0", words)
 
 
 @pytest.fixture
@@ -178,10 +180,21 @@ def test_every_kind_of_finding_has_its_entry():
     assert sorted(re.findall(r"^\| `(\w+)` \|", "".join(tables), re.MULTILINE)) == sorted(KINDS)
 
 
-def test_the_readmes_step_times_are_those_of_the_performance_page():
-    ratios = set(re.findall(r"([\d.]+)×", (ROOT / "README.md").read_text()))
-    assert ratios
-    assert ratios <= set(re.findall(r"\d+\.\d+", (DOCS / "performance.md").read_text()))
+@pytest.mark.parametrize(
+    ("tool", "row"),
+    [
+        ("**actiscope**", "actiscope, default |"),
+        ("Hand-written hooks", "Hand-written hooks, five statistics"),
+        ("`wandb.watch`", "`wandb.watch`"),
+        ("TensorBoard", "TensorBoard histograms"),
+    ],
+)
+def test_the_readmes_step_times_are_those_of_the_performance_page(tool, row):
+    def line(page, start):
+        return next(each for each in page.read_text().splitlines() if each.startswith(f"| {start}"))
+
+    gpt, cnn, mlp = re.findall(r"([\d.]+)×", line(ROOT / "README.md", tool))
+    assert re.findall(r"([\d.]+) ±", line(DOCS / "performance.md", row)) == [mlp, cnn, gpt]
 
 
 def test_the_changelog_begins_with_this_version():

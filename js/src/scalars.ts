@@ -19,19 +19,36 @@ export function passAt({ first, last, isLog }: Axis, share: number): number {
   return Math.min(Math.max(first + Math.floor(at), first), last);
 }
 
-/** Returns round times from `first` up to `end`, about `gaps` of them, at which to label an axis. */
-export function roundTimes(first: number, end: number, gaps: number, isLog: boolean): number[] {
-  const times = [];
-  if (isLog) {
-    const ratio = 10 ** Math.max(Math.ceil(Math.log10(end + 1) / gaps), 1);
-    for (let time = 0; time < end; time = Math.max(time, 1) * ratio) times.push(time);
-  } else {
+/**
+ * Returns about `gaps` times at which to label an axis, each with its column.
+ *
+ * They are round numbers if the steps rise steadily. On a log axis, or if the steps restart or
+ * jump, they are the steps of evenly spaced columns.
+ */
+export function timeLabels(
+  { times, end, isLog }: Pick<TimelineDescription, "times" | "end" | "isLog">,
+  gaps: number,
+): [time: number, column: number][] {
+  const [first = end] = times;
+  const mostRise = (4 * (end - first)) / times.length + 1;
+  const rises = times.map((time, at) => (times[at + 1] ?? end) - time);
+  const labels = new Map<number, number>();
+  if (!isLog && rises.every((rise) => rise >= 0 && rise <= mostRise)) {
     const least = Math.max((end - first) / gaps, 1);
     const power = 10 ** Math.floor(Math.log10(least));
     const gap = power * ([1, 2, 5].find((each) => each * power >= least) ?? 10);
-    for (let time = gap * Math.floor(first / gap); time < end; time += gap) times.push(time);
+    for (let time = gap * Math.ceil(first / gap); time < end; time += gap) {
+      const next = [...times, end].findIndex((each) => each >= time);
+      labels.set(time, times[next] === time ? next : next - 1);
+    }
+  } else {
+    for (let tick = 0; tick < gaps; tick++) {
+      const column = Math.round((tick * times.length) / gaps);
+      const time = times[column] ?? end;
+      if (!labels.has(time) && time !== end) labels.set(time, column);
+    }
   }
-  return times.filter((time) => time >= first);
+  return [...labels];
 }
 
 /** A scalar's line, with the ends of its range written to the left of it. */

@@ -6,7 +6,7 @@ import { levelOf } from "./findings";
 import { count, numberText } from "./format";
 import type { Send } from "./link";
 import type { Frame } from "./protocol";
-import { passAt, roundTimes, ScalarChart, shareOf } from "./scalars";
+import { passAt, ScalarChart, shareOf, timeLabels } from "./scalars";
 import type { ListedFinding, TimelineDescription } from "./schema";
 import { isOver } from "./toolbar";
 
@@ -146,20 +146,15 @@ export class Timeline {
     }
   }
 
-  private labelTimes({ first, last, isLog, times, end, unit }: TimelineDescription): void {
+  private labelTimes(axis: TimelineDescription): void {
+    const { first, last, times, end, unit } = axis;
     this.labelledWidth = this.ticks.clientWidth;
     const gaps = Math.max(Math.floor(this.labelledWidth / TICK_SPACING), 1);
     // In a short run each column is one pass, and is labelled at its middle.
     const middle = last - first < times.length ? 0.5 : 0;
     const labels = new Map<number, number>();
-    for (const time of roundTimes(times[0] ?? end, end, gaps, isLog)) {
-      // The first column at that time or, if columns are further apart than steps, the one it is in.
-      const next = times.findIndex((each) => each >= time);
-      const column = times[next] === time ? next : next - 1;
-      const share = (column + middle) / times.length;
-      const previous = Math.max(...labels.values());
-      if (column >= 0 && share < 0.85 && (share - previous) * gaps > 0.5) labels.set(time, share);
-    }
+    for (const [time, column] of timeLabels(axis, gaps))
+      if (column < 0.85 * times.length) labels.set(time, (column + middle) / times.length);
     this.ticks.replaceChildren();
     for (const [time, share] of labels.set(end, 1)) {
       const { style } = add(this.ticks, "tick", `${share === 1 ? `${unit} ` : ""}${count(time)}`);

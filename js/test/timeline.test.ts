@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { sharedPrefix } from "../src/charts";
 import { tally } from "../src/findings";
 import { rangeEnds } from "../src/format";
-import { passAt, roundTimes, shareOf } from "../src/scalars";
+import { passAt, shareOf, timeLabels } from "../src/scalars";
 import type { ListedFinding } from "../src/schema";
 import { sortedPositions } from "../src/taps";
 
@@ -53,12 +53,36 @@ test("the badge counts warnings before notes, and says when all are muted", () =
   expect(tally([], 1)).toBe("1 muted");
 });
 
+const steps = (first: number, count: number, stride = 1) =>
+  Array.from({ length: count }, (_, at) => first + at * stride);
+
 test.each([
-  { first: 0, end: 199, gaps: 4, isLog: false, times: [0, 50, 100, 150] },
-  { first: 1234, end: 2000, gaps: 5, isLog: false, times: [1400, 1600, 1800] },
-  { first: 0, end: 3, gaps: 8, isLog: false, times: [0, 1, 2] },
-  { first: 0, end: 0, gaps: 8, isLog: false, times: [] },
-  { first: 0, end: 2999, gaps: 6, isLog: true, times: [0, 10, 100, 1000] },
-])("the axis from $first to $end is labelled at $times", ({ first, end, gaps, isLog, times }) => {
-  expect(roundTimes(first, end, gaps, isLog)).toEqual(times);
+  { run: "a plain", times: steps(0, 200), end: 199, labels: [0, 50, 100, 150] },
+  { run: "a long", times: steps(0, 200, 15), end: 2999, labels: [0, 1000, 2000] },
+  { run: "a resumed", times: steps(1234, 200, 4), end: 2033, labels: [1400, 1600, 1800, 2000] },
+  { run: "a short", times: steps(0, 4), end: 3, labels: [0, 1, 2] },
+  { run: "a one-step", times: [0], end: 0, labels: [] },
+  {
+    run: "a restarted",
+    times: [...steps(500, 100), ...steps(0, 100)],
+    end: 99,
+    labels: [500, 550, 0, 50],
+  },
+  {
+    run: "a jumping",
+    times: [...steps(0, 100), ...steps(5000, 100)],
+    end: 5099,
+    labels: [0, 50, 5000, 5050],
+  },
+])("$run run's axis is labelled at $labels", ({ times, end, labels }) => {
+  const found = timeLabels({ times, end, isLog: false }, 4);
+  expect(found.map(([time]) => time)).toEqual(labels);
+  for (const [time, column] of found)
+    expect(times[column]).toBe(Math.max(...times.filter((each) => each <= time)));
+});
+
+test("a resumed run's log axis is labelled along its length", () => {
+  const times = steps(0, 200).map((at) => 1999 + Math.round(1000 ** (at / 200)));
+  const found = timeLabels({ times, end: 2999, isLog: true }, 4);
+  expect(found.map(([, column]) => column)).toEqual([0, 50, 100, 150]);
 });

@@ -25,6 +25,7 @@ from actiscope.capture.passes import PassCapture, name_outputs
 from actiscope.capture.tensors import readable
 from actiscope.capture.torch_internals import without_modes
 from actiscope.capture.watcher import Watcher, watchers
+from actiscope.core.findings import tap_text
 from actiscope.core.text import shape_text
 from actiscope.run.taps import Tap
 
@@ -189,7 +190,7 @@ class Comparison:
             first.note
             or f"relative error {first.relative:.3g}, above the tolerance of {self.tolerance:g}"
         )
-        return f"The first to diverge is {first.tap}: {how}."
+        return f"The first to diverge is {tap_text(first.tap)}: {how}."
 
     def _table(self) -> list[tuple[str, str, str, str]]:
         rows = [(d.tap, f"{d.relative:.3g}", f"{d.largest:.3g}", d.note) for d in self.ranked]

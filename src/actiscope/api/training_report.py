@@ -137,7 +137,7 @@ class TrainingReport:
 
     def _remarks(self) -> list[str]:
         shown, count = len(self._shown()), len(self.layers)
-        remarks = ["dead, grad_rms and update_ratio are from the last sampled step."] * bool(count)
+        remarks = ["dead, grad_rms and update_ratio may be from an earlier step."] * bool(count)
         if shown < count:
             remarks.append(
                 f"The table shows {shown:,} of {count:,} layers. to_dict() has them all."
@@ -181,7 +181,7 @@ def _checks(data: RunData, layers: Sequence[dict[str, Any]]) -> tuple[list[str],
     families = {
         "outputs and inputs": (bool(layers), "no pass was measured"),
         "gradients": (has_gradients, "none was measured"),
-        "the loss": ("loss" in history.scalars, "no backward pass was seen"),
+        "the loss": ("loss" in history.scalars, "no loss was recorded"),
         "the optimizer": (has_updates, "no update by a torch.optim optimizer was measured"),
         "evaluation": (EVAL in data.phases, "no pass without gradients was seen"),
     }

@@ -11,7 +11,7 @@ from actiscope.capture.job import job_size, own_rank
 from actiscope.capture.schedule import CostMeter
 from actiscope.capture.watcher import Watcher
 from actiscope.capture.whole_tensors import HeldTensors
-from actiscope.core.findings import Breakpoint
+from actiscope.core.findings import Breakpoint, tap_text
 from actiscope.core.names import PassInfo, in_phase
 from actiscope.core.stats import TensorInfo, stats_of, stats_of_row
 from actiscope.core.text import time_text
@@ -235,5 +235,5 @@ class BreakPredicate:
                 when = in_phase(
                     time_text(pass_info.time, stepped=pass_info.stepped), pass_info.phase
                 )
-                text = f"break_on returned True for {tap.name}, at {when}."
+                text = f"break_on returned True for {tap_text(tap.name)}, at {when}."
                 self._breakpoints.meet(Halt(text, pass_info.time, pass_info.phase, tap.name))

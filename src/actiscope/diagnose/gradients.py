@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from actiscope.core import rows
-from actiscope.core.findings import NO_GRADIENT, NOTE, VANISHING, WARNING
+from actiscope.core.findings import NO_GRADIENT, NOTE, VANISHING, WARNING, tap_text
 from actiscope.core.names import PassInfo, gradient_of
 from actiscope.core.rows import Floats
 from actiscope.diagnose.measurements import (
@@ -133,7 +133,8 @@ class GradientRules:
             tap, name = order.strongest_of(layers[0], rms)
             starved = int(np.count_nonzero(chain / most <= limit))
             message = f"The gradient of this layer's {name} has an RMS of {first:.2g}, compared"
-            message += f" with {most:.2g} at {order.strongest_of(layers[top], rms)[0]}. It fades"
+            where = tap_text(order.strongest_of(layers[top], rms)[0])
+            message += f" with {most:.2g} at {where}. It fades"
             message += f" over {top} layers, and almost none reaches {starved} of them."
             advice = "Use ReLU with nn.init.kaiming_normal_, or add residual connections."
             figures = {"grad_rms": first, "ratio": first / most, "layers": starved}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from actiscope.core import rows
-from actiscope.core.findings import EXPLODING, NEAR_OVERFLOW, NOTE, OUTLIERS
+from actiscope.core.findings import EXPLODING, NEAR_OVERFLOW, NOTE, OUTLIERS, tap_text
 from actiscope.core.names import OUTPUT, PassInfo, gradient_of
 from actiscope.diagnose.measurements import ForwardStats, LayerStats, Parameter, ParameterStats
 from actiscope.diagnose.thresholds import Thresholds
@@ -205,7 +205,7 @@ class MagnitudeRules:
         figures["first_tap"] = first
         message = f"This layer's output reaches {peak:,.4g} at {where}, while the median channel"
         message += f" peaks at {usual:.3g}."
-        message += f" That channel first stands out at {first}." if first != name else ""
+        message += f" That channel first stands out at {tap_text(first)}." if first != name else ""
         advice = "Outlier channels matter mainly if you quantise the model or use float16."
         now = stats.pass_info
         return Diagnosis(OUTLIERS, name, now, now, message, advice, figures, NOTE, index=index)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actiscope.core import rows
-from actiscope.core.findings import EXPLODING, NONFINITE, Batch
+from actiscope.core.findings import EXPLODING, NONFINITE, Batch, tap_text
 from actiscope.core.names import GRAD, INPUT_GRAD, OUTPUT, UNSEEN_PASS, PassInfo, gradient_of
 from actiscope.core.rows import Floats
 from actiscope.core.text import listed
@@ -252,7 +252,8 @@ class NonFiniteRules:
         if (explosion := self._log.ongoing(EXPLODING, now)) is None:
             return advice
         figures["exploded_at"] = explosion.tap
-        return f"Values were exploding before this, at {explosion.tap}. {explosion.advice}"
+        where = tap_text(explosion.tap)
+        return f"Values were exploding before this, at {where}. {explosion.advice}"
 
     def _diagnose_backward(self, stats: OutputGradients, first: int) -> Diagnosis:
         """Diagnose the first bad gradient, which is of some layers' output and others' input."""

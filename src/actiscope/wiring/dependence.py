@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from actiscope.capture.modules import ModuleFamily
 from actiscope.core import findings as kinds
-from actiscope.core.findings import NOTE
+from actiscope.core.findings import NOTE, tap_text
 from actiscope.wiring.answers import ALL_NAN, Answer, fault
 from actiscope.wiring.inputs import find_padding, is_target
 from actiscope.wiring.runner import Pair, Parts, Runner
@@ -68,7 +68,8 @@ def independence(runner: Runner, batch_dim: int | None) -> tuple[Answer, int]:
         return answer, 0
     # The same model is right for [time, batch] and wrong for [batch, time].
     found = answer.findings[0]
-    message = f"Outputs depend on other positions along axis 0, beginning in {found.tap}. The model"
+    first = tap_text(found.tap)
+    message = f"Outputs depend on other positions along axis 0, beginning in {first}. The model"
     message += " has batch_first=False, so that is right only if the input is [time, batch]."
     advice = "If the input is [batch, time], pass batch_first=True to that layer. If it is"
     advice += " [time, batch], say so with check(…, batch_dim=1)."

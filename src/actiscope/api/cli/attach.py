@@ -54,7 +54,7 @@ def table_of(source: RemoteSource, height: int | None) -> Group:
 
     names = [name for name, each in list(history.taps.get(phase, {}).items()) if each.data]
     if names:
-        below.insert(0, Text("grad RMS is not measured at every step, so it may be older.", "dim"))
+        below.insert(0, Text("grad RMS may be from an earlier step.", "dim"))
     room = _MOST_ROWS if height is None else height - 2 * len(above) - 2 * len(below) - 3
     flagged = {each.tap for each in findings[:_MOST_FINDINGS]}
     chosen = {*evenly(names, max(room - len(flagged), _LEAST_ROWS)), *flagged}

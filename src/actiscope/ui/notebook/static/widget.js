@@ -5267,18 +5267,27 @@ function passAt({ first, last, isLog }, share2) {
   const at2 = isLog ? Math.expm1(share2 * Math.log1p(length)) : share2 * length;
   return Math.min(Math.max(first + Math.floor(at2), first), last);
 }
-function roundTimes(first, end, gaps, isLog) {
-  const times2 = [];
-  if (isLog) {
-    const ratio = 10 ** Math.max(Math.ceil(Math.log10(end + 1) / gaps), 1);
-    for (let time = 0; time < end; time = Math.max(time, 1) * ratio) times2.push(time);
-  } else {
+function timeLabels({ times: times2, end, isLog }, gaps) {
+  const [first = end] = times2;
+  const mostRise = 4 * (end - first) / times2.length + 1;
+  const rises = times2.map((time, at2) => (times2[at2 + 1] ?? end) - time);
+  const labels = /* @__PURE__ */ new Map();
+  if (!isLog && rises.every((rise) => rise >= 0 && rise <= mostRise)) {
     const least = Math.max((end - first) / gaps, 1);
     const power = 10 ** Math.floor(Math.log10(least));
     const gap = power * ([1, 2, 5].find((each) => each * power >= least) ?? 10);
-    for (let time = gap * Math.floor(first / gap); time < end; time += gap) times2.push(time);
+    for (let time = gap * Math.ceil(first / gap); time < end; time += gap) {
+      const next = [...times2, end].findIndex((each) => each >= time);
+      labels.set(time, times2[next] === time ? next : next - 1);
+    }
+  } else {
+    for (let tick = 0; tick < gaps; tick++) {
+      const column = Math.round(tick * times2.length / gaps);
+      const time = times2[column] ?? end;
+      if (!labels.has(time) && time !== end) labels.set(time, column);
+    }
   }
-  return times2.filter((time) => time >= first);
+  return [...labels];
 }
 var ScalarChart = class {
   plot;
@@ -6068,18 +6077,14 @@ var Timeline = class {
       if (axis) flag.style.left = `${100 * shareOf(axis, firstPass)}%`;
     }
   }
-  labelTimes({ first, last, isLog, times: times2, end, unit }) {
+  labelTimes(axis) {
+    const { first, last, times: times2, end, unit } = axis;
     this.labelledWidth = this.ticks.clientWidth;
     const gaps = Math.max(Math.floor(this.labelledWidth / TICK_SPACING), 1);
     const middle = last - first < times2.length ? 0.5 : 0;
     const labels = /* @__PURE__ */ new Map();
-    for (const time of roundTimes(times2[0] ?? end, end, gaps, isLog)) {
-      const next = times2.findIndex((each) => each >= time);
-      const column = times2[next] === time ? next : next - 1;
-      const share2 = (column + middle) / times2.length;
-      const previous = Math.max(...labels.values());
-      if (column >= 0 && share2 < 0.85 && (share2 - previous) * gaps > 0.5) labels.set(time, share2);
-    }
+    for (const [time, column] of timeLabels(axis, gaps))
+      if (column < 0.85 * times2.length) labels.set(time, (column + middle) / times2.length);
     this.ticks.replaceChildren();
     for (const [time, share2] of labels.set(end, 1)) {
       const { style } = add(this.ticks, "tick", `${share2 === 1 ? `${unit} ` : ""}${count(time)}`);
