@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 import actiscope
-from actiscope.capture import kernels
 from benchmarks.peers import PEERS
 from benchmarks.training import EARLY_STEPS, MODELS, Comparison, Trainer, describe
 
@@ -20,7 +19,6 @@ BREAKING = '`break_on="nonfinite"`'
 
 def watching(trainer, _folder, **options):
     trainer.scope = actiscope.watch(trainer.model, renderer="cpu", **options)
-    kernels.wait_for_cpu()
     if "every" not in options:
         trainer.run(EARLY_STEPS)
     return trainer.scope

@@ -12,7 +12,7 @@ from torch import nn
 
 import actiscope
 from actiscope.api.cli.quickstart import code_cells
-from actiscope.capture import kernels, step_hooks
+from actiscope.capture import step_hooks
 
 TURN_SECONDS = 0.25
 # Early steps are sampled and copied more often than the rest, so they are timed apart.
@@ -139,7 +139,6 @@ class Comparison:
         self.scope = self.watched.scope = actiscope.watch(model, renderer="cpu", **options)
         self._layer = layer
         self.scope.select(layer)
-        kernels.wait_for_cpu()
 
     def added_megabytes(self):
         return round((psutil.Process().memory_info().rss - self._resident) / 1e6)

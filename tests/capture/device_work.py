@@ -114,7 +114,6 @@ class _Stream(contextlib.nullcontext):
 
 def use_plain_reduction(monkeypatch):
     """Leave the CPU without its fused kernel."""
-    kernels.wait_for_cpu()
     monkeypatch.setattr(kernels, "load_for_cpu", lambda: None)
     monkeypatch.setattr(kernels, "cpu_reduce", None)
 

@@ -32,7 +32,6 @@ MOST = 300_000  # values, which the CPU takes in several chunks
 
 def use_fused_reduction(monkeypatch):
     kernels.load_for_cpu()
-    kernels.wait_for_cpu()
     assert kernels.cpu_reduce is not None, kernels.problem
 
 
@@ -302,3 +301,23 @@ def test_a_pass_is_remembered_for_the_same_gpu(monkeypatch, change, is_used):
     if change == "the interpreter":
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     assert (kernels.for_gpu(ON_A_GPU) is not None) == is_used
+
+
+FIRST_USE = """
+import warnings, torch, actiscope
+model = torch.nn.Linear(4, 4)
+scope = actiscope.watch(model)
+for _ in range(1000):
+    model(torch.ones(2, 4))
+    warnings.warn("the user's own")
+assert not scope.problems, scope.problems
+"""
+
+
+@pytest.mark.slow
+def test_compiling_on_a_first_use_does_not_repeat_the_users_warnings(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", FIRST_USE]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert list(tmp_path.rglob("*.nbc"))
+    assert run.stderr.count("UserWarning: the user's own") == 1

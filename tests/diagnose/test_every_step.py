@@ -228,7 +228,6 @@ def test_the_quick_start_has_every_step_from_the_fused_kernel(monkeypatch):
     names, calls = {"__name__": "__main__"}, []
     exec(setup, names)
     kernels.load_for_cpu()
-    kernels.wait_for_cpu()
     fused = kernels.cpu_reduce
     monkeypatch.setattr(kernels, "cpu_reduce", lambda *args: calls.append(1) or fused(*args))
     exec(training.replace("range(50)", "range(6)"), names)

@@ -111,12 +111,11 @@ def test_small_updates_are_over_once_the_rate_has_been_raised(watch):
 
 @pytest.mark.parametrize("ready_at", [3, 60])
 @pytest.mark.parametrize("kind", ["not_in_optimizer", "no_step"])
-def test_weights_do_not_seem_to_change_when_the_kernel_is_ready(watch, monkeypatch, kind, ready_at):
-    """On a first use, the CPU's kernel is compiled in the background while training runs."""
+def test_weights_do_not_seem_to_change_with_the_kernel(watch, monkeypatch, kind, ready_at):
+    """A scope that began on a GPU gets the CPU's kernel only when another scope loads it."""
     scope = watch(model := Functional(functional.relu))
     trained = nn.ModuleList([model.first, model.mid]) if kind != "no_step" else nn.Linear(1, 1)
     optimizer = sgd(trained)
-    kernels.wait_for_cpu()
     with monkeypatch.context() as patch:
         patch.setattr(kernels, "cpu_reduce", None)
         fit(model, optimizer, ready_at)

@@ -64,7 +64,6 @@ class StandIn:
         monkeypatch.setattr(devices, "start_copy", self._start_copy)
         # The fused CPU kernel would take every tensor for a CPU one.
         monkeypatch.setattr(kernels, "load_for_cpu", lambda: None)
-        kernels.wait_for_cpu()
         monkeypatch.setattr(kernels, "cpu_reduce", None)
 
     def _stream_of(self, tensor):

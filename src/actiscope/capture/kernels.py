@@ -1,10 +1,11 @@
 """This module loads the fused statistics kernels: numba's for the CPU and Triton's for GPUs.
 
-Until a kernel is ready, or if it fails, plain torch operations do its work. The Triton kernel is
-used on a GPU only after it has passed `kernel_test` in a child process.
+If a kernel fails, plain torch operations do its work. They also do so on a GPU until the Triton
+kernel has passed `kernel_test` in a child process.
 """
 
 import contextlib
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -24,7 +25,6 @@ from torch import Tensor
 
 from actiscope.core import processes
 
-_CACHED_LOAD = 0.5  # seconds, in which numba has loaded a kernel that it had compiled before
 _TEST_TIMEOUT = 600.0
 # The test's process takes about 0.5 GB of the GPU, and training may not have reached its peak.
 _ROOM_FOR_TEST = 2 << 30
@@ -34,40 +34,18 @@ _TEST = "actiscope.capture.kernel_test"
 cpu_reduce: Callable[..., int] | None = None
 problem: str | None = None  # why a kernel cannot be used
 
-_compiling: threading.Thread | None = None
 _on_gpus: dict[int, ModuleType | None] = {}  # by device index; None until it has passed
 _tested: set[int] = set()
 _passed: set[int] = set()
 
 
+@functools.cache
 def load_for_cpu() -> None:
-    """Load the CPU kernel from numba's cache, or else start to compile it in the background."""
-    global _compiling
-    if _compiling is not None:
-        return
-    # Not a daemon, since Python crashes if it exits in the middle of LLVM.
-    _compiling = threading.Thread(target=_compile_for_cpu, name="actiscope compiler")
-    try:
-        # This does numba's imports here: two threads that import one package can break each other.
-        importlib.import_module("numba").njit(lambda: 0)()
-        _compiling.start()
-    except Exception as error:
-        _give_up("the CPU", repr(error))
-    else:
-        _compiling.join(_CACHED_LOAD)
+    """Load the CPU kernel from numba's cache or, the first time on a machine, compile it.
 
-
-def wait_for_cpu() -> None:
-    """Return once the CPU kernel is no longer being compiled."""
-    if (
-        _compiling is not None
-        and _compiling.is_alive()
-        and _compiling is not threading.current_thread()
-    ):
-        _compiling.join()
-
-
-def _compile_for_cpu() -> None:
+    Compiling beside training would save little time, since it holds the GIL. It would also repeat
+    the user's warnings, because numba changes the process's warning filters as it goes.
+    """
     global cpu_reduce
     try:
         kernel = importlib.import_module("actiscope.capture.reduce_cpu").reduce
@@ -182,7 +160,3 @@ def _test_passed_file(index: int) -> Path:
 def _give_up(where: str, reason: str) -> None:
     global problem
     problem = f"Measuring is slower than usual, since the kernel for {where} failed: {reason}"
-
-
-# A forked DataLoader worker would inherit numba's lock, held by a thread that it does not have.
-processes.on_fork(before=wait_for_cpu)

@@ -151,11 +151,9 @@ class ParameterRows:
         return any(each is tensor for each in parameters_at(self._places_of(state, None).places))
 
     def add_sampled_weights(self, state: PassState, measurement: Measurement) -> None:
-        places, kernel = self._places_of(state, None).sampled_in(state), kernels.cpu_reduce
+        places = self._places_of(state, None).sampled_in(state)
         names, numbers = _measure_weights(places, measurement)
-        # If the kernel became ready in the middle, these rows are like no others.
-        is_mixed = kernel is not kernels.cpu_reduce
-        reduction = object() if is_mixed else (kernel is None, measurement.table.is_on_device)
+        reduction = (kernels.cpu_reduce is None, measurement.table.is_on_device)
         analysis = (self._analyse_sampled_weights, state, names, numbers, reduction)
         measurement.analyses.append(analysis)
 
