@@ -12,6 +12,7 @@ const RATE_WINDOW = 2000;
 const RECOMPUTED = /(?<=^|; )recomputed(?=$|[,;])/;
 /** The reason that render/renderer.py gives for a route that was not chosen automatically. */
 const ASKED_FOR = "it was asked for";
+const NO_GPU_ROUTE = "no gpu route: ";
 /** The label and the explanation of each route in render/routes.py. */
 const ROUTES: Record<string, [label: string, meaning: string]> = {
   cpu: ["drawn on the CPU", "The CPU draws the pictures, in a separate process."],
@@ -100,8 +101,8 @@ export class Footer {
   private showRoute([name, reason]: FrameUpdate["route"]): void {
     const [label = name, meaning = ""] = ROUTES[name] ?? [];
     write(this.route, label);
-    const why = reason.includes("no gpu route") ? "No GPU can be used for drawing. " : "";
-    const details = reason === ASKED_FOR ? "" : `\nDetails: ${reason}.`;
+    const why = reason.includes(NO_GPU_ROUTE) ? "No GPU can be used for drawing. " : "";
+    const details = reason === ASKED_FOR ? "" : `\nDetails: ${reason.replace(NO_GPU_ROUTE, "")}.`;
     this.route.title = `${why}${meaning} This does not change where the model runs.${details}`;
   }
 

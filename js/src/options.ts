@@ -77,7 +77,7 @@ export class PictureControls {
     menus.add(
       panel,
       "minus",
-      "Minus",
+      "Subtract",
       "Subtract this pass from later ones, or subtract another model's tensor",
     );
     menus.add(panel, "colours", "Colours");

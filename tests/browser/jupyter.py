@@ -30,7 +30,7 @@ _FOLDERS = (
     "JUPYTERLAB_WORKSPACES_DIR",
     "IPYTHONDIR",
 )
-_IN_OPTIONS = ("View", "Order", "Minus", "Colours", "Scale")
+_IN_OPTIONS = ("View", "Order", "Subtract", "Colours", "Scale")
 KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
 # Notes what Web Audio is given to play.
 OVERHEAR = """() => {

@@ -77,7 +77,7 @@ def test_with_no_display_it_opens_a_browser_window(open_notebook, display):
         expect(alone.dropdown("Layer")).to_have_value("scores")
         alone.pick("Show", "weight")
         expect(scope.dropdown("Show")).to_have_value("weight")
-        alone.pick("Minus", "this pass")
+        alone.pick("Subtract", "this pass")
         expect(scope.part("notes")).to_contain_text("minus step")
         alone.pick("View", "line")
         expect(scope.dropdown("View")).to_have_value("line")

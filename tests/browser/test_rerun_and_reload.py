@@ -59,7 +59,7 @@ def test_a_browser_window_and_the_panes_follow_a_cell_that_is_run_again(open_not
     widget.press("Compare")
     widget.pick("Layer", "conv2")
     expect(widget.part("name")).to_have_text("conv2")
-    chosen = {"Phase": "fixed", "View": "boxes", "Order": "energy", "Minus": "kept"}
+    chosen = {"Phase": "fixed", "View": "boxes", "Order": "energy", "Subtract": "kept"}
     for menu, key in chosen.items():
         widget.pick(menu, key)
     with notebook.page.expect_popup() as opening:

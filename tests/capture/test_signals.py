@@ -163,7 +163,7 @@ def test_attention_and_blocks_are_found_by_what_they_compute(watch):
     }
     found = {key: scope.history(*key)["value"][-1] for key in expected}
     assert found == pytest.approx(expected, 1e-4)
-    assert "2 attention layers sampled in 1 pass" in scope.coverage
+    assert "2 attention layers checked in 1 pass" in scope.coverage
 
 
 @pytest.mark.slow
@@ -311,7 +311,7 @@ def test_left_out_layers_have_no_signals(watch):
     scope = watch(model := Text(), exclude="layers.0*")
     for _ in range(2):
         model(ids()).sum().backward()
-    assert "1 attention layer sampled in" in scope.coverage
+    assert "1 attention layer checked in" in scope.coverage
 
 
 def test_attention_with_a_module_for_each_head_is_not_taken_for_a_block(watch):

@@ -30,10 +30,10 @@ def test_a_diff_compares_every_model_and_says_what_it_left_out():
     assert changed == {"head/weight": pytest.approx(math.sqrt(10) / old.norm().item())}
     assert diff.left_out == {"opt": "an optimizer's state", "ema": "only in the second checkpoint"}
     assert "1 changed" in repr(diff)
-    assert "left out: opt, ema" in repr(diff)
+    assert "left out of the comparison: opt, ema" in repr(diff)
     assert torch.equal(diff.tensor("head/weight", "before"), old)
     assert torch.equal(diff.tensor("head/weight"), head.weight - old)
-    assert "left out: head" in repr(only_body.diff(state))
+    assert "left out of the comparison: head" in repr(only_body.diff(state))
 
 
 def test_a_diff_prints_the_largest_change_first_and_names_what_is_equal():
@@ -57,7 +57,7 @@ def test_a_diff_does_not_rank_a_counter_among_the_weights():
 
 def test_a_diff_names_a_loose_number_that_differs():
     first, second = ({"model": net().state_dict(), "alpha": torch.tensor([n])} for n in (1.0, 5.0))
-    assert "left out: alpha" in repr(actiscope.inspect(first).diff(second))
+    assert "left out of the comparison: alpha" in repr(actiscope.inspect(first).diff(second))
     assert actiscope.inspect(first).diff(first).left_out == {}
 
 

@@ -42,7 +42,9 @@ def test_with_a_gpu_it_runs_the_interop_self_test(standin, monkeypatch):
     assert "cuda:1 Stand-in GPU, 24 GB, GPU-b1b1b1b1-b1b1-" in result.output
     assert "CUDA driver 13.0" in result.output
     assert "interop route  yes: Stand-in GPU (cuda:0) on OpenGL\n" in result.output
-    assert "does not choose it: only a software OpenGL adapter" in " ".join(result.output.split())
+    assert "does not choose it: OpenGL has only a software renderer" in " ".join(
+        result.output.split()
+    )
     assert renderers() == []
 
 

@@ -199,6 +199,6 @@ def test_a_long_runs_loss_is_given_as_means(watch):
     losses = train(model, adam(model), steps=100)
     first, last = np.mean(losses[:10]), np.mean(losses[-10:])
     expected = (
-        f"loss: {first:.4g} at the start, {last:.4g} at the end (the first and last 10, averaged)"
+        f"loss: {first:.4g} at the start, {last:.4g} at the end (each is the mean of 10 losses)"
     )
     assert expected in str(scope.report())

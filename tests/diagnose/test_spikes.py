@@ -66,7 +66,7 @@ def test_a_gradient_that_moved_a_step_before_the_loss(watch):
     train(model, torch.optim.SGD(model.parameters(), 0.2), steps=AT + 5)
     spike = spike_of(scope)
     assert (spike.tap, spike.tensor, spike.step) == ("2", "weight.grad", AT)
-    assert f"changed first, in step {AT - 1}" in spike.message
+    assert f"earliest sign was in step {AT - 1}" in spike.message
 
 
 @pytest.mark.parametrize("steps", [1, 8])

@@ -115,7 +115,7 @@ def test_a_run_with_no_logging_of_its_own_gets_everything_and_an_alert(start_run
     assert losses == [(step, pytest.approx(loss)) for step, (loss, _) in enumerate(seen)]
     (alert,) = [each.alert for each in records_in(tmp_path) if each.HasField("alert")]
     assert (alert.level, alert.title) == ("WARN", "Dead units at layer 1")
-    assert "have been inactive" in alert.text
+    assert "were inactive" in alert.text
 
 
 def test_rare_numbers_arrive_and_a_finished_run_is_refused(watch, start_run, tmp_path):

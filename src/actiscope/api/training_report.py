@@ -167,7 +167,7 @@ def _loss_line(data: RunData) -> str | None:
         return None
     first, last = (sum(each.tolist()) / count for each in (values[:count], values[-count:]))
     ends = f"{first:.4g} at the start, {last:.4g} at the end"
-    return f"loss: {ends} (the first and last {count}, averaged)"
+    return f"loss: {ends} (each is the mean of {count} losses)"
 
 
 def _checks(data: RunData, layers: Sequence[dict[str, Any]]) -> tuple[list[str], dict[str, str]]:

@@ -178,7 +178,8 @@ def tally(changes: Changes) -> str:
         f"{len(changes.removed):,} removed, {len(changes.reshaped):,} reshaped"
         + f", {len(changes.renamed):,} renamed" * bool(changes.renamed)
         + f", {len(changes.unread):,} not compared" * bool(changes.unread)
-        + f"; left out: {_listed(list(changes.left_out))}" * bool(changes.left_out)
+        + f"; left out of the comparison: {_listed(list(changes.left_out))}"
+        * bool(changes.left_out)
     )
 
 

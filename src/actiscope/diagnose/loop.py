@@ -171,8 +171,7 @@ class LoopRules:
             self._log.end(NO_ZERO_GRAD, now)
         elif 2 * len(stale) >= _UPDATES_SEEN:
             message = "The gradients are not cleared after an update, so the next update includes"
-            message += f" them again. This was seen in {len(stale)} of the {len(recent)} steps that"
-            message += " led to this warning."
+            message += " them again."
             advice = "Call optimizer.zero_grad() after every optimizer.step()."
             figures = {"steps": len(stale)}
             found = Diagnosis(NO_ZERO_GRAD, now.model, stale[0], now, message, advice, figures)

@@ -206,12 +206,13 @@ class SpikeRules:
         if jump is not None:
             message += f" The learning rate had just gone from {jump[0]:.3g} to {jump[1]:.3g}."
         if move is not None:
-            message += f" This layer's {move.kind} changed first, in step {began.step:,}: its RMS"
-            message += f" was {move.size:.3g}, compared with the usual {move.usual:.3g}."
+            verb = "rose" if move.size > move.usual else "fell"
+            message += f" The earliest sign was in step {began.step:,}, when the RMS of this"
+            message += f" layer's {move.kind} {verb} from {move.usual:.3g} to {move.size:.3g}."
         elif unusual is not None:
             message += " No layer's output or gradient stood out."
         if unusual is not None:
-            message += " " + (unusual or "The input's size, mean, std and range were as usual.")
+            message += " " + (unusual or "The model's input had its usual size and statistics.")
         advice = "Lower the learning rate, or clip the gradients."
         if unusual:
             advice = "Look at that batch, and at how it was loaded."

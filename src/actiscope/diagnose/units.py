@@ -211,8 +211,8 @@ class UnitRules:
         is_all = silence.all_run >= silence.needed
         dead = 1.0 if is_all else silence.dead
         figures: dict[str, Any] = {"dead": dead, "channels": count, "at_first": start}
-        message = f"{dead:.0%} of this layer's {count:,} channels have been inactive for"
-        message += f" {silence.needed}{'' if is_all else ' sampled'} batches, compared with"
+        message = f"{dead:.0%} of this layer's {count:,} channels were inactive in every one of"
+        message += f" {silence.needed} batches that were checked, compared with"
         message += f" {start:.0%} in the first batch."
         if function := self._followed_by.get(name):
             limit = _SILENT_INPUTS[function]

@@ -88,7 +88,7 @@ def self_test(backend: str, gpus: tuple[bytes, ...], *, any_adapter: bool) -> Se
         return SelfTestResult(None, f"no {backend} adapter")
     name = f"{adapter.info['device']} on {backend}"
     if adapter.info["adapter_type"] == "CPU" and not any_adapter:
-        return SelfTestResult(None, f"only a software {backend} adapter")
+        return SelfTestResult(None, f"{backend} has only a software renderer")
     if _is_a_guess(backend, gpus) and not any_adapter:
         return SelfTestResult(None, f"{backend} might draw on a GPU that is not this run's")
 

@@ -81,7 +81,7 @@ class Coverage:
         counts = {"attention layer": len(self.attention), "router": len(self.routers)}
         measured = " and ".join(counted(n, noun) for noun, n in counts.items() if n)
         clauses = (
-            [f"{measured} sampled in {counted(self.signal_passes, 'pass')}"] if measured else []
+            [f"{measured} checked in {counted(self.signal_passes, 'pass')}"] if measured else []
         )
         if self.attention and not self.has_blocks:
             why = "no module was recognised as a transformer block"

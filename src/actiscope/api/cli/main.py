@@ -129,7 +129,7 @@ def inspect(
     ] = True,
     is_whole: Annotated[bool, typer.Option("--all", help="Print long lists in full.")] = False,
 ) -> None:
-    """Explain a checkpoint, without its model's code and without running anything in it."""
+    """Explain a checkpoint, or compare two. It needs no model code, and runs nothing in them."""
     from actiscope.api import report
 
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -296,6 +296,7 @@ function isOver(run) {
 var RATE_WINDOW = 2e3;
 var RECOMPUTED = /(?<=^|; )recomputed(?=$|[,;])/;
 var ASKED_FOR = "it was asked for";
+var NO_GPU_ROUTE = "no gpu route: ";
 var ROUTES = {
   cpu: ["drawn on the CPU", "The CPU draws the pictures, in a separate process."],
   gpu: ["drawn on the GPU", "Tensors are copied to the CPU, and a GPU draws the pictures."],
@@ -370,9 +371,9 @@ var Footer = class {
   showRoute([name, reason]) {
     const [label = name, meaning = ""] = ROUTES[name] ?? [];
     write(this.route, label);
-    const why = reason.includes("no gpu route") ? "No GPU can be used for drawing. " : "";
+    const why = reason.includes(NO_GPU_ROUTE) ? "No GPU can be used for drawing. " : "";
     const details = reason === ASKED_FOR ? "" : `
-Details: ${reason}.`;
+Details: ${reason.replace(NO_GPU_ROUTE, "")}.`;
     this.route.title = `${why}${meaning} This does not change where the model runs.${details}`;
   }
   showMemory({ host, ring, process }) {
@@ -1497,7 +1498,7 @@ var Charts = class {
       write(this.key.caption, parts.join(" · "));
     } else {
       const hasGaps = chart.gaps.some((each) => each.length);
-      const histogramGaps = chart.distribution?.[4].length ? "no histogram taken" : "";
+      const histogramGaps = chart.distribution?.[4].length ? "steps between the histograms" : "";
       const marks = marksText(
         bytesOf(this.buffers)[1] ?? new Uint8Array(),
         hasGaps ? "not measured" : histogramGaps
