@@ -135,6 +135,26 @@ def test_a_save_has_the_picture_on_screen_also_after_a_reload(open_notebook):
     assert len(notebook.cells()[0]["outputs"]) == 2
 
 
+# The widget manager waits 4 s for the kernel. A slow link or a busy machine uses up some of that.
+LESS_PATIENT = """
+const wait = window.setTimeout;
+window.setTimeout = (work, time, ...rest) => wait(work, time === 4000 ? 2900 : time, ...rest);
+"""
+
+
+@pytest.mark.parametrize("kernel", ["ipykernel7", "ipykernel6"])
+def test_a_slow_reload_in_mid_cell_brings_the_widget_back(open_notebook, kernel):
+    notebook = open_notebook(NO_DISPLAY, kernel=kernel)
+    notebook.run(0)
+    widget = notebook.scope().wait_for_picture()
+    notebook.save()
+    notebook.page.on("dialog", lambda dialog: dialog.accept())
+    notebook.page.add_init_script(LESS_PATIENT)
+    notebook.page.reload()
+    widget.wait_for_picture().wait_for_motion(3)
+    assert notebook.status() == "busy"
+
+
 @pytest.mark.parametrize("has_older_output", [False, True])
 def test_a_reload_before_saving_brings_the_view_back(open_notebook, has_older_output):
     notebook = open_notebook(NO_DISPLAY)

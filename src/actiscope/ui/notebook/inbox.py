@@ -102,8 +102,11 @@ class Inbox:
 
     def _handler_for(self, frames: list[Any]) -> Callable[[], None] | None:
         session = self._kernel.session
-        _, parts = session.feed_identities(frames, copy=False)
+        sender, parts = session.feed_identities(frames, copy=False)
         kind = session.unpack(parts[1].bytes)["msg_type"]
+        if kind == "kernel_info_request" and self._cell is not None and not self._is_vs_code:
+            request, info = session.deserialize(parts, copy=False), self._kernel.kernel_info
+            return functools.partial(self._send_kernel_info, sender, request, info)
         if kind not in ("comm_open", "comm_msg", "comm_close"):
             return None
         content = session.unpack(parts[4].bytes)
@@ -121,6 +124,17 @@ class Inbox:
         # This checks the signature.
         deliver = functools.partial(self._deliver, session.deserialize(parts, copy=False))
         return functools.partial(post, deliver, custom) if post else deliver
+
+    def _send_kernel_info(self, sender: list[bytes], request: Message, info: Message) -> None:
+        """Answer a reloaded page's first request, which would otherwise wait for the cell's end.
+
+        Until then JupyterLab holds all its messages for 3 s, and it gives up on widgets after 4 s.
+        """
+        content = {"status": "ok"} | info
+        self._kernel.session.send(
+            self._stream.socket, "kernel_info_reply", content, request, sender
+        )
+        self._answer(request, can_wait=False)
 
     def _deliver(self, message: Message) -> None:
         kind, content, comms = message["msg_type"], message["content"], self._kernel.comm_manager
