@@ -15,7 +15,7 @@ TRAIN = """
 model = digits.cnn()
 scope = actiscope.watch(model)
 print(time.time())
-digits.train(model)
+digits.train(model, computes=True)
 """
 # Resolves when the first figures, and so the first picture, are on the page.
 FIRST_PICTURE = """() => { window.firstPicture = new Promise(done => {

@@ -25,8 +25,12 @@ def cnn():
     )
 
 
-def train(*models, steps=10**9, step_time=0.02):
-    """Saves the first model's conv2 outputs, from a hook of its own, as the tests' oracle."""
+def train(*models, steps=10**9, step_time=0.02, computes=False):
+    """Saves the first model's conv2 outputs, from a hook of its own, as the tests' oracle.
+
+    The rest of each `step_time` is spent asleep, which leaves the cores to the browsers. With
+    `computes` it is spent on arithmetic, as in real training.
+    """
     optimizer = torch.optim.Adam([p for model in models for p in model.parameters()])
     seen = []
     with models[0].conv2.register_forward_hook(
@@ -38,6 +42,7 @@ def train(*models, steps=10**9, step_time=0.02):
             for model in models:
                 nn.functional.cross_entropy(model(IMAGES[batch]), LABELS[batch]).backward()
             optimizer.step()
-            while time.perf_counter() < end:
+            while computes and time.perf_counter() < end:
                 torch.ones(100, 100) @ torch.ones(100, 100)
+            time.sleep(max(end - time.perf_counter(), 0))
     torch.save(torch.stack(seen), "conv2.pt")

@@ -91,7 +91,8 @@ def test_pause_does_not_wait_for_a_viewer_that_is_busy(open_notebook, kernel):
 
 @KERNELS
 def test_exploring_two_scopes_before_and_after_a_reload(open_notebook, kernel):
-    watch = "scope = actiscope.watch(model)\nactiscope.watch(other)\ndigits.train(model, other)"
+    watch = "scope = actiscope.watch(model)\nactiscope.watch(other)\n"
+    watch += "digits.train(model, other, computes=True)"
     notebook = open_notebook(SET_UP, watch, "print('next')", kernel=kernel)
     notebook.run(0)
     assert notebook.printed(0) == f"{kernel[-1]}\n"

@@ -111,16 +111,26 @@ def run(request):
 
         watched_step()
         step(twin, optimizers[1])
-        yield scope, model, twin, watched_step, functools.partial(step, twin, optimizers[1])
+        shared = []
+        if request.param == "forward":
+            onlooker.look()
+            shared = lines_of(functools.partial(step, model, optimizers[0]))
+            step(twin, optimizers[1])
+        # Every line is tried under a call. Of those that `forward` shares, one in four is enough.
+        skipped = set(shared) - set(shared[::4])
+
+        def places(only):
+            return [each for each in lines_of(watched_step, only) if each not in skipped]
+
+        yield scope, model, twin, watched_step, functools.partial(step, twin, optimizers[1]), places
     assert hook_count(model) == 0
 
 
 def lines_of(work, only=lambda frame: True):
     places = set()
     traced(work, lambda frame: only(frame) and places.add(place_of(frame)))
-    places = sorted(each for each in places if "/viewer/" not in each[0])
     assert len(places) > 300
-    return places
+    return sorted(places)
 
 
 def assert_next_step_is_true(scope, model, watched_step):
@@ -135,8 +145,8 @@ def assert_next_step_is_true(scope, model, watched_step):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_reaches_the_user_and_the_next_step_is_true(run):
-    scope, model, _, watched_step, _ = run
-    for place in lines_of(watched_step, can_be_interrupted):
+    scope, model, _, watched_step, _, places_where = run
+    for place in places_where(can_be_interrupted):
         reached = []
 
         def on_line(frame, place=place, reached=reached):
@@ -159,8 +169,8 @@ def test_ctrl_c_reaches_the_user_and_the_next_step_is_true(run):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_fault_in_a_hook_changes_nothing_and_is_said(run):
-    scope, model, twin, watched_step, twin_step = run
-    places = lines_of(watched_step, is_guarded)
+    scope, model, twin, watched_step, twin_step, places_where = run
+    places = places_where(is_guarded)
     twin_step()
     for place in places:
         assert_same(traced(watched_step, at(place, ZeroDivisionError, is_guarded)), twin_step())
