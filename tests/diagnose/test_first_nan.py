@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from tests import internals
-from tests.diagnose.runs import fit, loss_of, network, of_kind, sgd
+from tests.diagnose.runs import Gate, fit, loss_of, network, of_kind, sgd
 
 LATE = 333  # a step that is neither sampled nor copied
 
@@ -96,6 +96,19 @@ def test_a_nan_after_a_recovery_is_a_new_incident(watch, first, second):
     second(model, optimizer)
     fit(model, optimizer, 2)
     assert incidents(scope) == [(34, *CAUSES[first], False), (38, *CAUSES[second], True)]
+
+
+def test_a_nan_is_found_after_more_findings_than_a_run_keeps(watch):
+    scope = watch(model := nn.Sequential(*(Gate() for _ in range(23))))
+    for gate in model[:-1]:
+        for fault in [torch.log, None] * 10:
+            gate.fault = fault
+            model(-torch.ones(8, 6))
+    model[-1].fault = torch.log
+    model(-torch.ones(8, 6))
+    found = incidents(scope)
+    assert found[:-1] == [(2 * n, "layer", str(n // 10), False) for n in range(199)]
+    assert found[-1] == (440, "layer", "22", True)
 
 
 @pytest.mark.parametrize("fault", CAUSES)

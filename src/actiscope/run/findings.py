@@ -79,7 +79,7 @@ class FindingLog:
         A known finding keeps its first text, unless it goes from a note to a warning.
         """
         known = self.diagnoses.get(new.id)
-        if known is None and len(self.diagnoses) >= _MOST_FINDINGS:
+        if known is None and len(self.diagnoses) >= _MOST_FINDINGS and not self._make_room():
             return
         place = (new.kind, new.since.phase, new.since.entry)
         self.version += self._ongoing.get(place) != new.id
@@ -89,6 +89,20 @@ class FindingLog:
             self.version += 1
             self._spare_history(new)
             self._opened(new)
+
+    def _make_room(self) -> bool:
+        """Remove the latest finding that is over, a note if possible. Return whether there was one.
+
+        The earliest are kept, since they are the likeliest causes of the rest.
+        """
+        ongoing = self._ongoing_ids()
+        over = [each for each in reversed(self.diagnoses.values()) if each.id not in ongoing]
+        if over:
+            self.withdraw(min(over, key=lambda each: each.level == WARNING))
+        return bool(over)
+
+    def _ongoing_ids(self) -> frozenset[Id]:
+        return frozenset(self._ongoing.values()).union(*self._present.values())
 
     def set(self, kind: str, pass_info: PassInfo, found: Diagnosis | None) -> None:
         """Report a finding unless one of its kind is ongoing or, given None, end that one."""
@@ -195,7 +209,7 @@ class FindingLog:
             message=stored.message,
             advice=stored.advice,
             figures=dict(stored.figures),
-            ongoing=stored.id in set(self._ongoing.values()).union(*self._present.values()),
+            ongoing=stored.id in self._ongoing_ids(),
             pass_index=stored.seen.pass_index,
             tensor=stored.tensor,
             index=stored.index,
