@@ -194,7 +194,8 @@ class _SavedModules:
             vars(module)[name] = self._objects.save(before[name], title)
         else:
             for kind in type(module).__mro__:  # all of them, since super() reads unnoticed
-                self._objects.save(function_of(vars(kind).get(name)), title)
+                if name in vars(kind):
+                    self._objects.save(function_of(vars(kind)[name]), title)
         read.add(name)
 
     def _save_found(self, value: nn.Module | Tensor | torch.Generator) -> None:

@@ -198,6 +198,8 @@ class SavedObjects:
 
     def save(self, value: object, name: str) -> object:
         """Save all that `value` refers to. Return `value`, or the proxy to use in its place."""
+        if type(value) in _IMMUTABLE:
+            return value
         result = [value]
         waiting = [_FoundObject(value, name, functools.partial(result.__setitem__, 0))]
         while waiting:

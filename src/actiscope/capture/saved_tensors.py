@@ -24,6 +24,7 @@ from actiscope.capture.torch_internals import (
 
 # Small tensors are copied at once, since NumPy or a custom kernel can write without torch knowing.
 _LARGEST_EARLY_COPY, _EARLY_COPIES = 1 << 24, 1 << 26  # bytes
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 _DEEPEST = 3  # levels of an argument, as in `cache.layers[0].keys`
 
 
@@ -223,14 +224,15 @@ def _place_of(tensor: Tensor) -> object:
 
 def _restore_values(view: Tensor, before: Tensor) -> None:
     # Values that are still equal are left alone, since they may lie in a read-only file.
-    if _has_values(view) and not (view.is_cpu and torch.equal(_bytes(view), _bytes(before))):
+    if _has_values(view) and not (view.is_cpu and torch.equal(_bits(view), _bits(before))):
         with torch.inference_mode(view.is_inference()):
             view.copy_(before)
 
 
-def _bytes(tensor: Tensor) -> Tensor:
+def _bits(tensor: Tensor) -> Tensor:
+    """View a tensor as integers, so that NaN equals NaN. Wider integers are compared faster."""
     plain = tensor.int_repr() if tensor.is_quantized else tensor.resolve_conj().resolve_neg()
-    return plain.unsqueeze(-1).view(torch.uint8)
+    return plain.unsqueeze(-1).view(_INTEGERS[min(plain.element_size(), 8)])
 
 
 def _restore_data(tensor: Tensor, kind: type[Tensor], data: Tensor) -> None:

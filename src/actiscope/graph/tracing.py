@@ -194,10 +194,11 @@ class _TracedPass(FunctionListener):
             undo.enter_context(register_optimizer_step_pre_hook(stop))
             undo.enter_context(unwatched())
             undo.enter_context(compiler_internals.uncompiled())
-            undo.enter_context(isolated([model for _, model in models], "trace", given))
-            undo.enter_context(torch.set_grad_enabled(trains))
+            # Naming comes first, since reading a module's attributes is slow while it is isolated.
             for name, model in models:
                 self._names.add_model(model, name)
+            undo.enter_context(isolated([model for _, model in models], "trace", given))
+            undo.enter_context(torch.set_grad_enabled(trains))
             self._names.add_variables(variables)
             try:
                 with contextlib.suppress(_PassEnded), contextlib.ExitStack() as at_the_end:
