@@ -94,7 +94,7 @@ def states_of(widget, model):
     widget.part("sort").click()
     widget.press("Layers")
     widget.press("Overview")
-    expect(widget.part("readout")).to_contain_text("of each layer")
+    expect(widget.part("readout")).to_contain_text("by layer and step")
     yield "overview"
     if (sections := widget.root.locator(".actiscope-section")).count():
         sections.nth(2).click()

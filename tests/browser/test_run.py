@@ -178,5 +178,5 @@ def test_the_widget_names_the_cause_and_show_opens_its_chart(open_notebook):
     expect(rows.nth(1)).to_have_attribute("data-effect", "")
     expect(scope.part("overview")).to_be_hidden()
     rows.nth(0).get_by_role("button", name="Show").click()
-    expect(scope.part("overview")).to_contain_text("of each layer over time")
+    expect(scope.part("overview")).to_contain_text("by layer and step")
     expect(notebook.page.get_by_text("Not checked: evaluation")).to_be_visible()

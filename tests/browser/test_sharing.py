@@ -68,7 +68,7 @@ def test_an_exported_page_works_offline_and_names_stay_text(browser, watch, tmp_
             shown = float(view.statistic("max").text_content())
             assert shown == pytest.approx(scope.stats(tap).max, rel=1e-3)
         view.root.get_by_role("combobox").select_option("grad_rms")
-        expect(view.part("readout")).to_contain_text("grad RMS of each layer over time")
+        expect(view.part("readout")).to_contain_text("grad RMS, by layer and step")
         view.part("sort").click()
         listed = view.root.get_by_role("treeitem").locator(".actiscope-chosen")
         sizes = sorted(scope.history(tap, "output")["grad_rms"][-2] for tap in scope.taps)[::-1]

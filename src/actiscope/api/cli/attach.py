@@ -34,7 +34,7 @@ _INTERVAL, _PIPED_INTERVAL = 0.5, 5.0
 
 
 def table_of(source: RemoteSource, height: int | None) -> Group:
-    """Build the table of a run's latest statistics and findings.
+    """Build the table of a run's latest statistics and findings, with the first finding's advice.
 
     Layers are left out evenly, so that it fits in `height` lines.
     """
@@ -49,6 +49,8 @@ def table_of(source: RemoteSource, height: int | None) -> Group:
     if logged := [(name, each.rows()) for name, each in list(history.scalars.items()) if each.data]:
         above.append(_logged(history, logged))
     below = [_finding(each) for each in findings[:_MOST_FINDINGS]] or [Text("No findings.", "dim")]
+    if findings:
+        below.insert(1, Text(printable(findings[0].advice), "bold"))
     if len(findings) > _MOST_FINDINGS:
         below.append(Text(f"There are {len(findings):,} findings in all."))
 
@@ -101,7 +103,8 @@ def _number(statistic: str, value: float, nonfinite: int) -> str:
 
 
 def _finding(finding: Finding) -> Text:
-    text = f"{finding.level}: {finding_text(finding)}. {finding.message}"
+    indent = "    " if finding.cause else ""
+    text = f"{indent}{finding.level}: {finding_text(finding)}. {finding.message}"
     colour = "red" if finding.level == WARNING else "blue"
     return Text(printable(text), colour if finding.ongoing else "")
 

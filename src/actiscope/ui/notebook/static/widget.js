@@ -5832,7 +5832,7 @@ var Charts = class {
         bytesOf(this.buffers)[1] ?? new Uint8Array(),
         hasGaps ? "not measured" : histogramGaps
       );
-      const title = `${STATISTICS[chart.statistic]} of each layer over time`;
+      const title = `${STATISTICS[chart.statistic]}, by layer and ${timeline.unit}`;
       write(this.key.caption, title + marks);
     }
   }
