@@ -239,7 +239,7 @@ export class Charts {
       write(this.key.caption, parts.join(" · "));
     } else {
       const hasGaps = chart.gaps.some((each) => each.length);
-      const histogramGaps = chart.distribution?.[4].length ? "steps between the histograms" : "";
+      const histogramGaps = chart.distribution?.[4].length ? "steps with no histogram, below" : "";
       const marks = marksText(
         bytesOf(this.buffers)[1] ?? new Uint8Array(),
         hasGaps ? "not measured" : histogramGaps,

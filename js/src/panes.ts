@@ -109,7 +109,8 @@ class Pane {
     const time = when?.step == null ? `pass ${count(when?.pass ?? 0)}` : `step ${count(when.step)}`;
     const minus = pane?.notes.find((note) => note.startsWith("minus "));
     const { low = 0, high = 0, unit = "" } = pane?.legend ?? {};
-    const range = pane?.min != null && `${numberText(low)} to ${numberText(high)} ${unit}`.trim();
+    const range =
+      pane?.min != null && `colours ${numberText(low)} to ${numberText(high)} ${unit}`.trim();
     // Panes have colour limits of their own, so those matter more than the start of a long name.
     const ending = isCopy && !minus ? "← now choose another layer" : range;
     const details = apart.layer

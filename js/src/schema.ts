@@ -53,14 +53,14 @@ export type Branch = [string, number, string, boolean];
  * A label is a piece of text at a point, in device pixels.
  *
  * `role` says which way the text extends from the point. "tile": up and right. "row": left.
- * "column": up. "foot": down, turned on its side. "light" and "dark": centred, in that colour.
- * "large": centred.
+ * "column": up. "below": down. "foot": down, turned on its side. "light" and "dark": centred, in
+ * that colour. "large": centred.
  *
  * @minItems 4
  * @maxItems 4
  */
 export type Label = [
-  "column" | "dark" | "foot" | "large" | "light" | "row" | "tile",
+  "below" | "column" | "dark" | "foot" | "large" | "light" | "row" | "tile",
   number,
   number,
   string,

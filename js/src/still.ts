@@ -41,7 +41,9 @@ class ExportedPage {
     const { toolbar, banners, main } = layout;
     addElement(toolbar, "h1", "run-title", content.title);
     add(toolbar, "written", `written by actiscope, ${content.written}`);
-    this.back = addButton(toolbar, "back", "Back to the view", () => this.show(content.view));
+    this.back = addButton(toolbar, "back", "Back to the opening picture", () =>
+      this.show(content.view),
+    );
     const findings = new FindingList(toolbar, banners, handle, (chart) =>
       this.overview.open(chart),
     );

@@ -32,6 +32,13 @@ def test_a_gan_keeps_each_pass_and_each_optimizers_count_apart(watch):
     assert when(scope.stats("D", turn=2)) == ("train", 4, 18)
 
 
+def test_a_weight_that_no_optimizer_has_still_shows_its_latest_gradient(watch):
+    scope = watch(model := mlp(), every=1)
+    train(model, 5, torch.optim.SGD(model.first.parameters(), lr=0.01))
+    assert when(scope.stats("last", "weight.grad")) == ("train", 4, 4)
+    assert torch.equal(scope.tensor("last", "weight.grad"), model.last.weight.grad)
+
+
 def test_accumulation_and_evaluation(watch):
     model = mlp()
     optimizer = torch.optim.Adam(model.parameters())

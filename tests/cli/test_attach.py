@@ -180,7 +180,7 @@ def test_the_list_and_the_table(launch, watch):
 
     table = launch("-m", "actiscope", "attach", os.getpid())
     table.says(scope.findings[0].advice)
-    assert "NaN or Inf at first, since" in table.output
+    assert "NaN or Inf at layer first, since" in table.output
     assert re.search(r"\nlast +1 +- +- +- .* 6\n", table.output)
     assert "early 1 (step 0)   loss nan   lr 0.01   late 2\n" in table.output
     scope.close()

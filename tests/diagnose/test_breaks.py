@@ -119,7 +119,7 @@ def test_with_nobody_attached_it_raises_before_the_weights_are_touched(watch, ca
             getattr(model, call)(x).sum().backward()
             optimizer.step()
 
-    with pytest.raises(actiscope.Breakpoint, match="Stopped at bad, step 3") as caught:
+    with pytest.raises(actiscope.Breakpoint, match="Stopped at layer bad, step 3") as caught:
         loop()
     assert (caught.value.tap, caught.value.step, len(before)) == ("bad", 3, 4)
     assert torch.equal(weights(model), before[-1][0])
@@ -136,13 +136,13 @@ def test_with_nobody_attached_it_raises_before_the_weights_are_touched(watch, ca
 def test_a_breakpoint_takes_the_picture_there_and_a_viewer_that_leaves_resumes(watch, caplog):
     scope = watch(model := poisoned(at=2), every=1, break_on="nonfinite")
     run = Run(scope, lambda: train(model, 4))
-    assert run.press(None).startswith("Stopped at bad, step 2.")
+    assert run.press(None).startswith("Stopped at layer bad, step 2.")
     assert (run.look.shown.pane.tap, run.look.shown.pane.marked) == ("bad", (0, 0))
     run.look.do(lambda viewer: (viewer.hosts.clear(), viewer.data.breaks.hosts.clear()))
     run.thread.join(60)
     assert scope.stats("last").step == 3
     stopped, resumed = (each for each in caplog.messages if "Resume" in each)
-    assert stopped.startswith("actiscope: Stopped at bad, step 2.")
+    assert stopped.startswith("actiscope: Stopped at layer bad, step 2.")
     assert resumed == f"actiscope: {run.breaks.why}"
     assert "Resumed by itself: no widget or window answered" in resumed
 
@@ -247,7 +247,9 @@ def test_with_no_optimizer_a_pass_is_not_called_a_step(watch, break_on):
         model(torch.ones(3, 4))
     (finding,) = scope.findings
     assert (finding.unit, finding.step) == ("pass", 2)
-    assert str(finding).startswith("warning (nonfinite): NaN or Inf at bad, since pass 2 (eval).")
+    assert str(finding).startswith(
+        "warning (nonfinite): NaN or Inf at layer bad, since pass 2 (eval)."
+    )
 
 
 def test_a_finding_outside_training_names_its_phase(watch):

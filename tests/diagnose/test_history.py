@@ -232,6 +232,26 @@ def test_recent_pictures_of_pinned_taps_can_be_gone_back_to(watch):
     assert [pane.rewound for pane in look.viewer.view.panes] == [None, None]
 
 
+def test_the_keys_go_from_picture_to_picture(watch):
+    scope, outputs = watch(model := mlp()), recorded(model, "first")
+    train(model, 150)
+    scope.select("first")
+    look, seen = Look(scope), []
+    latest = look.shown.snapshot.pass_index
+    assert latest < 149
+    while not seen or seen[-1]:
+        look.handle(",")
+        seen.append(look.shown.snapshot.pass_index)
+        assert seen[-1] < [latest, *seen][-2]
+        assert look.frame()["max"] == outputs[seen[-1]].max()
+    look.handle(",")
+    for index in reversed(seen):
+        assert look.shown.snapshot.pass_index == index
+        look.handle(".")
+    look.handle(".")
+    assert (look.shown.snapshot.pass_index, look.shown.pane.rewound) == (latest, None)
+
+
 def test_the_past_stays_within_memory_and_says_what_it_has_no_picture_of(watch):
     model = nn.Sequential(nn.Linear(4, 64), nn.Unflatten(1, (1, 64)), nn.Conv1d(1, 40, 1))
     scope, outputs = watch(model, every=1, memory="2MB"), recorded(model, "2")

@@ -28,6 +28,18 @@ def test_training_in_eval_mode_is_noted_until_it_stops(watch, remedy):
     assert found(scope) == [("norm1", "note", 0, False)]
 
 
+def test_stale_running_statistics_are_blamed_on_training_in_eval_mode(watch):
+    scope = watch(model := normed())
+    optimizer = torch.optim.Adam(model.parameters())
+    fit(model, 60, optimizer=optimizer)
+    fit(model.eval(), 10, optimizer=optimizer)
+    model.norm1.running_var /= 25
+    with torch.no_grad():
+        model(images()[0])
+    kinds = {each.kind: each for each in scope.findings}
+    assert kinds["norm_statistics"].cause == kinds["eval_mode"]
+
+
 @pytest.mark.parametrize("case", ["train mode", "frozen", "batch statistics", "saliency"])
 @BOTH_SCHEDULES
 def test_what_is_not_that_mistake(watch, case, schedule):

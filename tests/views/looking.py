@@ -78,7 +78,7 @@ class Look:
         self.do(lambda viewer: apply_action(viewer, decode_request(message), SCREEN))
 
     def rewind(self, stop):
-        """Goes to one of the passes that the keys step through, by its position."""
+        """Goes to one of the timeline's passes, by its position."""
         self.request(type="rewind", to=self.stops[stop], picture=None)
 
     @property

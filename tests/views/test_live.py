@@ -338,7 +338,7 @@ def test_source_and_target_of_one_length_are_never_confused(watch, names):
     ):
         scope.select(*address)
         frame = look.frame()
-        words = ["".join(filter(str.isalpha, frame.texts(role))) for role in ("row", "foot")]
+        words = ["".join(filter(str.isalpha, frame.texts(role))) for role in ("row", "below")]
         assert words == ([rows, columns] if names[0] == "src_emb" else ["", ""]), address
 
 

@@ -68,7 +68,9 @@ def test_a_warning_is_red_and_a_notice_amber(watch, unit):
     model(torch.ones(3, 4))
     settle(scope)
     page = page_of(scope)
-    assert page.update.banner.text == f"NaN or Inf at first, since {unit} 2. Press J to show it."
+    assert (
+        page.update.banner.text == f"NaN or Inf at layer first, since {unit} 2. Press J to show it."
+    )
     assert page.draw((900, 500), 1, None).getpixel((500, HEADER)) == (255, 110, 100)
     scope._viewer.problem = "The viewer failed."
     assert page_of(scope).draw((900, 500), 1, None).getpixel((500, HEADER)) == (245, 124, 0)

@@ -389,11 +389,11 @@ class WeightGradients:
         updated: Container[int] | None,
         others_own: Container[int] = (),
     ) -> None:
-        """Take snapshots of the gradients of the parameters whose ids are in `updated`.
+        """Take snapshots of the gradients, at an update of the parameters with ids in `updated`.
 
-        Those are not read again. If `updated` is None, all are read, and stay due until an update
-        comes. A frozen parameter in `others_own` is left to its own optimizer, since a GAN may
-        freeze half of itself at a time.
+        Those in `others_own` are left to their own optimizer. One that no known optimizer has is
+        read, and stays due in case its optimizer has yet to be seen. If `updated` is None, there
+        has been no update, so all stay due.
         """
         later = []
         for node, tap, names in self._due:
@@ -402,15 +402,16 @@ class WeightGradients:
             others = []
             for name in filter(parameters.__contains__, names):
                 parameter = parameters[name]
-                is_frozen = not parameter.requires_grad and id(parameter) not in others_own
-                if updated is None or id(parameter) in updated or is_frozen:
+                is_updated = updated is not None and id(parameter) in updated
+                is_left = not is_updated and id(parameter) in others_own
+                if not is_left:
                     self.snapshots.take(
                         (tap,), gradient_of(name), _gradient(parameter), measurement
                     )
-                else:
+                if is_left or (parameter.requires_grad and not is_updated):
                     others.append(name)
             if others or updated is None:
-                later.append((node, tap, others or names))
+                later.append((node, tap, names if updated is None else others))
         self._due = later
 
 

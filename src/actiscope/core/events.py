@@ -28,7 +28,7 @@ KEYS = (
     ("Left, Right", "Previous or next layer"),
     ("K", "Output, input, gradient or weights"),
     ("E", "Next phase, such as eval"),
-    (",  .  0", "Earlier or later step; back to live"),
+    (",  .  0", "Earlier or later picture; back to live"),
     ("Space, T, I", "Pause or resume; run one step; run one layer"),
     ("J", "Next finding"),
     ("B", "Next rank, when attached to a job"),
@@ -57,19 +57,19 @@ KEYS = (
 
 
 class KeyChoices(NamedTuple):
-    """The lists of options that keys step through."""
+    """The options that keys step through."""
 
     taps: Sequence[str] = ()
     kinds: Sequence[str] = ()
     phases: Sequence[str] = ()
     views: Sequence[str] = ()
-    passes: Sequence[int] = ()  # earlier passes that the user can rewind to
+    earlier_pass: int | None = None  # of the pictures on each side of the one on screen
+    later_pass: int | None = None
 
 
 _TAP_KEYS = {"ArrowLeft": -1, "ArrowRight": 1}
 _GAMMA_KEYS = {"ArrowDown": -0.1, "ArrowUp": 0.1}
 _DECIBEL_KEYS = {"[": (-1, 0), "]": (1, 0), "-": (0, -1), "=": (0, 1)}
-_TIME_KEYS = {",": -1, ".": 1}
 _ZOOM_KEYS = {"z": 2.0, "x": 0.5}
 _PAN_KEYS = {
     "Shift+ArrowLeft": (1, 0),
@@ -134,9 +134,10 @@ def _choose(
         return pane.changed(view=_next(choices.views, shown.view))
     if key == "w" and SPECTROGRAM in choices.views:
         return pane.changed(view=GRID if shown.view == SPECTROGRAM else SPECTROGRAM)
-    if key in _TIME_KEYS and choices.passes:
-        stops, at = [*choices.passes, None], pane.position_among(choices.passes)
-        return replace(pane, rewound=stops[min(max(at + _TIME_KEYS[key], 0), len(stops) - 1)])
+    if key == "," and choices.earlier_pass is not None:
+        return replace(pane, rewound=choices.earlier_pass)
+    if key == "." and pane.rewound is not None:
+        return replace(pane, rewound=choices.later_pass)
     if key == "s" and form is not None:
         return replace(pane, sample=(min(pane.sample, form.samples - 1) + 1) % form.samples)
     if key == "c" and form is not None and form.channels > 1:

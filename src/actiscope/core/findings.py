@@ -106,8 +106,8 @@ def headline(kind: str, tap: str) -> str:
 
 
 def tap_text(tap: str) -> str:
-    """Return a tap's name for a sentence, in which a bare "3" would read as a step."""
-    return f"layer {tap}" if tap[:1].isdigit() else tap
+    """Return a tap's name for a sentence, in which a bare "3" or "out" would be misread."""
+    return f"layer {tap}" if tap[:1].isdigit() or tap.isalpha() else tap
 
 
 class Batch(NamedTuple):

@@ -21,11 +21,11 @@ class Label(NamedTuple):
     """A label is a piece of text at a point, in device pixels.
 
     `role` says which way the text extends from the point. "tile": up and right. "row": left.
-    "column": up. "foot": down, turned on its side. "light" and "dark": centred, in that colour.
-    "large": centred.
+    "column": up. "below": down. "foot": down, turned on its side. "light" and "dark": centred, in
+    that colour. "large": centred.
     """
 
-    role: Literal["tile", "row", "column", "foot", "light", "dark", "large"]
+    role: Literal["tile", "row", "column", "below", "foot", "light", "dark", "large"]
     x: float
     y: float
     text: str
@@ -56,7 +56,10 @@ def labels_for(
         down = words
     if columns is not None:
         foot = min(y.origin + y.extent, y.high)
-        labels += [Label("foot", at, foot, text) for at, text in _words(x, columns, ratio)]
+        words = _words(x, columns, ratio)
+        # Single characters fit upright, and are hard to read on their side.
+        are_long = any(len(text) > 1 for _, text in words)
+        labels += [Label("foot" if are_long else "below", at, foot, text) for at, text in words]
     return [
         *labels,
         *(Label("row", left, at, text) for at, text in down),

@@ -196,8 +196,9 @@ def _lagging(
     if not _is_within(seen[0], usual[0], _ALIKE) or _is_within(seen[1], usual[1], _APART):
         return None
     (mean, std), (train_mean, train_std) = seen[1], usual[1]
-    message = f"In eval mode this layer's output has mean {mean:.2g} and std {std:.2g}. In"
-    message += f" training, on similar input, it has mean {train_mean:.2g} and std {train_std:.2g}."
+    message = f"In eval mode this layer's output has mean {mean:.2g} and std {std:.2g}. When it"
+    message += f" was last in train mode, on similar input, it had mean {train_mean:.2g} and std"
+    message += f" {train_std:.2g}."
     advice, level = "Use larger, shuffled batches, or switch to GroupNorm.", NOTE
     if layer.momentum is not None and (share := layer.momentum * modes.updates) < 3:
         message += f" With momentum={layer.momentum:g}, its running statistics need about"

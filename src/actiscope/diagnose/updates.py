@@ -143,7 +143,8 @@ class UpdateRules:
         # A backbone is often left out on purpose. A new head is left out by mistake.
         is_head = last in layers and 2 * len(left_out) <= len(before.rms)
         if update.foreign:
-            message += f" The optimizer has {update.foreign} parameters that the model does not."
+            message += f" The optimizer also holds {update.foreign} parameters that are not in the"
+            message += " model, as when a layer has been replaced."
         advice = "Create the optimizer from model.parameters(), after the model is complete."
         if not (is_head or update.foreign):
             advice += " If the layer is meant to be frozen, call requires_grad_(False) on it."

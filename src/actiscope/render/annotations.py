@@ -7,7 +7,7 @@ do for the widget.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ Colour = tuple[int, int, int] | str
 
 _LONGEST_TEXT = 300
 # By role: a label's x and y offset from its point, and the fraction of it that lies to the left.
-_LABELS = {"tile": (0, -8, 0), "row": (-4, 0, 1), "column": (0, -9, 0.5)}
+_LABELS = {"tile": (0, -8, 0), "row": (-4, 0, 1), "column": (0, -9, 0.5), "below": (0, 9, 0.5)}
 _INKS = {"light": (255, 255, 255), "dark": (0, 0, 0)}
 
 
@@ -100,18 +100,15 @@ class Pen:
         self.image.paste(colour, (left, top), mask)
         return (left + mask.width) / self.ratio
 
-    def label(self, picture: Rect, labels: Sequence[tuple[str, float, float, str]]) -> None:
+    def label(self, picture: Rect, labels: Iterable[tuple[str, float, float, str]]) -> None:
         """Writes labels that core/labels.py has placed in the picture's device pixels."""
-        # Single characters fit upright, and are hard to read on their side.
-        has_words = any(role == "foot" and len(text) > 1 for role, _, _, text in labels)
         for role, x, y, text in labels:
             dx, dy, align = _LABELS.get(role, (0, 0, 0.5))
             x, y = picture.left + x / self.ratio + dx, picture.top + y / self.ratio + dy
             if not picture.holds((x, y)):
                 continue
             if role == "foot":
-                mask = _text_mask(text, round(10 * self.ratio))
-                mask = mask.rotate(90, expand=True) if has_words else mask
+                mask = _text_mask(text, round(10 * self.ratio)).rotate(90, expand=True)
                 corner = round(x * self.ratio - mask.width / 2), round((y + 4) * self.ratio)
                 self.image.paste(self.faint, corner, mask)
             elif role == "large":

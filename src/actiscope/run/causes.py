@@ -38,6 +38,7 @@ EFFECTS: Mapping[str, Sequence[str]] = {
     kinds.TARGETS: _INSTABILITY,
     kinds.INITIAL_SCALE: (kinds.INITIAL_LOSS, *_INSTABILITY),
     kinds.INITIAL_LOSS: _INSTABILITY,
+    kinds.EVAL_MODE: (kinds.NORM_STATISTICS,),
     kinds.EVAL_INPUT: (kinds.NORM_STATISTICS,),
     kinds.SAME_BATCH: (kinds.LOSS_TOO_LOW,),
     kinds.ALL_FROZEN: _NO_PROGRESS,

@@ -20,7 +20,7 @@ from actiscope.render.renderer import RenderError
 from actiscope.run.breaks import MODULE, PAUSE, RESUME, RUNNING, STEP
 from actiscope.ui.menus import choose
 from actiscope.ui.resolved_pane import ResolvedPane
-from actiscope.ui.timeline import pass_near
+from actiscope.ui.timeline import pass_near, passes_beside
 from actiscope.ui.viewer import Viewer
 
 _PANE_KEYS = ("1", "2", "3", "4", "5", "6")
@@ -188,8 +188,11 @@ def _apply_to_pane(viewer: Viewer, event: Event, position: int, screen: Screen) 
         tap, taps = shown.pane.tap, data.taps.listing
         if shown.pane.kind == ATTENTION and event.name.startswith("Arrow"):
             taps = [each for each in taps if ATTENTION in data.kinds(each)]
-        passes = data.timeline(shown.pane).passes
-        choices = KeyChoices(taps, data.kinds(tap) if tap else (), data.phases, shown.views, passes)
+        now = shown.snapshot.pass_index if shown.snapshot else shown.pane.rewound
+        beside = passes_beside(data, shown.pane, now)
+        choices = KeyChoices(
+            taps, data.kinds(tap) if tap else (), data.phases, shown.views, *beside
+        )
     pane = replace(viewer.view.panes[position], tap=shown.pane.tap)
     pane = apply(pane, event, shown=shown.pane, choices=choices, form=shown.form, screen=screen)
     if pane.tap != shown.pane.tap and _has_same_heads(viewer, shown.pane, pane):

@@ -46,6 +46,18 @@ def pass_near(data: RunData, pane: Pane, wanted: int, picture: str | None) -> in
     return None if found in unsaved and found not in pictured else found
 
 
+def passes_beside(data: RunData, pane: Pane, now: int | None) -> tuple[int | None, int | None]:
+    """Return the passes of the pictures before and after pass `now`, which is None for the latest.
+
+    For a tensor that has no pictures, they are passes at which it was measured.
+    """
+    stops = data.timeline(pane)
+    passes = [each for each in stops.passes if each in stops.pictured] or stops.passes
+    earlier = (each for each in passes if now is None or each < now)
+    later = (each for each in passes if now is not None and each > now)
+    return max(earlier, default=None), min(later, default=None)
+
+
 @np.errstate(all="ignore")
 def describe_timeline(data: RunData, pane: Pane, axis: TimeAxis) -> TimelineDescription:
     history, scalars = data.history, charted_scalars(data.history)

@@ -5041,7 +5041,7 @@ var Pane = class {
     const time = when?.step == null ? `pass ${count(when?.pass ?? 0)}` : `step ${count(when.step)}`;
     const minus = pane?.notes.find((note) => note.startsWith("minus "));
     const { low = 0, high = 0, unit = "" } = pane?.legend ?? {};
-    const range = pane?.min != null && `${numberText(low)} to ${numberText(high)} ${unit}`.trim();
+    const range = pane?.min != null && `colours ${numberText(low)} to ${numberText(high)} ${unit}`.trim();
     const ending = isCopy && !minus ? "← now choose another layer" : range;
     const details = apart.layer ? [apart.kind && title, apart.phase && when?.phase, minus, ending] : [];
     const extras = [!apart.layer && minus, apart.pass && when && time, !apart.layer && range];
@@ -5827,7 +5827,7 @@ var Charts = class {
       write(this.key.caption, parts.join(" · "));
     } else {
       const hasGaps = chart.gaps.some((each) => each.length);
-      const histogramGaps = chart.distribution?.[4].length ? "steps between the histograms" : "";
+      const histogramGaps = chart.distribution?.[4].length ? "steps with no histogram, below" : "";
       const marks = marksText(
         bytesOf(this.buffers)[1] ?? new Uint8Array(),
         hasGaps ? "not measured" : histogramGaps
