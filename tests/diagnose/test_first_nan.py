@@ -131,6 +131,18 @@ def test_bad_batches_that_the_loop_skips_are_each_an_incident(watch):
     assert incidents(scope) == [(20, "batch", "first", False), (40, "batch", "first", False)]
 
 
+def test_a_nan_that_lasts_has_its_own_step_after_many_that_were_skipped(watch):
+    scope, optimizer = watch(model := network()), sgd(model)
+    for _ in range(15):
+        fit(model, optimizer, 2)
+        model(torch.full((8, 6), torch.nan))
+    fit(model, optimizer, 20)
+    in_the_batch(model, optimizer)
+    fit(model, optimizer, 2)
+    skipped = [(2 * n, "batch", "first", False) for n in range(1, 10)]
+    assert incidents(scope) == [*skipped, (50, "batch", "first", True)]
+
+
 def test_a_nan_of_backward_names_the_layers_that_it_lies_between(watch):
     scope, optimizer = watch(model := network()), sgd(model)
     fit(model, optimizer, LATE)

@@ -131,9 +131,16 @@ class FindingLog:
             self.withdraw(self.diagnoses[found])
 
     def report_incident(self, new: Diagnosis) -> Diagnosis:
-        """Report a finding as separate from earlier ones at its tap, and return it as stored."""
+        """Report a finding as separate from earlier ones at its tap, and return it as stored.
+
+        Past the limit it replaces the last one, so that an ongoing finding has its own step.
+        """
         earlier = sum(each[:2] == new.key for each in list(self.diagnoses))
-        self.report(new := replace(new, incident=min(earlier, _MOST_INCIDENTS - 1)))
+        new = replace(new, incident=min(earlier, _MOST_INCIDENTS - 1))
+        if new.id in self.diagnoses:
+            self.diagnoses[new.id] = new
+            self.version += 1
+        self.report(new)
         return new
 
     def end(self, kind: str, pass_info: PassInfo) -> None:
