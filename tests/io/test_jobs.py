@@ -116,7 +116,7 @@ def test_a_breakpoint_on_another_rank_is_shown_and_warns_of_the_timeout(launch):
             eventually(lambda: scope.rank == rank and breaks.halt)  # noqa: B023
             press(scope, "resume")
         assert job.wait() == 0
-    assert "rank 1: Stopped at up" in job.output
+    assert "rank 1: Stopped at layer up" in job.output
 
 
 def test_a_nan_in_the_last_step_is_heard_of(launch):
