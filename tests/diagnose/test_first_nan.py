@@ -149,6 +149,7 @@ def test_a_nan_of_backward_names_the_layers_that_it_lies_between(watch):
     in_backward(model, optimizer)
     (finding,) = scope.findings
     assert finding.figures["between"] == ("mid", "head")
+    assert "It began in backward, between here and head" in finding.message
     assert "gate" in finding.message
     assert finding.batch is None
 

@@ -22,6 +22,11 @@ def assert_finds_the_nan(scope, launchers):
     assert banner(scope).startswith(f"Rank 1 had NaN or Inf first, in step {int(step):,}")
     scope.rank = 1
     assert min(each.step for each in scope.findings if each.kind == "nonfinite") == int(step)
+    # Rank 0's own batch and backward were sound: it got the NaN with the averaged gradients.
+    scope.rank = 0
+    (received,) = [e for e in scope.findings if e.kind == "nonfinite" and e.tensor.endswith("grad")]
+    assert "It began on another rank, or in backward" in received.message
+    assert received.advice.startswith("Ranks share their gradients")
 
 
 def assert_ends_cleanly(launchers, stages, ranks):

@@ -122,7 +122,7 @@ class LiveCapture:
         self.earlier_snapshots = EarlierSnapshots(store, self._spare_bytes)
         self.coverage = Coverage()
         self._health = HealthMonitor(
-            self.history, self.finding_log, options.thresholds, self._position
+            self.history, self.finding_log, options.thresholds, self._position, job_size
         )
         self.boundary = boundary = ErrorBoundary(self.failed)
         self.watcher = Watcher(

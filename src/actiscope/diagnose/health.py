@@ -97,9 +97,11 @@ class HealthMonitor:
         log: FindingLog,
         thresholds: Thresholds,
         position_of: Callable[[str], ModulePosition],
+        job_size: Callable[[], int],
     ) -> None:
         self._history, self._log, self._thresholds = history, log, thresholds
-        self.nonfinite, self.losses = NonFiniteRules(log, position_of), LossHistory(history)
+        self.nonfinite = NonFiniteRules(log, position_of, job_size)
+        self.losses = LossHistory(history)
         self._phases: dict[str, _PhaseRules] = {}
         self.loop, self._inputs, self._modes = LoopRules(log), InputRules(log), ModeRules(log)
         self._recent = RecentPasses()

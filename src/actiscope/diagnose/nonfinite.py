@@ -30,6 +30,11 @@ _FLOAT16 = "The values overflowed float16. Use bfloat16, or run this layer in fl
 _DERIVATIVE = (
     "Look there for an operation with an infinite derivative, such as sqrt, log or a norm at 0."
 )
+_OTHER_RANKS = (
+    "Ranks share their gradients, so first watch every rank, and see whether one has NaN or Inf in"
+    " its batch, outputs or loss. If none has, look in these layers for an infinite derivative,"
+    " such as that of sqrt at 0."
+)
 _LEAST_SCALE = 1.0  # once a GradScaler's scale is this low, scaling is not the cause of an Inf
 _MOST_NAMED = 4
 
@@ -50,8 +55,13 @@ class NonFiniteRules:
     Each method returns what it found, even if that is not new, since a breakpoint needs it.
     """
 
-    def __init__(self, log: FindingLog, position_of: Callable[[str], ModulePosition]) -> None:
-        self._log, self._position_of = log, position_of
+    def __init__(
+        self,
+        log: FindingLog,
+        position_of: Callable[[str], ModulePosition],
+        job_size: Callable[[], int],
+    ) -> None:
+        self._log, self._position_of, self._job_size = log, position_of, job_size
         self._masks: set[str] = set()  # taps whose -Inf has done no harm
         self._cause: Diagnosis | None = None  # a finding whose NaN may still be in the gradients
         self._step_is_clean = True
@@ -306,10 +316,13 @@ class NonFiniteRules:
             later = (stats.parameters[each][0] for each in order.positions.tolist())
             after = _next_layer(tap, [each for each in later if order.has_run(each)])
             figures["between"] = (tap, after)
-            message += f" It began in backward, between here and {after or 'the loss'}"
+            # Gradients are read after they are averaged, which spreads any rank's NaN to all.
+            is_shared = self._job_size() > 1
+            where = "on another rank, or in backward" if is_shared else "in backward,"
+            message += f" It began {where} between here and {after or 'the loss'}"
             inside = [each for each in order.between(tap, after) if each != now.entry]
             message += f", where {listed(inside)} ran." if 0 < len(inside) <= _MOST_NAMED else "."
-            advice = f"{_DERIVATIVE} {_GUARD}"
+            advice = f"{_OTHER_RANKS if is_shared else _DERIVATIVE} {_GUARD}"
         else:
             message += " The outputs and all other gradients were finite."
         advice = self._after_explosion(now, advice, figures)
