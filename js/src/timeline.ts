@@ -28,6 +28,7 @@ export class Timeline {
   readonly buttons: HTMLElement;
   private readonly name: HTMLElement;
   private readonly value: HTMLElement;
+  private readonly when: HTMLElement;
   private readonly later: HTMLElement;
   private readonly live: HTMLElement;
   private readonly chart: ScalarChart;
@@ -56,6 +57,7 @@ export class Timeline {
     const reading = add(head, "timeline-reading");
     this.name = addElement(reading, "span", "caption");
     this.value = addElement(reading, "b", "scalar-value");
+    this.when = addElement(reading, "span", "scalar-step");
     const steps = add(head, "time-buttons");
     addIconButton(steps, "earlier", "Earlier", () => send({ type: "key", key: "," }));
     this.later = addIconButton(steps, "later", "Later", () => send({ type: "key", key: "." }));
@@ -98,7 +100,10 @@ export class Timeline {
 
   showValue([name, value]: [string, string] = ["", ""]): void {
     write(this.name, `${name || this.axis?.scalars[0]?.name || "No loss seen"} `);
-    write(this.value, value);
+    // The step, as in "0.25 (step 1,198)", is set smaller so that it fits beside the number.
+    const [number = "", when = ""] = value.split(/(?= \()/);
+    write(this.value, number);
+    write(this.when, when);
   }
 
   showFindings(list: ListedFinding[]): void {

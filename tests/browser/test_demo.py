@@ -67,3 +67,9 @@ def test_the_demo_shows_a_healthy_run_then_names_a_mistake_and_fixes_it(demo):
 
     assert_learned_with_no_findings(demo, "fixed", fixed)
     assert "optimizer.zero_grad()" in printed(demo, "findings")
+
+    # Beside an earlier picture the loss names its step, which must not be cut off.
+    healthy.root.get_by_role("button", name="Earlier").click()
+    reading = healthy.part("timeline-reading")
+    expect(reading).to_have_text(re.compile(r"loss [\d.]+ \(step [\d,]+\)"))
+    assert reading.evaluate("e => e.scrollWidth <= e.clientWidth")

@@ -1646,6 +1646,7 @@ var Timeline = class {
     const reading2 = add(head, "timeline-reading");
     this.name = addElement(reading2, "span", "caption");
     this.value = addElement(reading2, "b", "scalar-value");
+    this.when = addElement(reading2, "span", "scalar-step");
     const steps = add(head, "time-buttons");
     addIconButton(steps, "earlier", "Earlier", () => send({ type: "key", key: "," }));
     this.later = addIconButton(steps, "later", "Later", () => send({ type: "key", key: "." }));
@@ -1672,6 +1673,7 @@ var Timeline = class {
   buttons;
   name;
   value;
+  when;
   later;
   live;
   chart;
@@ -1706,7 +1708,9 @@ var Timeline = class {
   }
   showValue([name, value] = ["", ""]) {
     write(this.name, `${name || this.axis?.scalars[0]?.name || "No loss seen"} `);
-    write(this.value, value);
+    const [number = "", when = ""] = value.split(/(?= \()/);
+    write(this.value, number);
+    write(this.when, when);
   }
   showFindings(list) {
     this.findings = list.filter((each) => !each.isRoutine).reverse();
