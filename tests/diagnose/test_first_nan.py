@@ -122,20 +122,22 @@ def test_a_nan_in_the_first_step_of_a_cell_that_reloads_is_a_new_incident(watch,
     assert found == [(34, "loss", False), (37, CAUSES[fault][0], True)]
 
 
+def skip_bad_batches(model, optimizer, count, steps_before_each):
+    for _ in range(count):
+        fit(model, optimizer, steps_before_each)
+        model(torch.full((8, 6), torch.nan))
+
+
 def test_bad_batches_that_the_loop_skips_are_each_an_incident(watch):
     scope, optimizer = watch(model := network()), sgd(model)
-    for _ in range(2):
-        fit(model, optimizer, 20)
-        model(torch.full((8, 6), torch.nan))
+    skip_bad_batches(model, optimizer, count=2, steps_before_each=20)
     fit(model, optimizer, 1)
     assert incidents(scope) == [(20, "batch", "first", False), (40, "batch", "first", False)]
 
 
 def test_a_nan_that_lasts_has_its_own_step_after_many_that_were_skipped(watch):
     scope, optimizer = watch(model := network()), sgd(model)
-    for _ in range(15):
-        fit(model, optimizer, 2)
-        model(torch.full((8, 6), torch.nan))
+    skip_bad_batches(model, optimizer, count=15, steps_before_each=2)
     fit(model, optimizer, 20)
     in_the_batch(model, optimizer)
     fit(model, optimizer, 2)

@@ -317,12 +317,12 @@ class NonFiniteRules:
             after = _next_layer(tap, [each for each in later if order.has_run(each)])
             figures["between"] = (tap, after)
             # Gradients are read after they are averaged, which spreads any rank's NaN to all.
-            is_shared = self._job_size() > 1
-            where = "on another rank, or in backward" if is_shared else "in backward,"
+            has_other_ranks = self._job_size() > 1
+            where = "on another rank, or in backward" if has_other_ranks else "in backward,"
             message += f" It began {where} between here and {after or 'the loss'}"
             inside = [each for each in order.between(tap, after) if each != now.entry]
             message += f", where {listed(inside)} ran." if 0 < len(inside) <= _MOST_NAMED else "."
-            advice = f"{_OTHER_RANKS if is_shared else _DERIVATIVE} {_GUARD}"
+            advice = f"{_OTHER_RANKS if has_other_ranks else _DERIVATIVE} {_GUARD}"
         else:
             message += " The outputs and all other gradients were finite."
         advice = self._after_explosion(now, advice, figures)

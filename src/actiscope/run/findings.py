@@ -133,7 +133,8 @@ class FindingLog:
     def report_incident(self, new: Diagnosis) -> Diagnosis:
         """Report a finding as separate from earlier ones at its tap, and return it as stored.
 
-        Past the limit it replaces the last one, so that an ongoing finding has its own step.
+        If the tap already has `_MOST_INCIDENTS` findings of this kind, the new finding replaces the
+        last of them, so that an ongoing finding has its own step.
         """
         earlier = sum(each[:2] == new.key for each in list(self.diagnoses))
         new = replace(new, incident=min(earlier, _MOST_INCIDENTS - 1))
